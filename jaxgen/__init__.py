@@ -1,0 +1,41 @@
+"""Bayesian genetic evaluation in JAX."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxgen.errors import ConvergenceWarning, InputError, SamplingError
+    from jaxgen.fitting import check, fit
+    from jaxgen.posterior import Posterior
+    from jaxgen.results.fit import Fit, load
+    from jaxgen.spec.model import Covariance, Mcmc, Model, Trait
+
+__all__ = [
+    "ConvergenceWarning",
+    "Covariance",
+    "Fit",
+    "InputError",
+    "Mcmc",
+    "Model",
+    "Posterior",
+    "SamplingError",
+    "Trait",
+    "check",
+    "fit",
+    "load",
+]
+
+_MODULES = ("errors", "spec.model", "results.fit", "fitting", "posterior")  # lightest first
+
+
+def __getattr__(name: str) -> Any:
+    """Names are imported on first use, so that `jaxgen --help` does not wait for JAX."""
+    if name == "__version__":
+        return import_module("importlib.metadata").version("jaxgen")
+    if name not in __all__:
+        raise AttributeError(f"module 'jaxgen' has no attribute '{name}'")
+    return next(getattr(module, name) for path in _MODULES if hasattr(module := import_module(f"jaxgen.{path}"), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from jaxgen.cli import app
+
+app(prog_name="jaxgen")

@@ -1,0 +1,107 @@
+"""The command line. It imports the engine only once a command needs it."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import jaxgen
+from jaxgen.errors import ConvergenceWarning, InputError, SamplingError
+
+FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="The model file.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are already in the folder.")]
+Precision = Annotated[str, typer.Option(help="float32 or float64.")]
+Chains = Annotated[int | None, typer.Option(help="Number of chains.  [default: 4]")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(jaxgen.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Bayesian genetic evaluation: variances, heritabilities and breeding values from records and a pedigree."""
+
+
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, SamplingError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+
+
+@app.command()
+def check(model: ModelFile, chains: Chains = None, precision: Precision = "float32") -> None:
+    """Read a model and its data, and say what was found."""
+    with _errors_as_messages():
+        typer.echo(jaxgen.check(model, chains=chains, precision=precision))
+
+
+@app.command()
+def fit(
+    model: ModelFile,
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    chains: Chains = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same draws.  [default: 1]")] = None,
+    warmup: Annotated[int | None, typer.Option(help="Cycles to discard.  [default: until the chains agree]")] = None,
+    cycles: Annotated[int | None, typer.Option(help="Cycles of each chain.  [default: until converged]")] = None,
+    ess: Annotated[float | None, typer.Option(help="The effective sample size to reach.  [default: 400]")] = None,
+    max_cycles: Annotated[
+        int | None, typer.Option("--max-cycles", "--max_cycles", help="Give up after this many.  [default: 200000]")
+    ] = None,
+    thin: Annotated[int | None, typer.Option(help="Keep every so many draws.  [default: as memory needs]")] = None,
+    save: Annotated[list[str] | None, typer.Option(help="A random effect whose draws are kept; repeatable.")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, gpu or tpu.  [default: the best present]")] = None,
+    precision: Precision = "float32",
+    overwrite: Overwrite = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print the results only.")] = False,
+) -> None:
+    """Fit a model by MCMC, and write its results."""
+    mcmc = {"chains": chains, "seed": seed, "warmup": warmup, "cycles": cycles, "ess": ess}
+    mcmc |= {"max_cycles": max_cycles, "thin": thin}
+    _fit(model, out, save=save or None, device=device, precision=precision, overwrite=overwrite, quiet=quiet, **mcmc)
+
+
+def _fit(model: Path, out: Path, **options: Any) -> None:
+    with _errors_as_messages(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        result = jaxgen.fit(model, out=out, **options)
+    typer.echo(f"\n{result}\nThe results are in {out}.")
+    if not result.converged:
+        raise typer.Exit(NOT_CONVERGED)
+
+
+@app.command()
+def example(
+    words: Annotated[
+        list[str], typer.Argument(metavar="[NAME] DIR", help="The example, and the folder to write it in.")
+    ],
+    fit: Annotated[bool, typer.Option("--fit", help="Fit it too, into DIR/run.")] = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a worked example: simulated records, a pedigree and a model.
+
+    NAME is growth (the default), dairy, maternal, sires or traits.
+    """
+    from jaxgen.simulation.examples import write_example
+
+    if len(words) > 2:
+        raise typer.BadParameter("give a folder, or a name and a folder")
+    folder = Path(words[-1])
+    with _errors_as_messages():
+        model = write_example(words[0] if len(words) == 2 else "growth", folder, overwrite)
+    typer.echo(f"Wrote {model}, its data, and the true values in {folder / 'truth.json'}.")
+    if fit:
+        _fit(model, folder / "run", overwrite=overwrite)

@@ -1,0 +1,1 @@
+"""Tables and pedigrees: reading, checks and inbreeding."""

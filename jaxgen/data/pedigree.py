@@ -1,0 +1,161 @@
+"""A pedigree, read in any order and checked."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from jaxgen.data.inbreeding import inbreeding
+from jaxgen.data.reading import read_table
+from jaxgen.data.table import MISSING, Column, Origin
+from jaxgen.errors import InputError
+from jaxgen.spec.model import Source
+
+UNKNOWN = MISSING
+MAX_GENERATIONS = 5_000
+
+_HEADINGS = {"id": ("id", "animal"), "sire": ("sire", "father"), "dam": ("dam", "mother"), "mgs": ("mgs",)}
+_SHARES = {"dam": (0.5, 0.5), "mgs": (0.5, 0.25)}
+_PLACEHOLDER = re.compile(r"0+|-+|\?+|\*|-9+|#?n/a|nan|null|none|<na>|unk(nown)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Pedigree:
+    """Listed animals in the order of their rows, then parents that have no row, then any added founders.
+
+    `parents` holds each animal's sire and its dam or, where `second` is "mgs", its maternal grandsire.
+    """
+
+    name: str
+    ids: np.ndarray
+    listed: int
+    second: str
+    parents: np.ndarray
+    generation: np.ndarray
+    inbreeding: np.ndarray
+
+    def __len__(self) -> int:
+        return self.parents.shape[1]
+
+    @property
+    def shares(self) -> np.ndarray:
+        """What an animal expects of each parent's value: 0 where the parent is unknown."""
+        return np.array(_SHARES[self.second])[:, None] * (self.parents != UNKNOWN)
+
+    @property
+    def mendelian(self) -> np.ndarray:
+        """Each animal's variance given its known parents, as a share of the genetic variance."""
+        return 1 - (self.shares**2 * (1 + self.inbreeding[self.parents])).sum(axis=0)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        return pd.Index(self.ids, dtype=object)
+
+    def find(self, column: Column) -> np.ndarray:
+        """The animal that each label of a column names, or UNKNOWN."""
+        return self._index.get_indexer(pd.Index(column.labels, dtype=object))
+
+    def with_founders(self, count: int, offspring: np.ndarray | None = None, slot: int = 0) -> Self:
+        """Add unrelated, nameless founders, each the missing parent of one of `offspring` if these are given."""
+        parents = np.pad(self.parents, ((0, 0), (0, count)), constant_values=UNKNOWN)
+        if offspring is not None:
+            parents[slot, offspring] = len(self) + np.arange(count)
+        generation = np.pad(self.generation, (0, count), constant_values=self.generation.min() - 1)
+        return replace(self, parents=parents, generation=generation, inbreeding=np.pad(self.inbreeding, (0, count)))
+
+
+def read_pedigree(source: Source) -> Pedigree:
+    table = read_table(source, "pedigree", _HEADINGS, optional=("dam", "mgs"))
+    second = next((name for name in _SHARES if name in table.columns), None)
+    if second is None:
+        raise InputError(
+            f"{table.origin.name} has no column 'dam' or 'mgs'. Add one (it may be empty), or map its heading "
+            "under 'columns'."
+        )
+    columns = [table[name].without(["0"]) for name in ("id", "sire", second)]
+    codes, ids = pd.factorize(np.concatenate([column.labels for column in columns]))
+    by_column = np.split(codes, np.cumsum([len(column.labels) for column in columns[:-1]]))
+    animal, *pair = (np.append(own, UNKNOWN)[column.codes] for own, column in zip(by_column, columns, strict=True))
+    listed, by_row = len(columns[0].labels), np.array(pair)
+
+    for row in np.flatnonzero((animal == UNKNOWN) & (by_row != UNKNOWN).any(axis=0))[:1]:
+        raise InputError(f"{table.origin.at(row)}: the animal has parents but no ID. Give it one, or delete the row.")
+    if not listed:
+        raise InputError(f"{table.origin.name} lists no animals. Check that it is the right table.")
+    for column, own in zip(columns[1:], by_column[1:], strict=True):
+        _check_unlisted(column, own >= listed, ids[:listed])
+
+    rows = np.flatnonzero(animal != UNKNOWN)
+    first_row = rows[np.unique(animal[rows], return_index=True)[1]]
+    parents = np.pad(by_row[:, first_row], ((0, 0), (0, len(ids) - listed)), constant_values=UNKNOWN)
+    for row in rows[(parents[:, animal[rows]] != by_row[:, rows]).any(axis=0)][:1]:
+        earlier, names = first_row[animal[row]], np.append(ids, "unknown")
+        raise InputError(
+            f"{table.origin.at(row)}: {ids[animal[row]]} has parents {' and '.join(names[by_row[:, row]])} here, but "
+            f"{' and '.join(names[by_row[:, earlier]])} on {table.origin.unit} {table.origin.numbers[earlier]}. "
+            "Delete the wrong row, or give one of the two animals another ID."
+        )
+
+    generation = generations(parents)
+    if generation.max() >= MAX_GENERATIONS:
+        raise InputError(
+            f"{table.origin.name}: {ids[generation.argmax()]} has {MAX_GENERATIONS:,} generations of ancestors, which "
+            "is the limit. Check that the parents' columns are not shifted by a row."
+        )
+    if (generation < 0).any():
+        raise _loop_error(parents, generation, ids, replace(table.origin, numbers=table.origin.numbers[first_row]))
+    f = inbreeding(parents, _SHARES[second], generation)
+    return Pedigree(table.origin.name, ids, listed, second, parents, generation, f)
+
+
+def generations(parents: np.ndarray) -> np.ndarray:
+    """0 for founders, one more than the later parent for others, and −1 in and below a loop."""
+    slot, child = np.nonzero(parents != UNKNOWN)
+    order = np.argsort(parents[slot, child], kind="stable")
+    starts = np.searchsorted(parents[slot, child][order], np.arange(parents.shape[1] + 1))
+    child, waiting = child[order], (parents != UNKNOWN).sum(axis=0)
+    generation, ready, now = np.full(parents.shape[1], -1), np.flatnonzero(waiting == 0), 0
+    while len(ready) and now <= MAX_GENERATIONS:
+        generation[ready] = now
+        counts = starts[ready + 1] - starts[ready]
+        born = child[np.repeat(starts[ready + 1] - np.cumsum(counts), counts) + np.arange(counts.sum())]
+        np.subtract.at(waiting, born, 1)
+        ready, now = np.unique(born[waiting[born] == 0]), now + 1
+    return generation
+
+
+def respelt(label: str) -> str:
+    """What is left of an ID once a spreadsheet or a typist has been at it."""
+    return label.casefold().removesuffix(".0").lstrip("0")
+
+
+def _check_unlisted(column: Column, unlisted: np.ndarray, listed_ids: np.ndarray) -> None:
+    """A parent without a row is a founder, unless it looks like a code for unknown or a misspelt animal."""
+    if not unlisted.any():
+        return
+    listed = {respelt(label): label for label in listed_ids}
+    for at, label in zip(np.flatnonzero(unlisted), column.labels[unlisted], strict=True):
+        if _PLACEHOLDER.fullmatch(label):
+            doubt = "looks like a code for an unknown parent. If it is, list it under 'missing'"
+        elif respelt(label) in listed:
+            doubt = f"has no row, but '{listed[respelt(label)]}' has. If they are one animal, spell them alike"
+        else:
+            continue
+        column.refuse(np.arange(len(unlisted)) == at, f"{doubt}; if not, give it a row of its own.")
+
+
+def _loop_error(parents: np.ndarray, generation: np.ndarray, ids: np.ndarray, origin: Origin) -> InputError:
+    path: dict[int, int] = {}
+    animal = int(np.argmin(generation))
+    while animal not in path:
+        path[animal] = len(path)
+        animal = next(int(parent) for parent in parents[:, animal] if parent != UNKNOWN and generation[parent] < 0)
+    steps = [f"{ids[member]} ({origin.unit} {origin.numbers[member]})" for member in list(path)[path[animal] :]]
+    shown = steps if len(steps) <= 20 else [*steps[:20], f"{len(steps) - 20:,} more"]
+    return InputError(
+        f"{origin.at(animal)}: {ids[animal]} is its own ancestor: {' descends from '.join([*shown, ids[animal]])}. "
+        "Correct one of these parents, or make it unknown."
+    )

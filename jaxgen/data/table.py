@@ -1,0 +1,127 @@
+"""A table as columns of text, which become numbers or levels on request and remember their lines."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from jaxgen.errors import InputError
+
+MISSING = -1
+
+_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a table's rows came from: the lines of a file or the rows of a frame, counted from 1."""
+
+    name: str
+    unit: str
+    numbers: np.ndarray
+
+    def at(self, row: int) -> str:
+        return f"{self.name}, {self.unit} {self.numbers[row]}"
+
+
+@dataclass(frozen=True)
+class Column:
+    """Row j holds `labels[codes[j]]`, or nothing where its code is MISSING."""
+
+    name: str
+    origin: Origin
+    codes: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def from_values(cls, name: str, origin: Origin, values: Any) -> Self:
+        codes, distinct = pd.factorize(values)
+        labels = np.array([_text(value) for value in distinct], object)
+        # Data frames write whole numbers as 12.0 in a column that has gaps.
+        if all(_WHOLE_FLOAT.fullmatch(label) for label in labels if label not in ("", "NA", ".")):
+            labels = np.array([label.removesuffix(".0") for label in labels], object)
+        merged, labels = pd.factorize(labels)
+        return cls(name, origin, np.append(merged, MISSING)[codes], labels).without(["", "NA", "."])
+
+    @property
+    def present(self) -> np.ndarray:
+        return self.codes != MISSING
+
+    def without(self, missing: list[str]) -> Self:
+        """The column with these codes read as missing."""
+        return self.where(~np.append(pd.Index(self.labels, dtype=object).isin(missing), True)[self.codes])
+
+    def without_values(self, missing: list[str]) -> Self:
+        """The same, where a number stands for all its spellings: -999 for -999.0 too."""
+        spelt = self.labels[np.isin(_floats(self.labels, comma=True), _floats(np.array(missing, object)))]
+        return self.without([*missing, *spelt])
+
+    def where(self, keep: np.ndarray) -> Self:
+        """The column with other rows emptied, and only the labels that are left."""
+        codes = np.where(keep, self.codes, MISSING)
+        left = np.bincount(codes + 1, minlength=len(self.labels) + 1)[1:] > 0
+        return replace(self, codes=np.append(np.cumsum(left) - 1, MISSING)[codes], labels=self.labels[left])
+
+    @cached_property
+    def label_values(self) -> np.ndarray:
+        """Each label as a number, or NaN. Commas are decimal where no label has a point."""
+        return _floats(self.labels, comma=not any("." in label for label in self.labels))
+
+    def numbers(self, cure: str = "") -> np.ndarray:
+        """The rows as numbers, NaN where missing."""
+        self.refuse(
+            np.isnan(self.label_values),
+            f"is not a number. Correct it, or list it under 'missing' if it means no value{cure}.",
+        )
+        commas = [label for label in self.labels if "," in label]
+        if commas and all(_THOUSANDS.fullmatch(label) for label in commas):
+            self.refuse(
+                self.labels == commas[0],
+                "could have a decimal comma or a thousands separator. Save the file with decimal points and "
+                "without thousands separators.",
+            )
+        return np.append(self.label_values, np.nan)[self.codes]
+
+    def sorted(self) -> Self:
+        """The column with its labels in order; numbers sort as numbers, and before text."""
+        order = np.argsort(self.labels.astype(str), kind="stable")
+        order = order[np.argsort(self.label_values[order], kind="stable")]
+        return replace(self, codes=np.append(np.argsort(order), MISSING)[self.codes], labels=self.labels[order])
+
+    def refuse(self, bad_labels: np.ndarray, reason: str) -> None:
+        """Raise for the first row that holds one of these labels, if any does."""
+        if bad_labels.any():
+            rows = np.flatnonzero(np.append(bad_labels, False)[self.codes])
+            more = f" ({len(rows):,} {self.origin.unit}s are affected.)" if len(rows) > 1 else ""
+            value = self.labels[self.codes[rows[0]]]
+            raise InputError(f"{self.origin.at(rows[0])}: '{value:.80}' in column '{self.name}' {reason}{more}")
+
+
+@dataclass(frozen=True)
+class Table:
+    origin: Origin
+    columns: dict[str, Column]
+
+    def __len__(self) -> int:
+        return len(self.origin.numbers)
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[name]
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value).strip()
+
+
+def _floats(labels: np.ndarray, comma: bool = False) -> np.ndarray:
+    if comma:
+        labels = np.array([x.replace(",", ".") if "," in x and _DECIMAL_COMMA.fullmatch(x) else x for x in labels], "O")
+    values = np.asarray(pd.to_numeric(labels, errors="coerce"), float)
+    return np.where(np.isfinite(values), values, np.nan)

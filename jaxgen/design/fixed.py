@@ -1,0 +1,102 @@
+"""All traits' fixed effects, laid out in one vector."""
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxgen.design.basis import Basis
+from jaxgen.design.records import Records
+from jaxgen.errors import InputError, listing
+from jaxgen.model.evidence import Grouping
+from jaxgen.model.terms import Columns, Factor
+from jaxgen.spec.formula import Term, term_name
+from jaxgen.spec.model import Trait
+
+MAX_COMPONENTS = 40
+
+
+class FixedEffects:
+    """The vector holds every trait's dense coefficients, then each large factor's levels for all its traits.
+
+    The sampler sees the records in units of their standard deviation, less a least-squares fit, so that float32 is
+    spent on what is uncertain.
+    """
+
+    def __init__(self, traits: list[Trait], records: Records) -> None:
+        self._traits, self._records = traits, records
+        self.bases = [Basis(t.terms.fixed, records, rows) for t, rows in zip(traits, records.observed, strict=True)]
+        self.columns = Columns(tuple(self._on_all_rows(t, basis.columns) for t, basis in enumerate(self.bases)))
+        starts = np.cumsum([0, *(len(basis.columns) for basis in self.bases)])
+        self._places = [start + np.arange(basis.size) for start, basis in zip(starts, self.bases, strict=False)]
+        self.size = self.columns.size
+
+        shared: dict[Term, list[tuple[int, int]]] = {}
+        for trait, basis in enumerate(self.bases):
+            for at, level_set in enumerate(basis.sets):
+                shared.setdefault(records.factors(level_set.term), []).append((trait, at))
+        self.factors = tuple(self._add_factor(classes, members) for classes, members in shared.items())
+        self.factor_features = [[(t, self.bases[t].sets[at].slope) for t, at in members] for members in shared.values()]
+
+        self.response, self._offset = np.zeros_like(records.response), np.zeros(self.size)
+        for trait, (basis, unit) in enumerate(zip(self.bases, records.units, strict=True)):
+            coordinates, self.response[trait, basis.rows] = basis.fit(records.response[trait, basis.rows] / unit)
+            self._offset += self.placed(trait, coordinates)
+
+    def _on_all_rows(self, trait: int, values: np.ndarray) -> np.ndarray:
+        spread = np.zeros((*values.shape[:-1], len(self._records)))
+        spread[..., self.bases[trait].rows] = values
+        return spread
+
+    def _add_factor(self, classes: Term, members: list[tuple[int, int]]) -> Factor:
+        if len(members) > MAX_COMPONENTS:
+            raise InputError(
+                f"Each class of {term_name(classes)} has {len(members)} effects over all traits; the limit is "
+                f"{MAX_COMPONENTS}. Use fewer slopes within it."
+            )
+        cells, start = self._records.classes(classes), self.size
+        for trait, at in members:
+            starts = self.bases[trait].starts
+            self._places[trait][starts[at] : starts[at + 1]] = self.size + np.arange(len(cells))
+            self.size += len(cells)
+        sets = [(trait, self.bases[trait].sets[at]) for trait, at in members]
+        sloped = any(level_set.slope for _, level_set in sets)
+        covariates = np.array([self._on_all_rows(t, level_set.values) for t, level_set in sets]) if sloped else None
+        grouping = Grouping(cells.codes, covariates, tuple(trait for trait, _ in members), len(cells))
+        return Factor(grouping, np.array([self.bases[trait].free[at] for trait, at in members]), start)
+
+    def placed(self, trait: int, coordinates: np.ndarray) -> np.ndarray:
+        """One trait's coordinates as a whole fixed vector."""
+        vector = np.zeros(self.size)
+        vector[self._places[trait]] = coordinates
+        return vector
+
+    def base_directions(self) -> tuple[Columns, np.ndarray]:
+        """Every trait's `Basis.base_directions`: their columns, and the fixed vector that each adds."""
+        found = [basis.base_directions() for basis in self.bases]
+        columns = [
+            np.reshape([self._on_all_rows(t, c) for _, c in own], (-1, len(self._records)))
+            for t, own in enumerate(found)
+        ]
+        directions = [self.placed(trait, direction) for trait, own in enumerate(found) for direction, _ in own]
+        return Columns(tuple(columns)), np.reshape(directions, (len(directions), self.size)).T
+
+    def contrasts(self) -> tuple[pd.DataFrame, sparse.csr_array, list[str]]:
+        """The rows of the effects table with their offsets, their map from the vector, and notes on aliasing."""
+        frames, matrices = (
+            [pd.DataFrame({"component": [], "level": []}, dtype=object)],
+            [sparse.csr_array((0, self.size))],
+        )
+        notes, select = [], sparse.eye_array(self.size, format="csr")
+        for trait, basis, places, unit in zip(self._traits, self.bases, self._places, self._records.units, strict=True):
+            for table in basis.coefficients():
+                name = ":".join(variable.column for variable in table.term) or "intercept"
+                labels = table.labels if table.term else ["intercept"]
+                frames.append(pd.DataFrame({"component": f"{trait.name}.{name}", "level": labels}, dtype=object))
+                matrices.append(unit * table.matrix @ select[places])
+                if aliased := list(table.labels[table.aliased]):
+                    notes.append(
+                        f"{trait.name}: other terms span {term_name(table.term)} ({listing(aliased)}), held at 0"
+                    )
+        matrix = sparse.vstack(matrices, format="csr")
+        matrix.eliminate_zeros()
+        return pd.concat(frames, ignore_index=True).assign(offset=matrix @ self._offset), matrix, notes

@@ -1,0 +1,86 @@
+"""Integrating out, once and exactly, the animals that would only slow a chain.
+
+An animal without records goes if it has no recorded descendant, or if it merely passes one parent's genes, or none, to
+one offspring. The rest form a smaller pedigree with the same joint distribution. `Completion` draws the others back.
+"""
+
+import numpy as np
+
+from jaxgen.data.pedigree import UNKNOWN, Pedigree
+from jaxgen.model.layout import Layout
+from jaxgen.model.report import Completion, Wave
+from jaxgen.model.structures import Inheritance
+
+_MOST_ROUNDS = 16  # each takes one link from every chain of lone offspring; longer chains stay, which does no harm
+_NARROWEST = 256  # a narrower tile costs more to start than to compute
+_LEAST_VARIANCE = 1e-6  # after many generations of selfing, a Mendelian variance would vanish in rounding
+
+
+def prune(pedigree: Pedigree, with_records: np.ndarray) -> tuple[Inheritance, Completion]:
+    """The levels that are left are the animals `with_records`, in that order, and then their ancestors."""
+    recorded = np.bincount(with_records, minlength=len(pedigree)) > 0
+    parents, shares = pedigree.parents.copy(), pedigree.shares
+    variance = np.maximum(pedigree.mendelian, _LEAST_VARIANCE)
+    by_age = np.argsort(pedigree.generation, kind="stable")
+    generations = np.split(by_age, np.flatnonzero(np.diff(pedigree.generation[by_age])) + 1)
+
+    held = np.append(recorded, False)  # the spare slot takes unknown parents
+    for animals in reversed(generations):
+        held[parents[:, animals[held[animals]]]] = True
+    held = held[:-1]
+    barren = [animals[~held[animals]] for animals in generations]
+    waves = [
+        Wave(a, parents[:, a][[0, 1, 1]], shares[:, a][[0, 1, 1]] * [[1], [1], [0]], variance[a] ** 0.5) for a in barren
+    ]
+
+    for _ in range(_MOST_ROUNDS):
+        spliced = [_splice(slot, held, recorded, parents, shares, variance) for slot in (0, 1)]
+        if not any(len(wave.animal) for wave in spliced):
+            break
+        waves = spliced[::-1] + waves
+
+    kept, level = np.concatenate([with_records, np.flatnonzero(held & ~recorded)]), np.full(len(held) + 1, UNKNOWN)
+    level[kept] = np.arange(len(kept))
+    inheritance = Inheritance(level[parents[:, kept]], shares[:, kept], np.sqrt(variance[kept]))
+    return inheritance, Completion(kept, _tiled(waves), len(pedigree))
+
+
+def _splice(
+    slot: int, held: np.ndarray, recorded: np.ndarray, parents: np.ndarray, shares: np.ndarray, variance: np.ndarray
+) -> Wave:
+    """Join offspring to grandparent across each needless parent in `slot`, in place. The wave draws those parents."""
+    offspring_count = np.bincount(parents[:, held].ravel() + 1, minlength=len(held) + 1)[1:]
+    needless = np.append(held & ~recorded & (offspring_count == 1) & (parents == UNKNOWN).any(axis=0), False)
+    needless[:-1] &= ~needless[parents.max(axis=0)]  # one link of a chain at a time
+    child = np.flatnonzero(held & needless[parents[slot]])
+    animal, share = parents[slot, child], shares[slot, child]
+    mate, mate_share = parents[1 - slot, child], shares[1 - slot, child]
+    elder, elder_share = parents[:, animal].max(axis=0), shares[:, animal].sum(axis=0)
+
+    joint = variance[child] + share**2 * variance[animal]
+    gain, unexplained = share * variance[animal] / joint, variance[child] / joint
+    weights = np.array([gain, -gain * mate_share, elder_share * unexplained])
+    wave = Wave(animal, np.array([child, mate, elder]), weights, np.sqrt(variance[animal] * unexplained))
+    held[animal], parents[slot, child], shares[slot, child], variance[child] = False, elder, share * elder_share, joint
+    return wave
+
+
+def _tiled(waves: list[Wave]) -> Wave:
+    """The waves in order, cut into tiles of one width."""
+    waves = [wave for wave in waves if len(wave.animal)] or waves[:1]
+    sizes = np.array([len(wave.animal) for wave in waves])
+    width = max(min(sizes.max(), _NARROWEST), sizes.sum() // (2 * len(sizes)), 1)
+    tiles = -(-sizes // width)
+    tile = np.concatenate(
+        [first + np.arange(size) // width for first, size in zip(np.cumsum(tiles) - tiles, sizes, strict=True)]
+    )
+    layout, joined = (
+        Layout(tile, max(1, tiles.sum())),
+        Wave(*(np.concatenate(part, axis=-1) for part in zip(*waves, strict=True))),
+    )
+    return Wave(
+        layout.pad(joined.animal, -1),
+        layout.pad(joined.sources, -1),
+        layout.pad(joined.weights, 0),
+        layout.pad(joined.deviation, 0),
+    )

@@ -1,0 +1,124 @@
+"""How a formula's variables are read: as classes or as covariates."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Self
+
+import numpy as np
+
+from jaxgen.data.table import MISSING, Column
+from jaxgen.errors import InputError, listing
+from jaxgen.spec.formula import Variable
+
+_LARGEST = 1e30
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Each row's level, or MISSING. `is_base` marks, factor by factor, the levels that hold a factor's first."""
+
+    codes: np.ndarray
+    labels: np.ndarray
+    is_base: np.ndarray
+
+    @classmethod
+    def of(cls, codes: np.ndarray, labels: np.ndarray) -> Self:
+        return cls(codes, labels, np.arange(len(labels))[None] == 0)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def crossed(self, other: "Classes") -> "Classes":
+        """The combinations that occur."""
+        present = (self.codes != MISSING) & (other.codes != MISSING)
+        pairs, inverse = np.unique((self.codes * len(other) + other.codes)[present], return_inverse=True)
+        codes = np.full(len(present), MISSING)
+        codes[present] = inverse
+        left, right = np.divmod(pairs, len(other))
+        is_base = np.concatenate([self.is_base[:, left], other.is_base[:, right]])
+        return Classes(codes, self.labels[left] + ":" + other.labels[right], is_base)
+
+    def among(self, rows: np.ndarray) -> Self:
+        """The levels of these rows alone."""
+        present, codes = np.unique(self.codes[rows], return_inverse=True)
+        return self.of(codes, self.labels[present])
+
+
+Covariates = dict[str, np.ndarray]
+"""Values by row, NaN where missing, under names like `dim` or `dim_2`."""
+
+
+def cross_classes(classes: list[Classes]) -> Classes:
+    return reduce(Classes.crossed, classes)
+
+
+def cross_covariates(covariates: list[Covariates], rows: int) -> Covariates:
+    """Every product of one from each. The product of none is a constant, named ''."""
+    products = {"": np.ones(rows)}
+    for factor in covariates:
+        products = {f"{a}:{b}" if a else b: x * y for a, x in products.items() for b, y in factor.items()}
+    return products
+
+
+def read_variable(variable: Variable, column: Column) -> Classes | Covariates:
+    function = variable.function or _guess(column)
+    if function == "factor":
+        ordered = column.sorted()
+        return Classes.of(ordered.codes, ordered.labels)
+
+    name, values = column.name, column.numbers(cure=f", or write factor({column.name}) for classes")
+    degrees = range(1, int(variable.arguments[0]) + 1) if variable.arguments else range(1, 2)
+    column.refuse(abs(column.label_values) > _LARGEST ** (1 / degrees[-1]), "is too large. Correct it, or rescale.")
+    if function == "linear":
+        return {name: values}
+    if function == "log":
+        column.refuse(column.label_values <= 0, f"has no logarithm. Correct it, or write linear({name}).")
+        return {f"log({name})": np.log(values)}
+    if function == "poly":
+        return {f"{name}_{degree}": values**degree for degree in degrees}
+
+    low, high = variable.arguments[1:] or (column.label_values.min(), column.label_values.max())
+    column.refuse(
+        (column.label_values < low) | (column.label_values > high),
+        f"is outside the range of {variable}. Correct it, or widen the range.",
+    )
+    if low == high:
+        raise InputError(f"{column.origin.name}: column '{name}' is always {low:g}. Remove {variable}.")
+    basis = np.polynomial.legendre.legvander(2 * (values - low) / (high - low) - 1, degrees[-1])
+    return {f"{name}_{degree}": basis[:, degree] * np.sqrt(degree + 0.5) for degree in degrees}
+
+
+def describe_variable(reading: Classes | Covariates) -> str:
+    if isinstance(reading, Classes):
+        return f"{len(reading):,} classes ({listing(list(reading.labels))})"
+    if len(reading) > 1:
+        return f"{len(reading)} covariates ({listing(list(reading))})"
+    (values,) = reading.values()
+    return f"a covariate, from {np.nanmin(values):.4g} to {np.nanmax(values):.4g}"
+
+
+def _guess(column: Column) -> str:
+    """What a bare column is, where its values leave no doubt."""
+    numeric, name = ~np.isnan(column.label_values), column.name
+    mostly_numbers = numeric[column.codes[column.present]].mean() > 0.5 or (numeric.sum() > 2 and numeric.mean() > 0.5)
+    if mostly_numbers and not numeric.all():
+        column.numbers(cure=f", or write factor({name}) for classes")
+    if not mostly_numbers or len(column.labels) <= 2:
+        _check_spelling(column)
+        return "factor"
+    if (column.label_values % 1).any():
+        return "linear"
+    raise InputError(
+        f"{column.origin.name}: column '{name}' holds whole numbers ({listing(list(column.sorted().labels))}), which "
+        f"could be codes or amounts. Write factor({name}) for classes, or linear({name}) for a covariate."
+    )
+
+
+def _check_spelling(column: Column) -> None:
+    first: dict[str | float, str] = {}
+    for label, value in zip(column.labels, column.label_values, strict=True):
+        if (other := first.setdefault(label.casefold() if np.isnan(value) else value, label)) != label:
+            column.refuse(
+                column.labels == label,
+                f"is spelt '{other}' elsewhere. Spell them alike, or write factor({column.name}) to keep them apart.",
+            )

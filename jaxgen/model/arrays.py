@@ -1,0 +1,79 @@
+"""Gathers, sums and sparse products along the last axis."""
+
+from __future__ import annotations
+
+from typing import Any, Self, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import sparse
+
+Data: TypeAlias = Any
+"""An array that is NumPy's while a design is being built, and JAX's once it is on a device."""
+
+
+class Leading(eqx.Module):
+    """Stands for the index 0, 1, ..., count − 1, with which a gather or a scatter is a mere slice."""
+
+    count: int = eqx.field(static=True)
+
+
+def elided(array: np.ndarray) -> np.ndarray | Leading:
+    is_index = array.ndim == 1 and array.dtype.kind == "i"
+    return Leading(len(array)) if is_index and np.array_equal(array, np.arange(len(array))) else array
+
+
+def take(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
+    """Index −1 reads element 0, so whatever it multiplies must be 0."""
+    if isinstance(index, Leading):
+        return values[..., : index.count]
+    return jnp.asarray(values).at[..., index].get(mode="clip", wrap_negative_indices=False)
+
+
+def add_at(totals: Float[Data, "*shape n"], index: Int[Data, " m"], values: Float[Data, "*shape m"]) -> Array:
+    """Index −1 adds nothing."""
+    if isinstance(index, Leading):
+        sums = totals[..., : index.count] + values
+        if index.count == totals.shape[-1]:
+            return sums
+        # Fused into the update, the sums would be computed one by one.
+        return jax.lax.dynamic_update_slice_in_dim(totals, jax.lax.optimization_barrier(sums), 0, axis=-1)
+    return jnp.asarray(totals).at[..., index].add(values, mode="drop", wrap_negative_indices=False)
+
+
+def sum_by(index: Int[Data, " m"], values: Float[Data, "*shape m"], size: int) -> Float[Array, "*shape size"]:
+    return add_at(jnp.zeros((*values.shape[:-1], size), values.dtype), index, values)
+
+
+def pick(values: Data, rows: tuple[int, ...], axis: int = 0) -> Array:
+    """Rows that are known at compile time, as slices rather than a gather."""
+    if rows == tuple(range(values.shape[axis])):
+        return values
+    return jnp.stack([values[(slice(None),) * axis + (row,)] for row in rows], axis)
+
+
+def gather_rows(values: Float[Data, "m *rest"], rows: tuple[int, ...], size: int) -> Float[Array, "size *rest"]:
+    """The transpose of `pick`: row r of the result sums the values whose entry in `rows` is r."""
+    zero = jnp.zeros_like(values[0])
+    return jnp.stack([sum((values[k] for k, row in enumerate(rows) if row == r), zero) for r in range(size)])
+
+
+class Sparse(eqx.Module):
+    """A sparse matrix, by its entries."""
+
+    rows: Int[Data, " entry"]
+    columns: Int[Data, " entry"]
+    values: Float[Data, " entry"]
+    height: int = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        entries = sparse.coo_array(matrix)
+        entries.eliminate_zeros()
+        return cls(entries.row, entries.col, entries.data.astype(np.float64), entries.shape[0])
+
+    def __matmul__(self, vector: Float[Data, " column"]) -> Float[Array, " row"]:
+        return sum_by(self.rows, self.values * take(vector, self.columns), self.height)

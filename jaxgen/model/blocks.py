@@ -1,0 +1,91 @@
+"""Linear algebra on many small matrices at once.
+
+A matrix's own axes come first and any batch axis last. Loops over the small axes are unrolled, so that the compiler
+sees plain arithmetic along the batch. Library routines would make a call for each matrix.
+"""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxgen.model.arrays import Data
+
+_UNROLLED = 3  # a lone matrix larger than this goes to the library, which compiles faster
+
+
+def transposed(matrix: Float[Data, "m n *batch"]) -> Float[Array, "n m *batch"]:
+    return jnp.swapaxes(matrix, 0, 1)
+
+
+def identity(like: Float[Data, "n n *batch"]) -> Float[Data, "n n *ones"]:
+    return np.eye(len(like), dtype=like.dtype).reshape(like.shape[:2] + (1,) * (like.ndim - 2))
+
+
+def diagonal(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n *batch"]:
+    return jnp.stack([matrix[k, k] for k in range(len(matrix))])
+
+
+def times(matrix: Float[Data, "m n *batch"], vector: Float[Data, "n *batch"]) -> Float[Array, "m *batch"]:
+    """A matrix without a batch axis serves the whole batch."""
+    matrix = matrix.reshape(matrix.shape + (1,) * (vector.ndim + 1 - matrix.ndim))
+    return sum((matrix[:, k] * vector[k] for k in range(1, len(vector))), matrix[:, 0] * vector[0])
+
+
+def product(left: Float[Data, "m n *batch"], right: Float[Data, "n p *batch"]) -> Float[Array, "m p *batch"]:
+    rank = max(left.ndim, right.ndim)
+    left, right = (matrix.reshape(matrix.shape + (1,) * (rank - matrix.ndim)) for matrix in (left, right))
+    return times(left[:, :, None], right)
+
+
+def square(root: Float[Data, "m n *batch"]) -> Float[Array, "m m *batch"]:
+    return product(root, transposed(root))
+
+
+def inner(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Array, "m n"]:
+    """Sums of products along the long axis."""
+    return jnp.matmul(left, right.T, precision="highest")
+
+
+def cholesky(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:
+    """The lower root. The diagonal is raised by a few rounding errors, so a singular matrix has one too."""
+    limits = np.finfo(matrix.dtype)
+    floor = len(matrix) * limits.eps * diagonal(matrix) + limits.tiny**0.5
+    rest = matrix + identity(matrix) * floor
+    if matrix.ndim == 2 and len(matrix) > _UNROLLED:
+        return jnp.linalg.cholesky(rest, symmetrize_input=False)
+    columns = []
+    for k in range(len(matrix)):
+        pivot = jnp.sqrt(jnp.maximum(rest[:1, 0], floor[k]))
+        below = rest[1:, 0] / pivot
+        columns.append(jnp.concatenate([jnp.zeros_like(floor[:k]), pivot, below]))
+        rest = rest[1:, 1:] - below[:, None] * below
+    return jnp.stack(columns, axis=1)
+
+
+def solve_lower(root: Float[Data, "n n *batch"], right: Float[Data, "n *columns"]) -> Float[Array, "n *columns"]:
+    """L⁻¹ right, for a vector or a matrix."""
+    if root.ndim == 2 and len(root) > _UNROLLED and right.ndim <= 2:
+        return jax.lax.linalg.triangular_solve(root, right, left_side=True, lower=True)
+    root = jnp.expand_dims(root, range(2, 3 + right.ndim - root.ndim))
+    solved = []
+    for k in range(len(root)):
+        solved.append(right[0] / root[k, k])
+        right = right[1:] - root[k + 1 :, k] * solved[-1]
+    return jnp.stack(solved)
+
+
+def solve_upper(root: Float[Data, "n n *batch"], right: Float[Data, "n *columns"]) -> Float[Array, "n *columns"]:
+    """L′⁻¹ right, for the lower root L."""
+    return solve_lower(transposed(root)[::-1, ::-1], right[::-1])[::-1]
+
+
+def inverse_root(root: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:
+    return solve_lower(root, jnp.broadcast_to(identity(root), root.shape))
+
+
+def log_determinant(root: Float[Data, "n n *batch"]) -> Float[Array, " *batch"]:
+    """log |LL′|."""
+    return 2 * jnp.log(jnp.abs(diagonal(root))).sum(axis=0)

@@ -1,0 +1,60 @@
+"""Priors on a covariance matrix G, which is held as a lower root L with G = LL′. Densities lack their constants."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxgen.model import blocks
+from jaxgen.model.arrays import Data
+
+ChiSquare = Callable[[Array], Array]
+
+
+class InverseWishart(eqx.Module):
+    """|G|^−(df+p+1)/2 exp(−tr(scale G⁻¹)/2). A zero scale with df = −(p + 1) is the flat prior."""
+
+    scale_root: Float[Data, "p p"]
+    df: Float[Data, ""]
+
+    def log_density(self, root: Float[Array, "p p"]) -> Float[Array, ""]:
+        trace = (blocks.solve_lower(root, self.scale_root) ** 2).sum()
+        return -0.5 * ((self.df + len(root) + 1) * blocks.log_determinant(root) + trace)
+
+    def conjugate(self, root: Float[Array, "p p"], chisquare: ChiSquare) -> InverseWishart:
+        return self
+
+
+class HalfT(eqx.Module):
+    """Huang and Wand (2013): half-t standard deviations, and uniform correlations when df = 2."""
+
+    scale: Float[Data, " p"]
+    df: Float[Data, ""]
+
+    def _rate(self, root: Float[Array, "p p"]) -> Float[Array, " p"]:
+        return self.df * (blocks.inverse_root(root) ** 2).sum(axis=0) + self.scale**-2
+
+    def log_density(self, root: Float[Array, "p p"]) -> Float[Array, ""]:
+        p = len(root)
+        return -0.5 * (
+            (self.df + 2 * p) * blocks.log_determinant(root) + (self.df + p) * jnp.log(self._rate(root)).sum()
+        )
+
+    def conjugate(self, root: Float[Array, "p p"], chisquare: ChiSquare) -> InverseWishart:
+        """The prior is a mixture of inverse Wisharts. Draw which one G came from."""
+        p = len(root)
+        scale = self.df * chisquare(jnp.full(p, self.df + p)) / self._rate(root)
+        return InverseWishart(blocks.identity(root) * jnp.sqrt(scale), self.df + p - 1)
+
+
+Prior = InverseWishart | HalfT
+
+
+def log_root_density(prior: Prior, root: Float[Array, "p p"]) -> Float[Array, ""]:
+    """The prior as a density on the entries of L, whose diagonal may have either sign."""
+    powers = np.arange(len(root), 0, -1, dtype=root.dtype)
+    return prior.log_density(root) + (powers * jnp.log(jnp.abs(blocks.diagonal(root)))).sum()

@@ -1,0 +1,67 @@
+"""A model's joint density and moves, for those who run samplers of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from jaxgen.design.problem import read_problem
+from jaxgen.errors import InputError
+from jaxgen.model.joint import Design, Position
+from jaxgen.sampler import devices
+from jaxgen.sampler.move import Cycle, Move, State
+from jaxgen.sampler.plan import plan_cycle
+from jaxgen.sampler.start import dispersed_start
+from jaxgen.spec.modelfile import ModelLike
+
+
+class Posterior:
+    """A model with its data on the device. Arguments are as for `fit`.
+
+    `cycle` and each of `moves` is a pure `(key, state, design) -> state` for one chain. They and `design` are
+    pytrees, so pass them into compiled functions as arguments.
+    """
+
+    def __init__(self, model: ModelLike, *, device: str | None = None, precision: str = "float32", **keys: Any) -> None:
+        self._setting = precision, devices.choose_device(device, precision)
+        if precision == "float64" and not jax.config.jax_enable_x64:
+            raise InputError("JAX's 64-bit mode is off. First call jax.config.update('jax_enable_x64', True).")
+        self.problem = read_problem(model, **keys)
+        arrays: tuple[Design, Cycle] = devices.put((self.problem.design, plan_cycle(self.problem)), *self._setting)
+        self.design, self.cycle = arrays
+
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        return self.cycle.moves
+
+    def start(self, seed: int = 0) -> State:
+        """A dispersed starting state."""
+        position = dispersed_start(self.problem, np.random.default_rng(seed))
+        return State.at(devices.put(position, *self._setting), self.design)
+
+    def log_density(self, position: Position) -> Float[Array, ""]:
+        """The joint log density of the position's entries, up to a constant. It can be differentiated."""
+        return self.design.log_density(position)
+
+    def parameters(self, positions: Position) -> dict[str, np.ndarray]:
+        """The summary's parameters in the user's units, for a position or for a stack of them."""
+        roots = [*(effects.root for effects in positions.random), positions.residual_root]
+        return self.problem.parameters([np.tril(root) for root in roots])
+
+    def effects(self, position: Position) -> pd.DataFrame:
+        """One position's effects in the user's units. Animals that were integrated out of the chain have no row."""
+        reporting, position = self.problem.reporting, jax.tree.map(np.float64, position)
+        contrasts = reporting.report.fixed
+        fixed = np.bincount(contrasts.rows, contrasts.values * position.fixed[contrasts.columns], contrasts.height)
+        tables = [reporting.fixed[["component", "level"]].assign(value=reporting.fixed["offset"] + fixed)]
+        for term, (z, root) in zip(self.problem.terms, position.random, strict=True):
+            labels = np.append(term.levels, None)[np.minimum(term.held, len(term.levels))]
+            for component, values in zip(term.matrix.components, np.tril(root) @ z, strict=True):
+                tables.append(
+                    pd.DataFrame({"component": component.name, "level": labels, "value": values * component.unit})
+                )
+        return pd.concat(tables, ignore_index=True)

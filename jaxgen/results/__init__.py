@@ -1,0 +1,1 @@
+"""What a run gives back: tables, draws and files."""

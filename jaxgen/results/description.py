@@ -1,0 +1,88 @@
+"""How a model and its data were read, in words: what `check` prints and every fit starts with."""
+
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from jaxgen.data.pedigree import UNKNOWN
+from jaxgen.design.problem import Problem
+from jaxgen.design.variables import describe_variable
+from jaxgen.sampler.devices import cores
+from jaxgen.sampler.run import kept_draws
+from jaxgen.spec.formula import term_name
+
+_PROGRAM_BYTES = 6e8  # Python, JAX and the compiler
+
+
+def describe(problem: Problem, precision: str) -> str:
+    sections = {
+        "Records": _records(problem),
+        "Columns": (
+            f"{variable}: {describe_variable(reading)}" for variable, reading in problem.records.variables.items()
+        ),
+        "Dropped": iter(problem.records.dropped),
+        "Pedigree": _pedigree(problem),
+        "Fixed effects, with flat priors": _fixed(problem),
+        "Covariance matrices": _matrices(problem),
+        "Memory": iter([f"about {_memory(problem, precision) / 1e9:.1f} GB for {problem.model.mcmc.chains} chains"]),
+    }
+    blocks = ((title, [f"  {line}" for line in lines]) for title, lines in sections.items())
+    return "\n".join("\n".join([title, *lines]) for title, lines in blocks if lines)
+
+
+def _records(problem: Problem) -> Iterator[str]:
+    records = problem.records
+    yield f"{len(records):,} rows of {records.table.origin.name}"
+    for trait, values, observed in zip(problem.model.trait, records.response, records.observed, strict=True):
+        own, weighted = values[observed], f", weighted by {trait.weight}" if trait.weight else ""
+        yield (
+            f"{trait.name}: {len(own):,} records{weighted}, mean {own.mean():.5g}, SD {own.std():.4g}, "
+            f"from {own.min():.5g} to {own.max():.5g}"
+        )
+
+
+def _pedigree(problem: Problem) -> Iterator[str]:
+    if (pedigree := problem.pedigree) is None:
+        return
+    named = len(pedigree.ids)
+    parents, f = np.where(pedigree.parents < named, pedigree.parents, UNKNOWN)[:, :named], pedigree.inbreeding[:named]
+    known = np.bincount((parents != UNKNOWN).sum(axis=0), minlength=3)
+    yield f"{named:,} animals of {pedigree.name}, by sire and {pedigree.second}, in {pedigree.generation.max() + 1} generations"
+    yield f"{known[0]:,} founders ({named - pedigree.listed:,} of them parents without a row), {known[1]:,} with one parent known"
+    yield f"{np.count_nonzero(f):,} inbred: mean F {f.mean():.4g}, highest {f.max():.4g}"
+    sires, dams = (np.unique(own[own != UNKNOWN]) for own in parents)
+    if pedigree.second == "dam" and len(both := np.intersect1d(sires, dams)):
+        yield f"{len(both):,} are both a sire and a dam, such as {pedigree.ids[both[0]]}: check this unless they are plants"
+    if len(pedigree) > named:
+        yield f"{len(pedigree) - named:,} unrelated founders stand in for the unknown parents of records"
+
+
+def _fixed(problem: Problem) -> Iterator[str]:
+    for trait, basis in zip(problem.model.trait, problem.fixed.bases, strict=True):
+        yield f"{trait.name}: {' + '.join(map(term_name, trait.terms.fixed)) or 'none'} ({basis.rank:,} coefficients)"
+    yield from problem.aliasing
+
+
+def _matrices(problem: Problem) -> Iterator[str]:
+    levels = [*(len(term.levels) for term in problem.terms), len(problem.records)]
+    for matrix, count in zip(problem.parameters.matrices, levels, strict=True):
+        names = ", ".join(component.name for component in matrix.components)
+        yield f"{matrix.name} ({names}), {count:,} levels: {matrix.description}"
+
+
+def _memory(problem: Problem, precision: str) -> float:
+    """The design on host and device, the labels, what is kept of each chain, and the scratch of those that run."""
+    size, chains, records = np.dtype(precision).itemsize, problem.model.mcmc.chains, problem.records
+    design = sum(leaf.size for leaf in jax.tree.leaves((problem.design, problem.reporting.report)))
+    labels = sum(len(column.labels) for column in records.table.columns.values()) + sum(
+        len(t.levels) for t in problem.terms
+    )
+    terms = [(len(term.matrix.components), len(term.levels)) for term in problem.terms]
+    values = records.response.size + problem.fixed.size + sum(p * levels for p, levels in terms)
+    scratch = len(records.response) * records.response.size + sum(p * p * levels for p, levels in terms)
+    draws = kept_draws(problem) * (problem.saved_size + len(problem.parameters.names) + len(problem.reporting.watched))
+    running = min(chains, cores()) * 8 * scratch
+    return (
+        _PROGRAM_BYTES + 100 * labels + design * (12 + 2 * size) + size * (chains * (10 * values + 3 * draws) + running)
+    )

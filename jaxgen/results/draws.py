@@ -1,0 +1,33 @@
+"""A run's draws in ArviZ's layout."""
+
+import numpy as np
+import xarray as xr
+
+from jaxgen.design.parameters import Named
+from jaxgen.design.problem import Problem
+from jaxgen.sampler.run import Run
+
+
+def posterior_dataset(problem: Problem, run: Run) -> xr.Dataset:
+    """`kind[label]` of the summary is variable `kind` at `label`. Derived parameters and saved effects keep their names."""
+    kinds: dict[str, Named] = {}
+    variables: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
+    for name, draws in run.parameters.items():
+        kind, bracket, label = name.partition("[")
+        if bracket:
+            kinds.setdefault(kind, {})[label[:-1]] = draws
+        else:
+            variables[name] = ("chain", "draw"), draws
+    labelled = {kind: (list(own), np.stack(list(own.values()), axis=-1)) for kind, own in kinds.items()}
+    for name, draws in run.saved.items():
+        levels = problem.terms[problem.saved[name][0]].levels
+        labelled[name.replace("/", "_")] = list(levels), draws[..., : len(levels)]  # netCDF keeps / for groups
+
+    chains, length = next(iter(run.parameters.values())).shape
+    coordinates = {"chain": np.arange(chains), "draw": np.arange(length)}
+    for kind, (labels, draws) in labelled.items():
+        variables[kind], coordinates[f"{kind}_label"] = (
+            (("chain", "draw", f"{kind}_label"), draws),
+            np.array(labels, object),
+        )
+    return xr.Dataset(variables, coordinates)

@@ -1,0 +1,1 @@
+"""Moves, the cycle built from them, and the running of chains."""

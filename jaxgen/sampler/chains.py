@@ -1,0 +1,88 @@
+"""All chains of a run on one device, advanced a chunk at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxgen.design.problem import Problem
+from jaxgen.model.joint import Position
+from jaxgen.sampler import devices
+from jaxgen.sampler.chunk import STRIDE, Chunk, Tally
+from jaxgen.sampler.plan import plan_cycle
+from jaxgen.sampler.start import dispersed_start
+
+_WORK_PER_CHUNK = 4e7  # effects and records drawn or passed over: a few tenths of a second on one core
+_SAVED_PER_CHUNK = 1e7
+
+
+def chunk_length(problem: Problem) -> int:
+    """It follows from the model's size and never from the clock, so that a seed always gives the same draws."""
+    design = problem.design
+    work = design.response.size * (1 + len(design.random)) + sum(len(t.links) * t.structure.size for t in design.random)
+    length = np.clip(_WORK_PER_CHUNK / work, 10 * STRIDE, 1000)
+    return int(max(1, min(length, _SAVED_PER_CHUNK / (1 + problem.saved_size)) // STRIDE)) * STRIDE
+
+
+def _run_group(chunk: Chunk, keys: Any, positions: Position, first: Any, count: Any) -> Any:
+    if len(keys) > 1:
+        return jax.vmap(lambda key, position: chunk(key, position, first, count))(keys, positions)
+    # Under vmap, even one chain's gathers and scatters take their slower, batched form.
+    alone = chunk(keys[0], jax.tree.map(lambda x: x[0], positions), first, count)
+    return jax.tree.map(lambda x: x[None], alone)
+
+
+@cache
+def _jitted(platform: str) -> Any:
+    return jax.jit(_run_group, compiler_options=devices.compiler_options(platform))
+
+
+class Chains:
+    """An accelerator takes all chains as one vectorised group. On a CPU, each core takes one chain at a time."""
+
+    def __init__(self, problem: Problem, precision: str, device: Any, vectorised: bool | None = None) -> None:
+        mcmc, self._platform, self._wide, self._cycles = problem.model.mcmc, device.platform, precision == "float64", 0
+        width = mcmc.chains if (device.platform != "cpu" if vectorised is None else vectorised) else 1
+        chunk = Chunk(
+            plan_cycle(problem),
+            problem.design,
+            problem.reporting.report,
+            tuple(problem.saved.values()),
+            chunk_length(problem),
+        )
+        self._chunk, self._keys, self._positions = devices.put(chunk, precision, device), [], []
+        rngs = np.random.default_rng(mcmc.seed).spawn(mcmc.chains)
+        for group in (rngs[first : first + width] for first in range(0, len(rngs), width)):
+            self._keys.append(np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in group]))
+            starts = [dispersed_start(problem, rng) for rng in group]
+            self._positions.append(devices.put(jax.tree.map(lambda *own: np.stack(own), *starts), precision, device))
+
+    def compile(self) -> None:
+        arguments = (self._chunk, self._keys[0], self._positions[0], np.int32(0), np.int32(0))
+        self._compiled = _jitted(self._platform).lower(*arguments).compile()
+
+    def advance(self, cycles: int) -> Iterator[tuple[np.ndarray, Tally, int]]:
+        """For each chunk: the trace as (chain, cycle, quantity), the chains' tallies, and how many looks they hold."""
+        counts = [min(self._chunk.length, cycles - done) for done in range(0, cycles, self._chunk.length)]
+        with ThreadPoolExecutor(min(devices.cores(), len(self._keys))) as pool:
+            running = self._start(pool, counts[0])
+            for count, following in zip(counts, [*counts[1:], 0], strict=True):
+                self._positions, traces, tallies = map(list, zip(*running, strict=True))
+                running = self._start(pool, following)  # the host works on this chunk during the next
+                tally = jax.tree.map(lambda *groups: np.concatenate(groups), *tallies)
+                tally = tally._replace(saved=[saved[:, :count] for saved in tally.saved])
+                yield np.concatenate(traces)[:, :count], tally, -(-count // self._chunk.stride)
+
+    def _start(self, pool: ThreadPoolExecutor, count: int) -> Iterator[Any]:
+        first, self._cycles = np.int32(self._cycles), self._cycles + count
+
+        def run(keys: np.ndarray, positions: Position) -> Any:
+            with jax.enable_x64(self._wide):  # the setting belongs to the thread
+                return jax.block_until_ready(self._compiled(self._chunk, keys, positions, first, np.int32(count)))
+
+        return pool.map(run, self._keys, self._positions) if count else iter(())

@@ -1,0 +1,76 @@
+"""Where and how the arrays live, and how code for them is compiled."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import platformdirs
+
+from jaxgen.errors import InputError, suggest
+from jaxgen.model.arrays import elided
+
+PRECISIONS = ("float32", "float64")
+DEVICES = ("cpu", "gpu", "tpu")
+
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,  # compiles a fifth faster, and runs as fast
+    # The first would drop `optimization_barrier`s, and the second makes a kernel of every scalar that it hoists.
+    "xla_disable_hlo_passes": "cse_barrier_expander,while-loop-invariant-code-motion",
+    # With these fusions, jax 0.12.2 on one core lets a loop's memory grow until the loop returns.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+
+
+def check_precision(precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"There is no precision '{precision}'. Choose float32 or float64.")
+
+
+def choose_device(kind: str | None, precision: str) -> Any:
+    """JAX's default device, or the first of the kind asked for."""
+    check_precision(precision)
+    if kind is not None and kind not in DEVICES:
+        raise InputError(f"There is no kind of device '{kind}'. {suggest(kind, DEVICES)}")
+    try:
+        device = jax.local_devices(backend=kind)[0]
+    except RuntimeError:
+        extra = "tpu" if kind == "tpu" else "cuda"
+        raise InputError(f"JAX finds no {kind} here. Install jaxgen's '{extra}' extra, or choose the cpu.") from None
+    if device.platform == "tpu" and precision == "float64":
+        raise InputError("A TPU has no float64. Use float32, or choose the cpu.")
+    return device
+
+
+def compiler_options(platform: str) -> dict[str, Any]:
+    return _CPU_OPTIONS if platform == "cpu" else {}
+
+
+def cores() -> int:
+    """Those that this process may use, which on a cluster are fewer than the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def put(tree: Any, precision: str, device: Any) -> Any:
+    """Cast NumPy arrays to the working types and move them. An array that stands in two places is moved once."""
+    leaves, structure = jax.tree.flatten(tree)
+    distinct = {id(leaf): np.asarray(leaf) for leaf in leaves}
+    types = {"f": precision, "i": "int32", "b": "bool", "u": "uint32"}
+    moved = {
+        key: jax.device_put(elided(x.astype(types[x.dtype.kind], order="C")), device) for key, x in distinct.items()
+    }
+    return jax.tree.unflatten(structure, [moved[id(leaf)] for leaf in leaves])
+
+
+def keep_compiled_code() -> None:
+    """Turn on JAX's compilation cache, unless the user has set one up or turned it off."""
+    if jax.config.jax_compilation_cache_dir is None and jax.config.jax_enable_compilation_cache:
+        folder = Path(platformdirs.user_cache_dir("jaxgen"))
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError:
+            return
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)

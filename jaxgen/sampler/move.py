@@ -1,0 +1,77 @@
+"""What every move is, and the Gaussian step that most of them take."""
+
+from __future__ import annotations
+
+import abc
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxgen.model import blocks
+from jaxgen.model.evidence import Evidence
+from jaxgen.model.joint import Design, Position
+from jaxgen.sampler.noise import Noise
+
+RELAXATION = -0.8
+"""The correlation of a new value with the old, about their conditional mean. 0 would be a plain Gibbs draw."""
+
+
+class State(NamedTuple):
+    """A position with its residuals, which each move keeps up to date."""
+
+    position: Position
+    residual: Float[Array, "trait row"]
+
+    @classmethod
+    def at(cls, position: Position, design: Design) -> State:
+        return cls(position, design.residual(position))
+
+    def evidence(self, design: Design) -> Evidence:
+        return design.residuals.evidence(self.position.residual_root, self.residual)
+
+
+class Move(eqx.Module):
+    """A transition of one chain that leaves the posterior unchanged: a pure `(key, state, design) -> state`."""
+
+    def __call__(self, key: Array, state: State, design: Design) -> State:
+        return self.apply(Noise(key, state.residual.dtype), state, design)
+
+    @abc.abstractmethod
+    def apply(self, noise: Noise, state: State, design: Design) -> State: ...
+
+
+class Cycle(Move):
+    """Moves, one after another. The residuals are computed afresh, so that rounding cannot build up in them."""
+
+    moves: tuple[Move, ...]
+
+    def apply(self, noise: Noise, state: State, design: Design) -> State:
+        state = State.at(state.position, design)
+        for move in self.moves:
+            state = move.apply(noise, state, design)
+        return state
+
+
+def gaussian_step(normal: Float[Array, "n *batch"], conditional: Evidence, relaxation: float = RELAXATION) -> Array:
+    """The change that Adler's (1981) overrelaxation makes, given a Gaussian's precision and its gradient here.
+
+    The step overshoots the mean, so that a chain keeps its direction where plain draws would wander back and forth.
+    It is reversible with respect to that Gaussian.
+    """
+    root = blocks.cholesky(conditional.precision)
+    to_mean = blocks.solve_lower(root, conditional.gradient)
+    return blocks.solve_upper(root, (1 - relaxation) * to_mean + math.sqrt(1 - relaxation**2) * normal)
+
+
+def with_standard_prior(evidence: Evidence, values: Float[Array, "n *batch"]) -> Evidence:
+    """The full conditional of N(0, I) effects that now have these values."""
+    return Evidence(evidence.precision + blocks.identity(evidence.precision), evidence.gradient - values)
+
+
+def restricted_step(normal: Float[Array, "n batch"], conditional: Evidence, free: Array) -> Array:
+    """A Gaussian step in the free coordinates alone."""
+    precision = jnp.where(free[:, None] & free, conditional.precision, blocks.identity(conditional.precision))
+    return jnp.where(free, gaussian_step(normal, Evidence(precision, conditional.gradient * free)), 0)

@@ -1,0 +1,95 @@
+"""Random numbers for the moves.
+
+On a CPU, `jax.random` runs Threefry as a loop that does not fuse, and each call site adds a quarter of a second to
+compilation. Here the same cipher is unrolled, normals come by Box and Muller's method, and small requests share one
+block.
+"""
+
+from __future__ import annotations
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, UInt32
+
+_SHARED_BLOCK = 256
+_GAMMA_TRIES = 8  # each succeeds 19 times in 20 or more, so all fail less than once in 10^10 draws
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+_SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(8))]
+
+
+def threefry(key: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 with 20 rounds (Salmon et al. 2011), applied to pairs of counters."""
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    a, b = first + schedule[0], second + schedule[1]
+    for turn in range(20):
+        bits = _ROTATIONS[turn % 8]
+        a = a + b
+        b = ((b << bits) | (b >> (32 - bits))) ^ a
+        if turn % 4 == 3:
+            step = turn // 4 + 1
+            a, b = a + schedule[step % 3], b + schedule[(step + 1) % 3] + np.uint32(step)
+    return a, b
+
+
+@jax.jit(static_argnums=(2, 3))
+def _normal_pairs(key: UInt32[Array, "2"], stream: UInt32[Array, ""], pairs: int, dtype: DTypeLike) -> Array:
+    bits = jax.lax.optimization_barrier(threefry(key, jnp.arange(2 * pairs, dtype=jnp.uint32), stream)[0])
+    uniform = ((bits >> 1).astype(jnp.int32).astype(dtype) + 0.5) * 2.0**-31
+    radius = jnp.sqrt(-2 * jnp.log(uniform[:pairs]))
+    # The sine and cosine of a full turn, each folded into the quarter turns either side of 0.
+    turn = uniform[pairs:] + np.array([[0], [0.25]], dtype)
+    angle = (jnp.abs(turn - jnp.floor(turn) - 0.5) - 0.25) * (2 * math.pi)
+    sine = _SINE_SERIES[0]
+    for coefficient in _SINE_SERIES[1:]:
+        sine = sine * angle**2 + coefficient
+    return jax.lax.optimization_barrier(radius * (sine * angle)).ravel()
+
+
+class Noise:
+    """Hands out the random numbers of one key, never the same twice.
+
+    It counts while a function is traced, so draw before a `lax.scan` or `lax.cond`, not inside it.
+    """
+
+    def __init__(self, key: Array, dtype: DTypeLike) -> None:
+        self._key, self._dtype, self._streams = jax.random.key_data(key), np.dtype(dtype), 0
+        self._shared, self._used = jnp.zeros(0), _SHARED_BLOCK
+
+    def _stream(self) -> np.uint32:
+        self._streams += 1
+        return np.uint32(self._streams)
+
+    def key(self) -> Array:
+        """A fresh key for other libraries' kernels."""
+        words = threefry(self._key, jnp.uint32(0), jnp.asarray(self._stream()))
+        return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+
+    def normal(self, shape: tuple[int, ...]) -> Float[Array, "..."]:
+        size = math.prod(shape)
+        if size > _SHARED_BLOCK // 2:
+            return _normal_pairs(self._key, self._stream(), (size + 1) // 2, self._dtype)[:size].reshape(shape)
+        if self._used + max(size, 1) > _SHARED_BLOCK:
+            self._shared, self._used = self.normal((_SHARED_BLOCK,)), 0
+        self._used += size
+        return self._shared[self._used - size : self._used].reshape(shape)
+
+    def log_uniform(self, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
+        """Two squared normals make an exponential."""
+        pair = self.normal((2, *shape))
+        return -0.5 * (pair[0] ** 2 + pair[1] ** 2)
+
+    def chisquare(self, df: Float[Array, " *shape"]) -> Float[Array, " *shape"]:
+        """Marsaglia and Tsang's (2000) gamma of one shape more, times U^(1/shape), which serves every df > 0."""
+        shape, tries = df / 2, (_GAMMA_TRIES, *df.shape)
+        d = shape + 2 / 3
+        t = self.normal(tries) / jnp.sqrt(9 * d)
+        # Their test, arranged so that float32 keeps its digits at a million degrees of freedom.
+        accepted = self.log_uniform(tries) < 3 * d * (jnp.log1p(t) - t * (1 - t * (1 / 2 - t / 3)))
+        chosen = jnp.zeros_like(d)
+        for attempt in range(_GAMMA_TRIES):
+            chosen = jnp.where(accepted[attempt], t[attempt], chosen)
+        return 2 * d * (1 + chosen) ** 3 * jnp.exp(self.log_uniform(df.shape) / shape)

@@ -1,0 +1,1 @@
+"""Simulated herdbooks and records."""

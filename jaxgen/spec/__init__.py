@@ -1,0 +1,1 @@
+"""The user's model: formulas, traits, priors and settings. No arrays."""
