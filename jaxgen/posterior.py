@@ -28,7 +28,7 @@ class Posterior:
 
     def __init__(self, model: ModelLike, *, device: str | None = None, precision: str = "float32", **keys: Any) -> None:
         self._setting = precision, devices.choose_device(device, precision)
-        if precision == "float64" and not jax.config.jax_enable_x64:
+        if precision == "float64" and jax.dtypes.canonicalize_dtype(precision) != precision:
             raise InputError("JAX's 64-bit mode is off. First call jax.config.update('jax_enable_x64', True).")
         self.problem = read_problem(model, **keys)
         arrays: tuple[Design, Cycle] = devices.put((self.problem.design, plan_cycle(self.problem)), *self._setting)
@@ -59,7 +59,7 @@ class Posterior:
         fixed = np.bincount(contrasts.rows, contrasts.values * position.fixed[contrasts.columns], contrasts.height)
         tables = [reporting.fixed[["component", "level"]].assign(value=reporting.fixed["offset"] + fixed)]
         for term, (z, root) in zip(self.problem.terms, position.random, strict=True):
-            labels = np.append(term.levels, None)[np.minimum(term.held, len(term.levels))]
+            labels = np.array([*term.levels, None])[np.minimum(term.held, len(term.levels))]
             for component, values in zip(term.matrix.components, np.tril(root) @ z, strict=True):
                 tables.append(
                     pd.DataFrame({"component": component.name, "level": labels, "value": values * component.unit})

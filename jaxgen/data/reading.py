@@ -90,7 +90,7 @@ def _read_frame(frame: Any, name: str, finder: _ColumnFinder) -> tuple[Origin, l
     header = finder.given or list(map(str, keys))
     if len(header) != len(keys):
         raise InputError(f"'columns' lists {len(header)} names, but {name} has {len(keys)} columns. List each once.")
-    values = {column: pd.Series(frame[keys[at]]).to_numpy() for column, at in finder.places(header, name).items()}
+    values = {column: pd.Series(frame[keys[at]]) for column, at in finder.places(header, name).items()}
     if len(lengths := set(map(len, values.values()))) > 1:
         raise InputError(f"The columns of {name} differ in length ({listing(sorted(lengths))}). Make them equal.")
     return Origin(name, "row", np.arange(lengths.pop()) + 1), header, values

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+Projection = Callable[[np.ndarray], np.ndarray]
+
 _RIDGE = 1e-11
 _SMALLEST_PIVOT = (
     1e-4  # of counts: an aliased level's is the ridge times its relatives, a sound one's is near 1 or more
@@ -42,18 +44,18 @@ class Absorber:
         return columns - (self.indicators @ self.means(columns).T).T
 
 
-def independent_levels(levels: sparse.csr_array, absorber: Absorber) -> tuple[np.ndarray, Callable[..., np.ndarray]]:
+def independent_levels(levels: sparse.csr_array, absorber: Absorber) -> tuple[np.ndarray, Projection]:
     """Mark sparse columns that are independent of each other and of the absorber.
 
     Also returns the function that projects all of them, and the absorber, out of dense columns.
     """
     if not levels.shape[1]:
         return np.zeros(0, bool), absorber.centre
-    from scipy.sparse.linalg import splu  # slow to import, and only several large terms need it
+    from scipy.sparse.linalg import SuperLU, splu  # slow to import, and only several large terms need it
 
     reduced = levels.T @ levels - (levels.T @ absorber.indicators) @ (absorber.averaging @ levels)
 
-    def factorise(matrix: sparse.csr_array):  # type: ignore[no-untyped-def]
+    def factorise(matrix: sparse.csr_array) -> SuperLU:
         ridged = (matrix + _RIDGE * sparse.eye_array(matrix.shape[0])).tocsc()
         return splu(ridged, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
 

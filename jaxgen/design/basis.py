@@ -11,7 +11,7 @@ from math import prod
 import numpy as np
 from scipy import sparse
 
-from jaxgen.design.aliasing import Absorber, independent_columns, independent_levels
+from jaxgen.design.aliasing import Absorber, Projection, independent_columns, independent_levels
 from jaxgen.design.records import Records
 from jaxgen.errors import InputError
 from jaxgen.spec.formula import INTERCEPT, Term, term_name
@@ -77,7 +77,7 @@ class Basis:
         self._to_natural = np.linalg.inv(triangle) * np.sqrt(rows.sum())
         self.starts = np.cumsum([len(self.columns), *(len(level_set.labels) for level_set in self.sets)])
 
-    def _free_levels(self):  # type: ignore[no-untyped-def]
+    def _free_levels(self) -> tuple[list[np.ndarray], Projection]:
         free = [level_set.present for level_set in self.sets]
         others = range(self.absorbs, len(self.sets))
         for at in others:
@@ -173,6 +173,6 @@ def _dense_columns(
         codes = classes.codes if len(classes.is_base) else classes.codes[rows]
         order = np.lexsort([np.arange(len(classes)), *classes.is_base, classes.is_base.sum(axis=0)])
         for slope, values in records.covariates(term).items():
-            described.append((term, _joined(classes.labels, slope), order, classes.is_base.any(axis=0)))
+            described.append((term, _joined(classes.labels, slope), order, classes.is_base.sum(axis=0) > 0))
             columns.append((codes == order[:, None]) * values[rows])
     return described, np.concatenate(columns)

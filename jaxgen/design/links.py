@@ -15,26 +15,25 @@ Link = tuple[str, str]
 
 def find_links(traits: list[Trait], records: Records, pedigree: Pedigree) -> tuple[dict[Link, np.ndarray], Pedigree]:
     """Each link's animal by row, and the pedigree with a founder added wherever a record's parent is unknown."""
-    needed: dict[Link, np.ndarray] = {}
-    for trait, observed in zip(traits, records.observed, strict=True):
-        for term in trait.terms.random:
-            if term.role != INDEPENDENT:
-                needed[term.role, term.group] = observed | needed.get((term.role, term.group), False)
-    links = {link: _look_up(records.table[link[1]], rows, pedigree) for link, rows in needed.items()}
+    uses = [(term, rows) for trait, rows in zip(traits, records.observed, strict=True) for term in trait.terms.random]
+    links, blank = {}, {}
+    for role, name in dict.fromkeys((term.role, term.group) for term, _ in uses if term.role != INDEPENDENT):
+        column, on_column = records.table[name], [(term.role, rows) for term, rows in uses if term.group == name]
+        needed = np.sum([rows for own, rows in on_column if own == role], axis=0) > 0
+        links[role, name] = _look_up(column, needed, pedigree)
+        blank[role, name] = np.flatnonzero(np.any([rows for _, rows in on_column], axis=0) & ~column.present)
 
     calf = np.full(len(records), UNKNOWN)
-    for (role, column), animals in links.items():
+    for (role, name), animals in links.items():
         if role == "animal":
             calf = np.where(calf == UNKNOWN, animals, calf)
-            for row in np.flatnonzero(needed[role, column] & (animals == UNKNOWN))[:1]:
+            for row in blank[role, name][:1]:
                 raise InputError(
-                    f"{records.table.origin.at(row)}: the record has no animal in column '{column}'. Give it an ID "
+                    f"{records.table.origin.at(row)}: the record has no animal in column '{name}'. Give it an ID "
                     "that is in the pedigree, or delete the row."
                 )
-    for (role, column), animals in links.items():
-        pedigree = _fill_unknown(
-            role, animals, np.flatnonzero(needed[role, column] & (animals == UNKNOWN)), calf, pedigree
-        )
+    for link, animals in links.items():
+        pedigree = _fill_unknown(link[0], animals, blank[link], calf, pedigree)
     return links, pedigree
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxgen.data.pedigree import Pedigree, read_pedigree
 from jaxgen.design.covariances import Component, Matrix, resolve_matrix
 from jaxgen.design.fixed import FixedEffects
-from jaxgen.design.links import find_links
+from jaxgen.design.links import Link, find_links
 from jaxgen.design.parameters import Parameters
 from jaxgen.design.random import RESIDUAL, LabelledTerm, random_terms
 from jaxgen.design.records import Records, read_records
@@ -51,7 +51,7 @@ def read_problem(model: ModelLike, **overrides: Any) -> Problem:
 
 
 def _build(model: Model) -> Problem:
-    records, pedigree, links = read_records(model), None, {}
+    records, pedigree, links = read_records(model), None, dict[Link, np.ndarray]()
     if model.pedigree is not None:
         links, pedigree = find_links(model.trait, records, read_pedigree(model.pedigree))
     fixed, terms = FixedEffects(model.trait, records), random_terms(model, records, links, pedigree)

@@ -106,7 +106,7 @@ class _Parts:
         self.covariates: dict[Feature, np.ndarray] = {}
         for trait, term in members:
             rows, unit = records.observed[trait], records.units[trait]
-            for slope, values in (item for slope in term.slopes for item in records.covariates(slope).items()):
+            for slope, values in (item for own in term.slopes for item in records.covariates(own).items()):
                 size = float(np.sqrt(np.mean(values[rows] ** 2))) or 1.0
                 self.covariates[trait, slope] = np.where(rows, values / size, 0)
                 label = _component_name(model.trait[trait], term, slope)

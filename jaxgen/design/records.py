@@ -55,16 +55,16 @@ class Records:
 
 def read_records(model: Model) -> Records:
     table = read_table(model.data, "data", {name: (name,) for trait in model.trait for name in trait.columns})
-    genetic = [term for trait in model.trait for term in trait.terms.random]
-    parents = {term.group for term in genetic if term.role in PARENT_ROLES}
-    animals = {term.group for term in genetic if term.role == "animal"}
+    random = [term for trait in model.trait for term in trait.terms.random]
+    parents = {term.group for term in random if term.role in PARENT_ROLES}
+    animals = {term.group for term in random if term.role == "animal"}
     table = replace(table, columns=table.columns | {name: table[name].without(["0"]) for name in parents})
 
     dropped: list[str] = []
     response = np.array([table[trait.name].numbers() for trait in model.trait])
     weight = np.array([_weights(trait, table, parents | animals, dropped) for trait in model.trait])
-    used = (weight > 0).any(axis=0)
-    if empty := sum(np.isnan(response).all(axis=0)):
+    used = weight.sum(axis=0) > 0
+    if empty := np.isnan(response).all(axis=0).sum():
         dropped.append(f"{empty:,} rows hold no record of any trait")
 
     origin = replace(table.origin, numbers=table.origin.numbers[used])

@@ -26,11 +26,16 @@ def elided(array: np.ndarray) -> np.ndarray | Leading:
     return Leading(len(array)) if is_index and np.array_equal(array, np.arange(len(array))) else array
 
 
+def _unfused(values: Data) -> Array:
+    """XLA transposes the operands of a gather or scatter of several rows. Arithmetic fused into that is slow."""
+    return jax.lax.optimization_barrier(values) if values.size > values.shape[-1] else jnp.asarray(values)
+
+
 def take(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
     """Index −1 reads element 0, so whatever it multiplies must be 0."""
     if isinstance(index, Leading):
         return values[..., : index.count]
-    return jnp.asarray(values).at[..., index].get(mode="clip", wrap_negative_indices=False)
+    return _unfused(_unfused(values).at[..., index].get(mode="clip", wrap_negative_indices=False))
 
 
 def add_at(totals: Float[Data, "*shape n"], index: Int[Data, " m"], values: Float[Data, "*shape m"]) -> Array:
@@ -41,7 +46,7 @@ def add_at(totals: Float[Data, "*shape n"], index: Int[Data, " m"], values: Floa
             return sums
         # Fused into the update, the sums would be computed one by one.
         return jax.lax.dynamic_update_slice_in_dim(totals, jax.lax.optimization_barrier(sums), 0, axis=-1)
-    return jnp.asarray(totals).at[..., index].add(values, mode="drop", wrap_negative_indices=False)
+    return jnp.asarray(totals).at[..., index].add(_unfused(values), mode="drop", wrap_negative_indices=False)
 
 
 def sum_by(index: Int[Data, " m"], values: Float[Data, "*shape m"], size: int) -> Float[Array, "*shape size"]:

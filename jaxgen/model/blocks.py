@@ -13,6 +13,7 @@ from jaxtyping import Array, Float
 
 from jaxgen.model.arrays import Data
 
+_FEW_PRODUCTS, _FOLDS = 64, 8
 _UNROLLED = 3  # a lone matrix larger than this goes to the library, which compiles faster
 
 
@@ -46,7 +47,14 @@ def square(root: Float[Data, "m n *batch"]) -> Float[Array, "m m *batch"]:
 
 def inner(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Array, "m n"]:
     """Sums of products along the long axis."""
-    return jnp.matmul(left, right.T, precision="highest")
+    length, (left, right) = left.shape[1], jax.lax.optimization_barrier((left, right))
+    if len(right) > 1 and len(left) * len(right) > _FEW_PRODUCTS:
+        return jnp.matmul(left, right.T, precision="highest")
+    if length < _FOLDS * 1024:
+        return (left[:, None] * right).sum(axis=-1)
+    # XLA's sums are not vectorised on a CPU, and its thin products are slow. Adding slices first is four times faster.
+    *slices, rest = jnp.split(left[:, None] * right, length // _FOLDS * np.arange(1, _FOLDS + 1), axis=-1)
+    return jax.lax.optimization_barrier(sum(slices[1:], slices[0])).sum(axis=-1) + rest.sum(axis=-1)
 
 
 def cholesky(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:

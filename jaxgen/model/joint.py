@@ -17,9 +17,9 @@ from jaxgen.model.terms import Columns, Effects, Factor, RandomTerm
 class Position(NamedTuple):
     """Every unknown, with each trait in units of its standard deviation."""
 
-    fixed: Float[Array, " fixed"]
+    fixed: Float[Data, " fixed"]
     random: tuple[Effects, ...]
-    residual_root: Float[Array, "trait trait"]
+    residual_root: Float[Data, "trait trait"]
 
     def with_effects(self, term: int, effects: Effects) -> Position:
         return self._replace(random=(*self.random[:term], effects, *self.random[term + 1 :]))

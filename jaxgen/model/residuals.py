@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -43,7 +44,7 @@ class Residuals(eqx.Module):
         return blocks.square(blocks.transposed(blocks.inverse_root(self._observed_roots(root))))
 
     def evidence(self, root: Float[Array, "trait trait"], residual: Float[Array, "trait row"]) -> Evidence:
-        by_pattern = self.precisions(root)
+        by_pattern = jax.lax.optimization_barrier(self.precisions(root))
         precision = (by_pattern if self.complete else take(by_pattern, self.pattern)) * self.scale[:, None] * self.scale
         return Evidence(precision, blocks.times(precision, residual))
 
@@ -63,6 +64,6 @@ class Residuals(eqx.Module):
 
     def pointwise(self, root: Float[Array, "trait trait"], residual: Float[Array, "trait row"]) -> Array:
         """Each record's log density, given the other traits of its row. It is 0 where the record is missing."""
-        rows = self.evidence(root, residual)
+        rows = jax.lax.optimization_barrier(self.evidence(root, residual))
         precision = jnp.where(self.scale > 0, blocks.diagonal(rows.precision), 2 * jnp.pi)
         return 0.5 * (jnp.log(precision / (2 * jnp.pi)) - rows.gradient**2 / precision)

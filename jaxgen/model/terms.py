@@ -33,7 +33,7 @@ class Columns(eqx.Module):
 
     def collect(self, gradient: Float[Array, "trait row"]) -> Float[Array, " column"]:
         pairs = zip(self.by_trait, gradient, strict=True)
-        return jnp.concatenate([jnp.matmul(block, row, precision="highest") for block, row in pairs])
+        return jnp.concatenate([blocks.inner(block, row[None])[:, 0] for block, row in pairs])
 
 
 class Factor(eqx.Module):
@@ -54,8 +54,8 @@ class Factor(eqx.Module):
 class Effects(NamedTuple):
     """A random term's effects u = L z, as z ~ N(0, A ⊗ I) and the lower root L of their covariance matrix."""
 
-    standardised: Float[Array, "component level"]
-    root: Float[Array, "component component"]
+    standardised: Float[Data, "component level"]
+    root: Float[Data, "component component"]
 
     @property
     def values(self) -> Float[Array, "component level"]:

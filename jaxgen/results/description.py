@@ -48,12 +48,13 @@ def _pedigree(problem: Problem) -> Iterator[str]:
     named = len(pedigree.ids)
     parents, f = np.where(pedigree.parents < named, pedigree.parents, UNKNOWN)[:, :named], pedigree.inbreeding[:named]
     known = np.bincount((parents != UNKNOWN).sum(axis=0), minlength=3)
-    yield f"{named:,} animals of {pedigree.name}, by sire and {pedigree.second}, in {pedigree.generation.max() + 1} generations"
-    yield f"{known[0]:,} founders ({named - pedigree.listed:,} of them parents without a row), {known[1]:,} with one parent known"
+    generations, unlisted = pedigree.generation.max() + 1, named - pedigree.listed
+    yield f"{named:,} animals of {pedigree.name}, by sire and {pedigree.second}, in {generations} generations"
+    yield f"{known[0]:,} founders ({unlisted:,} of them parents without a row), {known[1]:,} with one parent known"
     yield f"{np.count_nonzero(f):,} inbred: mean F {f.mean():.4g}, highest {f.max():.4g}"
     sires, dams = (np.unique(own[own != UNKNOWN]) for own in parents)
     if pedigree.second == "dam" and len(both := np.intersect1d(sires, dams)):
-        yield f"{len(both):,} are both a sire and a dam, such as {pedigree.ids[both[0]]}: check this unless they are plants"
+        yield f"{len(both):,} are both a sire and a dam, like {pedigree.ids[both[0]]}: check that this is meant"
     if len(pedigree) > named:
         yield f"{len(pedigree) - named:,} unrelated founders stand in for the unknown parents of records"
 

@@ -9,7 +9,7 @@ from jaxgen.sampler.run import Run
 
 
 def posterior_dataset(problem: Problem, run: Run) -> xr.Dataset:
-    """`kind[label]` of the summary is variable `kind` at `label`. Derived parameters and saved effects keep their names."""
+    """`kind[label]` of the summary is variable `kind` at `label`. Others keep their names."""
     kinds: dict[str, Named] = {}
     variables: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
     for name, draws in run.parameters.items():

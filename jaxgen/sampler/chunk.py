@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt32
 
+from jaxgen.model.arrays import Data
 from jaxgen.model.joint import Design, Position
 from jaxgen.model.report import Report
 from jaxgen.sampler.move import Cycle, State
@@ -25,7 +26,12 @@ class Tally(NamedTuple):
     means: list[Array]
     squares: list[Array]
     surprise: Float[Array, "trait row"]
-    saved: list[Float[Array, "cycle level"]]
+    saved: list[Float[Data, "cycle level"]]
+
+
+def _log_add(a: Array, b: Array) -> Array:
+    """`jnp.logaddexp` without its log1p, which is five times slower."""
+    return jnp.maximum(a, b) + jnp.log(1 + jnp.exp(-jnp.abs(a - b)))
 
 
 class Chunk(eqx.Module):
@@ -80,7 +86,7 @@ class Chunk(eqx.Module):
         return Tally(
             [mean + weight * gap for mean, gap in zip(tally.means, gaps, strict=True)],
             [squares + (1 - weight) * gap**2 for squares, gap in zip(tally.squares, gaps, strict=False)],
-            jnp.logaddexp(tally.surprise, -self.design.residuals.pointwise(position.residual_root, residual)),
+            _log_add(tally.surprise, -self.design.residuals.pointwise(position.residual_root, residual)),
             [
                 kept.at[looks].set(values[1 + term][row])
                 for kept, (term, row) in zip(tally.saved, self.saved, strict=True)

@@ -56,10 +56,9 @@ class Rescale(Step):
         feature, regressor = np.array(term.features)[rows], np.array(term.links)[rows] * p + columns
         z = jnp.concatenate(term.linked(effects.standardised))
 
-        products = jnp.stack(
-            [blocks.inner((row[:, None] * z).reshape(-1, z.shape[1]), z) for row in evidence.precision]
-        )
-        precision = products[feature[:, None], feature * len(z) + regressor[:, None], regressor]
+        features, cells = evidence.gradient.shape
+        products = blocks.inner(evidence.precision.reshape(-1, cells), (z[:, None] * z).reshape(-1, cells))
+        precision = products[feature[:, None] * features + feature, regressor[:, None] * len(z) + regressor]
         gradient = blocks.inner(evidence.gradient, z)[feature, regressor]
         step = gaussian_step(noise.normal(gradient.shape), Evidence(precision, gradient), _ROOT_RELAXATION)
 

@@ -66,7 +66,7 @@ def put(tree: Any, precision: str, device: Any) -> Any:
 
 def keep_compiled_code() -> None:
     """Turn on JAX's compilation cache, unless the user has set one up or turned it off."""
-    if jax.config.jax_compilation_cache_dir is None and jax.config.jax_enable_compilation_cache:
+    if jax.config.values["jax_compilation_cache_dir"] is None and jax.config.values["jax_enable_compilation_cache"]:
         folder = Path(platformdirs.user_cache_dir("jaxgen"))
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -25,7 +25,7 @@ def dispersed_start(problem: Problem, rng: np.random.Generator) -> Position:
         Effects(_from_prior(term.structure, len(root), rng), root)
         for term, root in zip(design.random, roots, strict=True)
     )
-    return Position(np.zeros(problem.fixed.size), tuple(random), residual_root)  # type: ignore[arg-type]
+    return Position(np.zeros(problem.fixed.size), tuple(random), residual_root)
 
 
 def _from_prior(structure: Structure, components: int, rng: np.random.Generator) -> np.ndarray:

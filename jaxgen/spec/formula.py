@@ -169,11 +169,15 @@ class _Parser:
 
     def _brackets(self, role: str) -> _Terms:
         """What follows an opening bracket: a random term, or terms that are merely grouped."""
-        grouped = self.tokens.holds("|")
-        with self.tokens.nested():
-            terms = self.sum([INTERCEPT] if grouped else []) if grouped or role == INDEPENDENT else [INTERCEPT]
-        if grouped or role != INDEPENDENT:
-            self.tokens.accept("|")
+        has_bar = self.tokens.holds("|")
+        is_random = has_bar or role != INDEPENDENT
+        terms: _Terms = [INTERCEPT] if is_random else []
+        if has_bar or not is_random:
+            with self.tokens.nested():
+                terms = self.sum(terms)
+        if is_random:
+            if has_bar:
+                self.tokens.expect("|")
             columns = [self.name("the column of levels")]
             while role == INDEPENDENT and self.tokens.accept(":"):
                 columns.append(self.name("the column of levels"))

@@ -151,13 +151,13 @@ class Covariance(Section):
 class Mcmc(Section):
     """How long to run and what to keep. Counts of cycles are per chain."""
 
-    chains: int = Field(4, ge=1, le=MAX_CHAINS)
-    seed: int = Field(1, ge=0)
-    warmup: int | None = Field(None, ge=0, le=10**9)
-    cycles: int | None = Field(None, ge=MIN_CYCLES, le=10**9)
+    chains: int = Field(default=4, ge=1, le=MAX_CHAINS)
+    seed: int = Field(default=1, ge=0)
+    warmup: int | None = Field(default=None, ge=0, le=10**9)
+    cycles: int | None = Field(default=None, ge=MIN_CYCLES, le=10**9)
     ess: PositiveFloat = 400
-    max_cycles: int = Field(200_000, ge=MIN_CYCLES, le=10**9)
-    thin: int | None = Field(None, ge=1)
+    max_cycles: int = Field(default=200_000, ge=MIN_CYCLES, le=10**9)
+    thin: int | None = Field(default=None, ge=1)
     save: Names = Field(default_factory=list)
 
     @model_validator(mode="after")

@@ -1,0 +1,170 @@
+"""Tiny, awkward models that between them hold every pair of features.
+
+Each states its terms twice: as formulas for jaxgen, and as plain lists for the dense twin.
+"""
+
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+import jaxgen
+
+# Out of order, with unlisted parents (u1, u2), selfing (g, k), matings of relatives, a chain of lone offspring
+# (p1 to p3) and animals with no recorded descendants (z1 to z3).
+ANIMALS = """
+m:e:g h:c:d a:: b:: c:a:b d:a:b e:c:u1 f:u2:d g:f:f i:h:e j:h: k:i:i l:c:p3 p3:a:p2 p2::p1 p1:: n:l:d o:l:d q::
+r:h:q s:c:g z1:m:n z2:z1:z1 z3::
+"""
+RECORDED = list("cdeghijklmnors")
+BULLS = "a:: b:a: c:a:a d:b:c e:u1:b f:d:d g::e h:f:p2 p2:p1: p1::a z1:h:g"
+
+
+def _pedigree(text, second):
+    return pd.DataFrame([entry.split(":") for entry in text.split()], columns=["id", "sire", second])
+
+
+@dataclass
+class Case:
+    formulas: list[str]
+    data: pd.DataFrame
+    pedigree: pd.DataFrame
+    fixed: dict  # trait -> [(columns of classes, covariate)]
+    random: dict  # matrix -> [(component, columns of levels, covariate)]
+    priors: dict  # matrix -> "half_t" or "inverse_wishart"
+    weights: dict = field(default_factory=dict)
+
+    def labels(self, columns):
+        if not columns:
+            return np.full(len(self.data), "")
+        return self.data[columns.split(":")].astype(str).agg(":".join, axis=1).to_numpy(str)
+
+    def values(self, covariate):
+        return self.data[covariate].to_numpy() if covariate else np.ones(len(self.data))
+
+    @property
+    def orders(self):
+        own = {matrix: [name for name, *_ in components] for matrix, components in self.random.items()}
+        return own | {"residual": [f"{trait}.residual" for trait in self.fixed]}
+
+    def typical(self, matrix):
+        """A plausible value, with correlations of both signs."""
+        p = len(self.orders[matrix])
+        lower = np.eye(p) + np.tri(p, k=-1) * np.cos(np.arange(p * p) + len(matrix)).reshape(p, p) * 0.5
+        return 4 * lower @ lower.T
+
+    def prior(self, matrix):
+        typical = self.typical(matrix)
+        if self.priors[matrix] == "half_t":
+            return {"half_t": {"scale": np.sqrt(np.diag(typical)).tolist(), "df": 4}}
+        return {"inverse_wishart": {"scale": (3 * typical).tolist(), "df": len(typical) + 3}}
+
+    def model(self, known=False):
+        traits = [jaxgen.Trait(formula, weight=self.weights.get(formula.split()[0])) for formula in self.formulas]
+        covariance = {
+            matrix: {"order": order} | ({"known": self.typical(matrix)} if known else {"prior": self.prior(matrix)})
+            for matrix, order in self.orders.items()
+        }
+        return jaxgen.Model(*traits, data=self.data, pedigree=self.pedigree, covariance=covariance)
+
+
+def _records(rng, rows, **columns):
+    """Traits y, w and v, and things for them to depend on."""
+    numbers = {name: 50 + 4 * rng.standard_normal(rows) for name in "ywv"}
+    classes = {"sex": rng.choice(["F", "M"], rows), "herd": rng.choice(["h1", "h2", "h3"], rows)}
+    return pd.DataFrame(numbers | classes | {"x": rng.normal(0.5, 1, rows), "wt": rng.uniform(0.3, 4, rows)} | columns)
+
+
+def animal(rng):
+    """One weighted record of each animal."""
+    return Case(
+        ["y ~ sex * x + (1 | herd) + animal(id)"],
+        _records(rng, len(RECORDED), id=RECORDED),
+        _pedigree(ANIMALS, "dam"),
+        {"y": [("sex", ""), ("sex", "x")]},
+        {"herd": [("y.herd", "herd", "")], "genetic": [("y.animal", "id", "")]},
+        {"herd": "inverse_wishart", "genetic": "half_t", "residual": "half_t"},
+        {"y": "wt"},
+    )
+
+
+def repeated(rng):
+    """A permanent environment nested in herds, two large crossed factors, and a term nested in one of them."""
+    cow, rows = np.r_[np.arange(len(RECORDED)), rng.integers(len(RECORDED), size=106)], np.arange(120)
+    data = _records(
+        rng, 120, id=np.array(RECORDED)[cow], herd=[f"h{k % 3}" for k in cow], sex=np.where(cow % 2, "F", "M")
+    )
+    data = data.assign(day=[f"d{k % 40}" for k in rows], lab=[f"l{k}" for k in rng.permutation(rows % 34)])
+    return Case(
+        ["y ~ sex + x + day + lab + (1 | herd) + (1 | id) + animal(id) + (1 | batch)"],
+        data.assign(batch=[f"b{k % 80}" for k in rows]),
+        _pedigree(ANIMALS, "dam"),
+        {"y": [("sex", ""), ("", "x"), ("day", ""), ("lab", "")]},
+        {name: [(f"y.{name}", name, "")] for name in ("herd", "id")}
+        | {"genetic": [("y.animal", "id", "")], "batch": [("y.batch", "batch", "")]},
+        {
+            "herd": "half_t",
+            "id": "half_t",
+            "genetic": "inverse_wishart",
+            "batch": "half_t",
+            "residual": "inverse_wishart",
+        },
+    )
+
+
+def maternal(rng):
+    """Two traits with their own terms, weights and gaps. Some calves have foster dams, and one has two records."""
+    calves, dams = [*RECORDED, "n", "o"], list("bbbfdeqipgddqgdj")
+    data = _records(rng, len(calves), id=calves, dam=[{"p": "p3"}.get(dam, dam) for dam in dams])
+    data.loc[[1, 6, 12], "y"], data.loc[[0, 3, 9, 10, 15], "w"] = np.nan, np.nan
+    return Case(
+        ["y ~ sex + animal(id) + maternal(dam) + (1 | dam)", "w ~ x + animal(id) + (1 | dam)"],
+        data,
+        _pedigree(ANIMALS, "dam"),
+        {"y": [("sex", "")], "w": [("", ""), ("", "x")]},
+        {"genetic": [("y.animal", "id", ""), ("y.maternal", "dam", ""), ("w.animal", "id", "")]}
+        | {"dam": [("y.dam", "dam", ""), ("w.dam", "dam", "")]},
+        {"genetic": "inverse_wishart", "dam": "half_t", "residual": "half_t"},
+        {"w": "wt"},
+    )
+
+
+def sires(rng):
+    """A pedigree of males, bulls in both roles, and three traits of which two are never recorded together."""
+    data = _records(rng, 30, sire=rng.choice(list("bcdefh"), 30), mgs=rng.choice(list("abcdeg"), 30))
+    data.loc[:2, "mgs"] = data.loc[:2, "sire"]
+    data.loc[data["sex"] == "F", "w"], data.loc[data["sex"] == "M", "v"] = np.nan, np.nan
+    return Case(
+        ["y ~ sex + sire(sire) + mgs(mgs)", "w ~ sire(sire)", "v ~ 0 + x"],
+        data,
+        _pedigree(BULLS, "mgs"),
+        {"y": [("sex", "")], "w": [("", "")], "v": [("", "x")]},
+        {"genetic": [("y.sire", "sire", ""), ("y.mgs", "mgs", ""), ("w.sire", "sire", "")]},
+        {"genetic": "half_t", "residual": "inverse_wishart"},
+    )
+
+
+def slopes(rng):
+    """Random regressions on two complete, weighted traits, with a large factor that they share and slopes within it."""
+    cow, rows = np.r_[np.arange(len(RECORDED)), rng.integers(len(RECORDED), size=118)], np.arange(132)
+    data = _records(rng, 132, id=np.array(RECORDED)[cow], day=[f"d{k % 33}" for k in rows])
+    return Case(
+        ["y ~ day * x + animal(1 + x | id) + (1 + x | id)", "w ~ day + animal(id) + (1 | pen)"],
+        data.assign(pen=[f"p{k % 66}" for k in rows]),
+        _pedigree(ANIMALS, "dam"),
+        {"y": [("day", ""), ("day", "x")], "w": [("day", "")]},
+        {"genetic": [("y.animal", "id", ""), ("y.animal.x", "id", "x"), ("w.animal", "id", "")]}
+        | {"id": [("y.id", "id", ""), ("y.id.x", "id", "x")], "pen": [("w.pen", "pen", "")]},
+        {"genetic": "inverse_wishart", "id": "inverse_wishart", "pen": "half_t", "residual": "half_t"},
+        {"y": "wt"},
+    )
+
+
+_BUILDERS = {build.__name__: build for build in (animal, repeated, maternal, sires, slopes)}
+NAMES = list(_BUILDERS)
+
+
+@cache
+def case(name):
+    return _BUILDERS[name](np.random.default_rng(0))

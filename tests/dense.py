@@ -1,0 +1,104 @@
+"""Slow, obvious twins of the fast code, built from the tables themselves."""
+
+import graphlib
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, stats
+
+
+def relationships(pedigree):
+    """The numerator relationship matrix by the tabular method. In a pedigree of males, each gets a dam of his own."""
+    parents = {row["id"]: (row["sire"], row.get("dam", "")) for row in pedigree.to_dict("records")}
+    if "mgs" in pedigree:
+        parents = {row.id: (row.sire, f"dam of {row.id}") for row in pedigree.itertuples()}
+        parents |= {f"dam of {row.id}": (row.mgs, "") for row in pedigree.itertuples()}
+    order = list(graphlib.TopologicalSorter({k: [p for p in v if p] for k, v in parents.items()}).static_order())
+    place, a = {name: at for at, name in enumerate(order)} | {"": -1}, np.zeros((len(order) + 1,) * 2)
+    for at, name in enumerate(order):
+        sire, dam = (place[parent] for parent in parents.get(name, ("", "")))
+        a[at, :at] = a[:at, at] = (a[sire, :at] + a[dam, :at]) / 2
+        a[at, at] = 1 + a[sire, dam] / 2
+    named = [name for name in order if not name.startswith("dam of ")]
+    return pd.DataFrame(a[:-1, :-1], order, order).loc[named, named]
+
+
+class MixedModel:
+    """y = Xβ + Zu + e for a `Case`, with the records stacked trait by trait."""
+
+    def __init__(self, case):
+        self.case, data = case, case.data
+        self.rows = [(trait, row) for trait in case.fixed for row in np.flatnonzero(data[trait].notna())]
+        self.y = np.array([data[trait][row] for trait, row in self.rows])
+        self.x = linalg.block_diag(*(self._columns(trait)[data[trait].notna()] for trait in case.fixed))
+
+    def _columns(self, trait):
+        return np.hstack([self._term_columns(*term) for term in self.case.fixed[trait]])
+
+    def _term_columns(self, classes, covariate):
+        dummies = pd.get_dummies(self.case.labels(classes)).to_numpy(float)
+        return dummies * self.case.values(covariate)[:, None]
+
+    def structure(self, matrix):
+        if matrix == "genetic":
+            return relationships(self.case.pedigree)
+        levels = sorted(set(self.case.labels(self.case.random[matrix][0][1])))
+        return pd.DataFrame(np.eye(len(levels)), levels, levels)
+
+    def incidence(self, matrix, levels):
+        """Z, with a block of columns for each component."""
+        blocks = []
+        for name, column, covariate in self.case.random[matrix]:
+            labels, values = self.case.labels(column), self.case.values(covariate)
+            own = [(trait == name.split(".")[0]) * values[row] * (labels[row] == levels) for trait, row in self.rows]
+            blocks.append(np.array(own))
+        return np.hstack(blocks)
+
+    def residual_covariance(self, r):
+        traits, data = list(self.case.fixed), self.case.data
+        trait, row = np.array([(traits.index(trait), row) for trait, row in self.rows]).T
+        weight = np.array([data[self.case.weights[t]][j] if t in self.case.weights else 1 for t, j in self.rows])
+        return r[np.ix_(trait, trait)] * (row[:, None] == row) / np.sqrt(np.outer(weight, weight))
+
+    def solve(self, covariances):
+        """The posterior at known variances: each effect's mean and SD, and the residuals' mean and SD."""
+        r, parts = self.residual_covariance(covariances["residual"]), {}
+        for matrix in self.case.random:
+            a = self.structure(matrix)
+            parts[matrix] = a.index, self.incidence(matrix, a.index.to_numpy()), np.kron(covariances[matrix], a)
+        v = r + sum(z @ g @ z.T for _, z, g in parts.values())
+        contrasts = linalg.null_space(self.x.T)
+        p = contrasts @ np.linalg.solve(contrasts.T @ v @ contrasts, contrasts.T)
+        tables = []
+        for matrix, (levels, z, g) in parts.items():
+            index = pd.MultiIndex.from_product([[name for name, *_ in self.case.random[matrix]], levels])
+            sd = np.sqrt(np.diag(g - g @ z.T @ p @ z @ g))
+            tables.append(pd.DataFrame({"mean": g @ z.T @ p @ self.y, "sd": sd}, index))
+        residuals = pd.DataFrame({"mean": r @ p @ self.y, "sd": np.sqrt(np.diag(r - r @ p @ r))})
+        return pd.concat(tables), residuals.set_axis(pd.MultiIndex.from_tuples(self.rows))
+
+
+def log_prior(prior, g):
+    """Up to a constant. The half-t prior is integrated numerically from its definition as a mixture."""
+    if prior == "flat":
+        return 0.0
+    if "inverse_wishart" in prior:
+        return stats.invwishart.logpdf(g, prior["inverse_wishart"]["df"], np.array(prior["inverse_wishart"]["scale"]))
+    p, df, scales = len(g), prior["half_t"]["df"], prior["half_t"]["scale"]
+    total, a = -(df + 2 * p) / 2 * np.linalg.slogdet(g)[1], np.exp(np.linspace(-30, 40, 20_001))
+    for scale, inverse in zip(scales, np.diag(np.linalg.inv(g)), strict=True):
+        mixing = stats.invgamma.pdf(a, 0.5, scale=scale**-2.0)
+        total += np.log(np.sum(a * mixing * a ** (-(df + p - 1) / 2) * np.exp(-df * inverse / a)))
+    return total
+
+
+def draw_prior(prior, rng, count):
+    """Draws of a covariance matrix from the prior's definition."""
+    if "inverse_wishart" in prior:
+        scale, df = np.array(prior["inverse_wishart"]["scale"]), prior["inverse_wishart"]["df"]
+        return stats.invwishart.rvs(df, scale, count, rng).reshape(count, *scale.shape)
+    df, scales = prior["half_t"]["df"], np.array(prior["half_t"]["scale"])
+    p = len(scales)
+    root = np.sqrt(2 * df * rng.gamma(0.5, scales**2, (count, p)))
+    standard = stats.invwishart.rvs(df + p - 1, np.eye(p), count, rng).reshape(count, p, p)
+    return standard * root[:, :, None] * root[:, None]

@@ -1,0 +1,172 @@
+"""The command line, and what a run writes and reads back."""
+
+import csv
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from typer.testing import CliRunner
+
+import jaxgen
+from jaxgen.cli import app
+from jaxgen.results import fit as fit_module
+from jaxgen.simulation.examples import EXAMPLES, write_example
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
+
+
+def command(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+
+
+def assert_truth_is_recovered(folder):
+    summary = jaxgen.load(folder / "run").summary()
+    for name, true in json.loads((folder / "truth.json").read_text()).items():
+        assert abs(summary.loc[name, "mean"] - true) < 4 * summary.loc[name, "sd"], name
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cli") / "demo"
+    result = command("example", folder, "--fit")
+    assert result.exit_code == 0, result.output
+    assert "Converged after" in result.stdout
+    assert "sex: 2 classes (F, M)" in result.stderr
+    return folder
+
+
+def test_the_default_example_converges_on_the_truth(demo):
+    assert_truth_is_recovered(demo)
+
+
+@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "growth"])
+def test_the_other_examples_converge_on_the_truth(tmp_path, name):
+    assert command("example", name, tmp_path, "--fit").exit_code == 0
+    assert_truth_is_recovered(tmp_path)
+
+
+def test_the_files_have_their_documented_form(demo):
+    heads = {path.stem: path.read_text().split("\n")[0] for path in (demo / "run").glob("*.csv")}
+    assert heads == {
+        "summary": "parameter,mean,sd,q2.5,median,q97.5,mode,mcse,ess_bulk,ess_tail,rhat",
+        "breeding_values": "id,component,mean,sd,reliability,mcse",
+        "effects": "component,level,mean,sd",
+        "records": "row,trait,observed,fitted,residual,log_cpo",
+    }
+    run, summary = json.loads((demo / "run/run.json").read_text()), pd.read_csv(demo / "run/summary.csv", index_col=0)
+    assert set(run["seconds"]) == {"prepare", "compile", "warmup", "sample"}
+    draws = xr.load_dataset(demo / "run/posterior.nc", group="posterior")["var"].sel(var_label="weight.animal")
+    assert draws.shape == (run["chains"], run["cycles"])
+    row = summary.loc["var[weight.animal]"]
+    assert row["mean"] == pytest.approx(float(draws.mean()))
+    assert abs(row["mode"] - row["median"]) < row["sd"]
+    assert (
+        pd.read_csv(demo / "run/breeding_values.csv")["id"].tolist()
+        == pd.read_csv(demo / "pedigree.csv")["id"].tolist()
+    )
+
+
+def test_check_describes_the_model_and_bad_input_exits_with_2(demo):
+    assert "genetic (weight.animal), 5,400 levels: half-t SDs" in command("check", demo / "model.toml").stdout
+    missing = command("check", demo / "absent.toml")
+    assert missing.exit_code == 2
+    assert missing.stderr.startswith("Error: Cannot read the model file")
+
+
+def test_a_run_is_replaced_only_when_asked_and_an_unconverged_one_exits_with_3(demo, tmp_path):
+    shutil.copytree(demo / "run", tmp_path / "run")
+    (tmp_path / "run/notes.txt").write_text("mine")
+    words = "fit", demo / "model.toml", "--out", tmp_path / "run", "--cycles", 30
+    refused = command(*words)
+    assert refused.exit_code == 2
+    assert "--overwrite" in refused.stderr
+    assert jaxgen.load(tmp_path / "run").converged
+
+    assert command(*words, "--overwrite").exit_code == 3
+    assert jaxgen.load(tmp_path / "run").run["converged"] is False
+    assert (tmp_path / "run/notes.txt").read_text() == "mine"
+    assert command("example", demo).exit_code == 2
+
+
+def test_results_never_replace_the_records_they_came_from(tmp_path):
+    (tmp_path / "records.csv").write_text("y\n1\n2\n4\n")
+    with pytest.raises(jaxgen.InputError, match="one of the model's inputs"):
+        jaxgen.fit("y ~ 1", data=tmp_path / "records.csv", out=tmp_path, overwrite=True)
+
+
+def test_a_failed_write_leaves_the_old_run_whole(demo, tmp_path, monkeypatch):
+    result = jaxgen.load(demo / "run")
+    result.save(tmp_path)
+    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    def full_disk(table, path):
+        path.write_text("half a tab")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(fit_module, "_write_table", full_disk)
+    with pytest.raises(jaxgen.InputError, match="No space left"):
+        result.save(tmp_path, overwrite=True)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_labels_come_back_exactly_and_stay_text_in_a_spreadsheet(tmp_path):
+    ids = ["007", "Na", "nan", "=1+1", "'=x", "'a", "@b", "-c", "-12", "Øst, 2", "HOLUSAM000123456789", "[red]"]
+    data = {"id": ids * 2, "y": np.sin(np.arange(24))}
+    result = jaxgen.fit("y ~ animal(id)", data=data, pedigree={"id": ids, "sire": [""] * 12, "dam": [""] * 12},
+                        cycles=40, save="genetic", out=tmp_path)  # fmt: skip
+    loaded = jaxgen.load(tmp_path)
+    assert loaded.breeding_values("y.animal")["id"].tolist() == ids
+    for name, table in result.tables.items():
+        pd.testing.assert_frame_equal(loaded.tables[name], table, check_dtype=False)
+    xr.testing.assert_equal(loaded.to_arviz()["posterior"].to_dataset(), result.posterior)
+    with (tmp_path / "breeding_values.csv").open(encoding="utf-8") as file:
+        assert [row[0] for row in csv.reader(file) if row[0][0] in "=+-@"] == ["-12"]
+
+
+def test_a_run_stored_in_format_1_opens_whole():
+    stored = jaxgen.load(Path(__file__).parent / "stored" / "format-1")
+    draws = stored.posterior["var"].sel(var_label="y.animal")
+    assert stored.summary().loc["var[y.animal]", "mean"] == pytest.approx(float(draws.mean()))
+    assert (len(stored.breeding_values()), len(stored.effects()), len(stored.records())) == (26, 9, 14)
+    assert "NOT CONVERGED" in repr(stored)
+
+
+def test_a_newer_format_and_a_folder_without_a_run_are_refused(tmp_path):
+    with pytest.raises(jaxgen.InputError, match="does not hold a whole"):
+        jaxgen.load(tmp_path)
+    (tmp_path / "run.json").write_text('{"format": 99}')
+    with pytest.raises(jaxgen.InputError, match="Upgrade jaxgen"):
+        jaxgen.load(tmp_path)
+
+
+def test_help_loads_no_numerical_library():
+    code = "import sys, jaxgen.cli; print(sorted({'jax', 'numpy', 'pandas', 'pydantic'} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
+
+
+def test_a_second_fit_finds_its_compiled_code(tmp_path, monkeypatch):
+    for name in "JAX_COMPILATION_CACHE_DIR", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS":
+        monkeypatch.delenv(name)
+    for name in "XDG_CACHE_HOME", "HOME":
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.setenv("JAX_LOG_COMPILES", "1")
+    words = [
+        sys.executable,
+        "-m",
+        "jaxgen",
+        "fit",
+        write_example("growth", tmp_path, scale=0.1),
+        "--cycles",
+        "20",
+        "--out",
+    ]
+    logs = [
+        subprocess.run([*words, tmp_path / out], capture_output=True, text=True, check=False).stderr for out in "ab"
+    ]
+    assert ["cache hit for 'jit__run_group'" in log for log in logs] == [False, True]

@@ -1,0 +1,114 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+import jaxgen
+from jaxgen.data import compiled
+from jaxgen.data.pedigree import read_pedigree
+from jaxgen.design.pruning import prune
+from jaxgen.sampler.colouring import colour
+from jaxgen.simulation.herdbook import breed
+from jaxgen.spec.model import Source
+from tests import dense
+
+
+@st.composite
+def pedigrees(draw):
+    """In any order and either form, with selfing, repeated rows and parents that have no row."""
+    second, names = draw(st.sampled_from(["dam", "mgs"])), ["", "", "x", "y"]
+    rows = []
+    for number in range(draw(st.integers(1, 14))):
+        rows.append((f"a{number}", draw(st.sampled_from(names)), draw(st.sampled_from(names))))
+        names.append(f"a{number}")
+    return pd.DataFrame(draw(st.permutations(rows + rows[:1])), columns=["id", "sire", second])
+
+
+@given(pedigrees())
+def test_inbreeding_is_the_tabular_methods(table):
+    pedigree, a = read_pedigree(Source(path=table)), dense.relationships(table)
+    assert sorted(pedigree.ids) == sorted(a.index)
+    np.testing.assert_allclose(1 + pedigree.inbreeding, np.diag(a.loc[pedigree.ids, pedigree.ids]), atol=1e-12)
+
+
+@settings(max_examples=60)
+@given(pedigrees(), st.data())
+def test_pruning_and_completing_give_back_all_relationships(table, data):
+    pedigree = read_pedigree(Source(path=table))
+    recorded = data.draw(st.lists(st.integers(0, len(pedigree) - 1), min_size=1, max_size=4, unique=True))
+    inheritance, completion = prune(pedigree, np.array(recorded))
+    assert completion.held[: len(recorded)].tolist() == recorded
+
+    # Each row is one standard normal's effect on all animals: first the held levels' normals, then the waves'.
+    held, (waves, slots) = inheritance.size, completion.waves.animal.shape
+    sources = np.eye(held + waves * slots)
+    z = sources[:, :held] @ np.linalg.inv(inheritance.whitening().toarray()).T
+    noise = sources[:, held:].reshape(-1, waves, slots).swapaxes(0, 1)
+    root = np.zeros((len(sources), len(pedigree) + 1))
+    root[:, completion.held] = z
+    for (animal, origins, weights, deviation), own in zip(zip(*completion.waves, strict=True), noise, strict=True):
+        root[:, animal] = (root[:, origins] * weights).sum(axis=1) + deviation * own
+    expected = dense.relationships(table).loc[pedigree.ids, pedigree.ids]
+    np.testing.assert_allclose((root.T @ root)[:-1, :-1], expected, atol=1e-12)
+
+
+@given(st.integers(1, 30), st.integers(0, 1000))
+def test_no_tile_holds_two_levels_that_conflict(size, seed):
+    links = sparse.random_array((size, size), density=0.2, rng=np.random.default_rng(seed))
+    tile = colour((links + links.T).tocsr(), np.ones(size))
+    assert not (tile[links.row] == tile[links.col])[links.row != links.col].any()
+
+
+def test_the_compiled_passes_agree_with_the_plain_ones(monkeypatch):
+    table = breed(np.random.default_rng(0), births=40, years=6, herds=1, sires=4).table()
+    monkeypatch.setattr(compiled, "_WORTH_COMPILING", 0)
+    expected = np.diag(dense.relationships(table).loc[table["id"], table["id"]]) - 1
+    assert expected.max() > 0.1
+    np.testing.assert_allclose(read_pedigree(Source(path=table)).inbreeding, expected, atol=1e-12)
+
+
+def test_columns_go_by_name_and_zero_is_unknown():
+    pedigree = read_pedigree(
+        Source(path={"Mother": [0, 0, 2], "note": ["x", "y", "z"], "FATHER": [0, ".", 1], "Animal": [1, 2, 3]})
+    )
+    assert pedigree.ids.tolist() == ["1", "2", "3"]
+    assert pedigree.parents.tolist() == [[-1, -1, 0], [-1, -1, 1]]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (
+            "a,b, b,c, c,,a d,a,",
+            r"line 2: a is its own ancestor: a \(line 2\) descends from b \(line 3\) descends from c",
+        ),
+        ("a,a,", "a is its own ancestor"),
+        ("a,s,d b,, a,s,", "line 4: a has parents s and unknown here, but s and d on line 2"),
+        ("a,, ,a,", "line 3: the animal has parents but no ID"),
+        ("a,, 007,, b,7,", "line 4: '7' in column 'sire' has no row, but '007' has"),
+        ("a,-999, b,-999,", "line 2: '-999' .* a code for an unknown parent"),
+        ("A,, c,,", "data frame, row 1: 'a' in column 'id' is not in .*pedigree.csv, though 'A' is; nor are b"),
+    ],
+)
+def test_a_bad_pedigree_is_reported_with_its_ids(tmp_path, rows, message):
+    (tmp_path / "pedigree.csv").write_text("\n".join(["id,sire,dam", *rows.split()]))
+    with pytest.raises(jaxgen.InputError, match=message):
+        jaxgen.check("y ~ animal(id)", data={"id": ["a", "b"], "y": [1, 2]}, pedigree=tmp_path / "pedigree.csv")
+
+
+def test_a_pedigree_past_the_limit_of_depth_is_refused():
+    line = np.arange(1, 20_000)
+    with pytest.raises(jaxgen.InputError, match="5,000 generations"):
+        read_pedigree(Source(path={"id": line, "sire": line - 1, "dam": line - 1}))
+
+
+def test_forty_generations_of_selfing_stay_finite():
+    line, rng = np.arange(1, 41), np.random.default_rng(0)
+    data = {"id": np.repeat(line, 3), "y": rng.normal(size=120)}
+    posterior = jaxgen.Posterior("y ~ animal(id)", data=data, pedigree={"id": line, "sire": line - 1, "dam": line - 1})
+    step = lambda state, key: (posterior.cycle(key, state, posterior.design), None)  # noqa: E731
+    end, _ = jax.jit(lambda: jax.lax.scan(step, posterior.start(), jax.random.split(jax.random.key(0), 500)))()
+    assert np.isfinite(posterior.log_density(end.position))

@@ -1,0 +1,173 @@
+"""Other programs' and textbooks' answers, within Monte Carlo error, and the truth of simulated workloads."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from scipy import stats
+
+import jaxgen
+from jaxgen.data.pedigree import read_pedigree
+from jaxgen.spec.model import Source
+
+
+def bound(count):
+    return stats.norm.isf(1e-3 / (2 * count))
+
+
+def reference(folder):
+    return json.loads((folder / "reference.json").read_text())
+
+
+def assert_parameters_agree(fit, values, names):
+    """Means and SDs. A reference without Monte Carlo errors is exact."""
+    for theirs, ours in names.items():
+        kind, label = ours[:-1].split("[")
+        draws, peer = fit.posterior[kind].sel({f"{kind}_label": label}).values, values[theirs]
+        sd_error = array_stats.mcse((draws - draws.mean()) ** 2, 0, 1) / (2 * draws.std())
+        mean_error = fit.summary().loc[ours, "mcse"]
+        assert abs(draws.mean() - peer["mean"]) < bound(2 * len(names)) * np.hypot(
+            mean_error, peer.get("mcse_mean", 0)
+        ), ours
+        assert abs(draws.std() - peer["sd"]) < bound(2 * len(names)) * np.hypot(sd_error, peer.get("mcse_sd", 0)), ours
+
+
+def assert_fixed_effects_agree(fit, values, names):
+    found = fit.effects().set_index(["component", "level"])
+    looks = fit.run["chains"] * fit.run["cycles"] / 5
+    for theirs, ours in names.items():
+        error = np.hypot(
+            values[theirs]["mcse_mean"], found.loc[ours, "sd"] / np.sqrt(min(looks, fit.run["mixing"]["ess"]))
+        )
+        assert abs(found.loc[ours, "mean"] - values[theirs]["mean"]) < bound(len(names)) * error, ours
+
+
+@pytest.mark.parametrize("name", ["milk", "mastitis"])
+def test_inbreeding_agrees_to_1e_8(shared, name):
+    folder = shared / "data" / name
+    pedigree = read_pedigree(Source(path=folder / "pedigree.csv"))
+    theirs = pd.read_csv(folder / "reference_inbreeding.csv", dtype={"id": str}).set_index("id")["F"]
+    np.testing.assert_allclose(pedigree.inbreeding, theirs.reindex(pedigree.ids, fill_value=0), atol=1e-8, rtol=0)
+    assert np.log(pedigree.mendelian).sum() == pytest.approx(reference(folder)["pedigree"]["log_det_A"], rel=1e-8)
+
+
+def test_milk_agrees_with_mcmcglmm_and_with_quadrature(shared):
+    folder, prior = shared / "data/milk", {"prior": {"inverse_wishart": {"scale": 4, "df": 4}}}
+    fit = jaxgen.fit(
+        "y ~ factor(lact) + log(dim) + (1 | herd) + (1 | id) + animal(id)",
+        data=pd.read_csv(folder / "data.csv").eval("y = milk / 1000"),
+        pedigree=folder / "pedigree.csv",
+        covariance=dict.fromkeys(["genetic", "id", "herd", "residual"], prior),
+        cycles=30_000,
+        chains=8,
+        quiet=True,
+    )
+    names = {"var_animal": "var[y.animal]", "var_pe": "var[y.id]", "var_herd": "var[y.herd]"}
+    names |= {"var_residual": "var[y.residual]", "h2": "h2[y]", "repeatability": "repeatability[y]"}
+    peers = reference(folder)
+    assert_parameters_agree(fit, peers["quadrature_repeatability"]["values"], names)
+    assert_parameters_agree(fit, peers["mcmc_repeatability"]["values"], names)
+    fixed = {"(Intercept)": ("y.intercept", "intercept"), "log(dim)": ("y.dim", "log(dim)")}
+    fixed |= {f"factor(lact){k}": ("y.lact", str(k)) for k in range(2, 6)}
+    assert_fixed_effects_agree(fit, peers["mcmc_repeatability"]["fixed_effects"], fixed)
+
+    exact = pd.read_csv(folder / "reference_quadrature_repeatability_effects.csv", dtype={"id": str}).set_index("id")
+    found = fit.breeding_values().set_index("id")
+    z = (found["mean"] - exact["mean"]) / found["mcse"]
+    assert z.notna().all()
+    assert z.abs().max() < stats.t.isf(1e-3 / (2 * len(z)), 8 * 4 - 1)  # four batches of each chain
+
+
+def test_bluetit_agrees_with_mcmcglmm(shared):
+    folder, prior = shared / "data/bluetit", {"prior": {"inverse_wishart": {"scale": 1, "df": 4}}}
+    model = jaxgen.Model(
+        *(f"{trait} ~ sex + animal(id) + (1 | fosternest)" for trait in ("tarsus", "back")),
+        data=folder / "data.csv",
+        pedigree=folder / "pedigree.csv",
+        covariance=dict.fromkeys(["genetic", "fosternest", "residual"], prior),
+    )
+    fit, peer = jaxgen.fit(model, ess=4000, quiet=True), reference(folder)["mcmc_bivariate"]
+    names = {f"h2_{trait}": f"h2[{trait}]" for trait in ("tarsus", "back")}
+    for letter, role in ("G", "animal"), ("N", "fosternest"), ("R", "residual"):
+        names |= {f"{letter}_{trait}": f"var[{trait}.{role}]" for trait in ("tarsus", "back")}
+        names |= {
+            f"{letter}_cov": f"cov[tarsus.{role},back.{role}]",
+            f"{letter}_correlation": f"cor[tarsus.{role},back.{role}]",
+        }
+    assert_parameters_agree(fit, peer["values"], names)
+    fixed = {f"trait{t}:sex{sex}": (f"{t}.sex", sex) for t in ("tarsus", "back") for sex in ("Male", "UNK")}
+    assert_fixed_effects_agree(fit, peer["fixed_effects"], fixed)
+
+    theirs = pd.read_csv(folder / peer["genetic_effects_file"], index_col="id")
+    for trait in "tarsus", "back":
+        found = fit.breeding_values(f"{trait}.animal").set_index("id").loc[theirs.index]
+        error = np.hypot(found["mcse"], theirs[f"{trait}_sd"] / np.sqrt(peer["run"]["min_ess"]))
+        assert ((found["mean"] - theirs[f"{trait}_mean"]) / error).abs().max() < bound(2 * len(found))
+
+
+MRODE = {
+    "animal": (["wwg ~ 0 + sex + animal(id)"], {"genetic": "var_animal"}, {"animal": "wwg.animal", "sex": "wwg.sex"}),
+    "sire": (["wwg ~ 0 + sex + sire(sire)"], {"genetic": "var_sire"}, {"sire": "wwg.sire", "sex": "wwg.sex"}),
+    "repeatability": (
+        ["fat ~ factor(hys) + parity + animal(id) + (1 | id)"],
+        {"genetic": "var_animal", "id": "var_pe"},
+        {"animal": "fat.animal", "pe": "fat.id"},
+    ),
+    "bivariate": (
+        ["wwg ~ 0 + sex + animal(id)", "pwg ~ 0 + sex + animal(id)"],
+        {"genetic": "G", "residual": "R"},
+        {f"{term}_{trait}": f"{trait}.{term}" for term in ("animal", "sex") for trait in ("wwg", "pwg")},
+    ),
+    "maternal": (
+        ["birth_weight ~ 0 + pen + factor(herd) + animal(id) + maternal(dam) + (1 | dam)"],
+        {"genetic": "G", "dam": "var_pe"},
+        {
+            key: f"birth_weight.{own}"
+            for key, own in [("direct", "animal"), ("pe", "dam"), *((k, k) for k in ("maternal", "pen", "herd"))]
+        },
+    ),
+}
+ORDERS = {
+    ("bivariate", "genetic"): ["wwg.animal", "pwg.animal"],
+    ("bivariate", "residual"): ["wwg.residual", "pwg.residual"],
+    ("maternal", "genetic"): ["birth_weight.animal", "birth_weight.maternal"],
+}
+
+
+@pytest.mark.parametrize("name", MRODE)
+def test_mrodes_examples(shared, name):
+    folder, (formulas, known, components) = shared / "data/mrode" / name, MRODE[name]
+    book = reference(folder)
+    covariance = {
+        matrix: {"known": book["known"][key], "order": ORDERS.get((name, matrix))}
+        for matrix, key in ({"residual": "var_residual"} | known).items()
+    }
+    model = jaxgen.Model(*formulas, data=folder / "data.csv", pedigree=folder / "pedigree.csv", covariance=covariance)
+    fit = jaxgen.fit(model, cycles=200_000, quiet=True)
+    found = pd.concat([fit.breeding_values().rename(columns={"id": "level"}), fit.effects()]).set_index(
+        ["component", "level"]
+    )
+    looks = 4 * 200_000 / 5  # five cycles apart, and so at least as good as independent for a mean
+    for key, component in components.items():
+        for level, value in book["values"][key].items():
+            mean, sd = found.loc[(component, level), ["mean", "sd"]]
+            assert abs(mean - value) <= bound(40) * sd / np.sqrt(looks) + book["tolerance"], (component, level)
+            if printed := book["values"].get(f"{key}_sd"):
+                assert abs(sd / printed[level] - 1) < bound(40) / np.sqrt(looks)
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.validation) for seed in range(2, 7))])
+@pytest.mark.parametrize("workload", ["gain"])
+def test_the_yardstick_passes(shared, tmp_path, workload, seed):
+    def script(name, *words):
+        words = [sys.executable, "-B", shared / "yardstick" / name, *words]
+        return subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
+
+    script("workloads.py", workload, tmp_path, "--seed", seed).check_returncode()
+    assert jaxgen.fit(tmp_path / "model.toml", out=tmp_path / "run", quiet=True).converged
+    score = script("score.py", tmp_path, tmp_path / "run")
+    assert score.returncode == 0, score.stdout + score.stderr

@@ -1,0 +1,151 @@
+"""The stop rule, reproducibility, failures, and sampling by hand."""
+
+import tracemalloc
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxgen
+from jaxgen.design.problem import read_problem
+from jaxgen.sampler import chains, devices, run
+from jaxgen.sampler.chunk import Chunk
+from jaxgen.sampler.diagnostics import standard_error
+from jaxgen.sampler.move import Cycle, Move
+from tests import cases
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
+
+
+def fit(**options):
+    return jaxgen.fit(cases.case("animal").model(), quiet=True, **options)
+
+
+def test_a_run_stops_when_the_rule_is_met_and_not_much_later():
+    result = fit(ess=3000)
+    summary = result.summary()
+    assert result.converged
+    assert summary["rhat"].max() <= 1.01
+    assert 3000 <= result.run["mixing"]["ess"] <= summary[["ess_bulk", "ess_tail"]].min(axis=None)
+    assert result.run["mixing"]["ess"] < 3 * 3000
+
+
+def test_a_run_that_cannot_converge_is_marked():
+    with pytest.warns(jaxgen.ConvergenceWarning, match="raise 'max_cycles'"):
+        result = fit(ess=1e6, max_cycles=333)
+    assert not result.converged
+    assert result.run["cycles"] == result.posterior.sizes["draw"] == 333
+
+
+def test_the_rule_watches_effects_when_all_variances_are_known():
+    result = jaxgen.fit(cases.case("animal").model(known=True), ess=5000, quiet=True)
+    assert result.run["mixing"]["ess"] >= 5000
+    assert result.run["mixing"]["slowest"].startswith("y.")
+    assert (result.summary()["sd"] == 0).all()
+
+
+def test_draws_depend_on_the_seed_but_not_on_cores_chunks_or_thinning(monkeypatch):
+    settings = {"warmup": 50, "cycles": 203}
+    draws = fit(**settings).posterior["var"].values
+    assert not np.array_equal(draws, fit(seed=2, **settings).posterior["var"])
+    assert len(np.unique(draws[:, 0, 0])) == 4
+    np.testing.assert_array_equal(draws[:, 6::7], fit(thin=7, **settings).posterior["var"])
+    monkeypatch.setattr(devices, "cores", lambda: 1)
+    monkeypatch.setattr(chains, "chunk_length", lambda problem: 15)
+    np.testing.assert_array_equal(draws, fit(**settings).posterior["var"])
+
+
+def test_chains_vectorised_as_on_an_accelerator_follow_the_same_paths():
+    problem, traces = read_problem(cases.case("animal").model(), chains=3), []
+    for vectorised in False, True:
+        group = chains.Chains(problem, "float32", jax.devices()[0], vectorised)
+        group.compile()
+        ((trace, tally, _),) = group.advance(7)
+        traces.append(np.hstack([trace.reshape(3, -1), tally.means[2].reshape(3, -1)]))
+    np.testing.assert_allclose(*traces, atol=1e-3)
+
+
+def test_results_follow_the_units_of_the_trait():
+    case = cases.case("animal")
+    small, large = (
+        jaxgen.fit(
+            case.formulas[0], data=case.data.assign(y=y), pedigree=case.pedigree, warmup=0, cycles=20, quiet=True
+        )
+        for y in (case.data["y"], 1e9 + 1024 * case.data["y"])
+    )
+    np.testing.assert_allclose(large.posterior["var"] / 1024**2, small.posterior["var"], rtol=1e-2)
+
+
+def test_memory_does_not_grow_with_the_number_of_cycles(monkeypatch):
+    monkeypatch.setattr(run, "_MOST_DRAWS", 1000)
+    peaks = []
+    for cycles in 4_000, 4_000, 128_000:
+        tracemalloc.start()
+        fit(cycles=cycles)
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < 1.5 * peaks[1]
+
+
+class Spoil(Move):
+    def apply(self, noise, state, design):
+        root = jnp.where(noise.normal(()) > 3, jnp.inf, state.position.residual_root)
+        return state._replace(position=state.position._replace(residual_root=root))
+
+
+def test_a_value_that_is_not_finite_stops_the_run_and_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(chains, "plan_cycle", lambda problem: Cycle((Spoil(),)))
+    with pytest.raises(jaxgen.SamplingError, match=r"var\[y.residual\] became inf in cycle \d+ of chain \d"):
+        fit(out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_derived_parameters_are_computed_for_every_draw():
+    result = fit(cycles=100, derived={"sd": "sqrt(var[y.animal])", "twice": "2 * sd"})
+    np.testing.assert_allclose(result.posterior["twice"], 2 * result.posterior["var"].sel(var_label="y.animal") ** 0.5)
+    with pytest.raises(jaxgen.SamplingError, match="bad is nan"):
+        fit(cycles=100, derived={"bad": "log(-var[y.animal])"})
+
+
+def test_a_scan_by_hand_samples_the_same_posterior():
+    posterior = jaxgen.Posterior(cases.case("animal").model())
+
+    @jax.jit
+    def sample(key, state, moves, design):
+        def cycle(state, key):
+            for move, own in zip(moves, jax.random.split(key, len(moves)), strict=True):
+                state = move(own, state, design)
+            return state, state.position
+
+        return jax.lax.scan(cycle, state, jax.random.split(key, 20_000))[1]
+
+    by_hand = posterior.parameters(sample(jax.random.key(0), posterior.start(), posterior.moves, posterior.design))
+    draws, ours = by_hand["h2[y]"][None, None, 500:], fit(ess=4000).summary().loc["h2[y]"]
+    assert abs(draws.mean() - ours["mean"]) < stats.norm.isf(5e-5) * np.hypot(standard_error(draws)[0], ours["mcse"])
+    gradient = jax.grad(posterior.log_density)(posterior.start().position)
+    assert all(np.isfinite(part).all() and np.any(part) for part in jax.tree.leaves(gradient))
+
+
+@pytest.mark.parametrize("name", ["repeated", "maternal"])
+def test_the_cycle_lowers_for_gpus_and_tpus_in_float32(name):
+    posterior = jaxgen.Posterior(cases.case(name).model())
+    report = devices.put(posterior.problem.reporting.report, "float32", jax.devices()[0])
+    chunk = Chunk(posterior.cycle, posterior.design, report, (), 10)
+    leaves, structure = jax.tree.flatten((chunk, np.zeros((8, 2), np.uint32), posterior.start().position))
+
+    def lowered(*leaves):
+        chunk, keys, position = jax.tree.unflatten(structure, leaves)
+        return jax.tree.leaves(eqx.filter_vmap(lambda key: chunk(key, position, jnp.int32(0), jnp.int32(10)))(keys))
+
+    text = jax.export.export(jax.jit(lowered), platforms=["cuda", "tpu"])(*leaves).mlir_module()
+    assert "f64" not in text
+    assert "callback" not in text
+
+
+def test_a_device_that_is_absent_is_an_error():
+    absent = "tpu" if jax.default_backend() != "tpu" else "gpu"
+    with pytest.raises(jaxgen.InputError, match=f"finds no {absent}"):
+        fit(device=absent)
