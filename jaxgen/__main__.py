@@ -1,3 +1,3 @@
-from jaxgen.cli import app
+from jaxgen.cli import run
 
-app(prog_name="jaxgen")
+run()

@@ -1,5 +1,7 @@
 """The command line. It imports the engine only once a command needs it."""
 
+import atexit
+import gc
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -41,6 +43,13 @@ def _errors_as_messages() -> Iterator[None]:
     except (InputError, SamplingError) as error:
         typer.echo(f"Error: {error}", err=True)
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
+
+
+def run() -> None:
+    """The program. Importing and compiling make millions of lasting objects, and looking for garbage in them is slow."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    app(prog_name="jaxgen")
 
 
 @app.command()

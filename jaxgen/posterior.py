@@ -55,8 +55,7 @@ class Posterior:
     def effects(self, position: Position) -> pd.DataFrame:
         """One position's effects in the user's units. Animals that were integrated out of the chain have no row."""
         reporting, position = self.problem.reporting, jax.tree.map(np.float64, position)
-        contrasts = reporting.report.fixed
-        fixed = np.bincount(contrasts.rows, contrasts.values * position.fixed[contrasts.columns], contrasts.height)
+        fixed = reporting.contrasts @ position.fixed
         tables = [reporting.fixed[["component", "level"]].assign(value=reporting.fixed["offset"] + fixed)]
         for term, (z, root) in zip(self.problem.terms, position.random, strict=True):
             labels = np.array([*term.levels, None])[np.minimum(term.held, len(term.levels))]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -170,3 +171,9 @@ def test_a_second_fit_finds_its_compiled_code(tmp_path, monkeypatch):
         subprocess.run([*words, tmp_path / out], capture_output=True, text=True, check=False).stderr for out in "ab"
     ]
     assert ["cache hit for 'jit__run_group'" in log for log in logs] == [False, True]
+
+
+@pytest.mark.parametrize(("script", "shown"), [("from_python.py", "Converged after"), ("own_scan.py", "by chain: [0.")])
+def test_the_python_examples_run(script, shown, capsys):
+    runpy.run_path(str(Path(__file__).parents[1] / "examples" / script))
+    assert shown in capsys.readouterr().out

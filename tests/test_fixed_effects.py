@@ -74,7 +74,7 @@ def test_reported_contrasts_are_those_of_least_squares():
     assert found.drop(x.columns).index.tolist() == [
         ("y.a", "a00"),
         ("y.big", "big00"),
-        ("y.wide", "wide00"),
+        ("y.wide", "w00"),
         ("y.a:x", "a00:x"),
     ]
     assert not found.drop(x.columns).to_numpy().any()

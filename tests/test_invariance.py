@@ -159,8 +159,8 @@ def test_a_missing_jacobian_is_caught(monkeypatch):
 
 
 def test_a_wrong_degree_of_freedom_is_caught(monkeypatch):
-    monkeypatch.setattr(priors.InverseWishart, "conjugate", lambda self, *_: replace(self, df=self.df + 1))
-    assert excess("maternal", replace(_move("maternal", "DrawCovariance"), term=0)) > 1
+    monkeypatch.setattr(priors.InverseWishart, "freedom", lambda self, p: self.df + np.ones(2, "float32"))
+    assert excess("maternal", _move("maternal", "DrawCovariance")) > 1
 
 
 def test_a_slightly_wrong_relationship_is_caught():

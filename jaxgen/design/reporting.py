@@ -9,7 +9,7 @@ from scipy import sparse
 from jaxgen.data.pedigree import Pedigree
 from jaxgen.design.parameters import reported_components
 from jaxgen.design.random import LabelledTerm
-from jaxgen.model.arrays import Sparse
+from jaxgen.model.arrays import linear_map
 from jaxgen.model.report import Report, TermReport
 
 _WATCHED = 8  # effects of each term, and twice as many fixed ones
@@ -21,6 +21,7 @@ class Reporting:
 
     report: Report
     fixed: pd.DataFrame
+    contrasts: sparse.csr_array
     components: list[list[str]]
     watched: list[str]
 
@@ -52,7 +53,11 @@ def plan_reporting(
         labels = [*term.levels[held[sample]], *([] if trend is None else ["trend"])]
         watched += [f"{component.name}[{label}]" for component in term.matrix.components for label in labels]
     return Reporting(
-        Report(Sparse.of(contrasts), Sparse.of(contrasts[rows]), tuple(reports)), fixed, components, watched
+        Report(linear_map(contrasts), linear_map(contrasts[rows]), tuple(reports)),
+        fixed,
+        contrasts,
+        components,
+        watched,
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
@@ -74,11 +74,30 @@ class Sparse(eqx.Module):
     values: Float[Data, " entry"]
     height: int = eqx.field(static=True)
 
-    @classmethod
-    def of(cls, matrix: Any) -> Self:
-        entries = sparse.coo_array(matrix)
-        entries.eliminate_zeros()
-        return cls(entries.row, entries.col, entries.data.astype(np.float64), entries.shape[0])
-
     def __matmul__(self, vector: Float[Data, " column"]) -> Float[Array, " row"]:
         return sum_by(self.rows, self.values * take(vector, self.columns), self.height)
+
+
+class Small(eqx.Module):
+    """A matrix so small that its product is cheapest, to compile and to run, fused with whatever reads it."""
+
+    entries: Float[Data, "row column"]
+
+    @property
+    def height(self) -> int:
+        return len(self.entries)
+
+    def __matmul__(self, vector: Float[Data, " column"]) -> Float[Array, " row"]:
+        return (self.entries * vector).sum(axis=1)
+
+
+LinearMap = Sparse | Small
+
+
+def linear_map(matrix: Any) -> LinearMap:
+    """From a NumPy or SciPy matrix."""
+    entries = sparse.coo_array(matrix, dtype=float)
+    if entries.shape[1] <= 32 and entries.shape[0] * entries.shape[1] <= 4096:
+        return Small(entries.toarray())
+    entries.eliminate_zeros()
+    return Sparse(entries.row, entries.col, entries.data, entries.shape[0])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +9,6 @@ from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data
-
-ChiSquare = Callable[[Array], Array]
 
 
 class InverseWishart(eqx.Module):
@@ -25,8 +21,13 @@ class InverseWishart(eqx.Module):
         trace = (blocks.solve_lower(root, self.scale_root) ** 2).sum()
         return -0.5 * ((self.df + len(root) + 1) * blocks.log_determinant(root) + trace)
 
-    def conjugate(self, root: Float[Array, "p p"], chisquare: ChiSquare) -> InverseWishart:
-        return self
+    def freedom(self, p: int) -> Float[Array, "2"]:
+        """The degrees of freedom of the p chi-squares that `scale_given` takes, and of the inverse Wishart."""
+        return jnp.stack([jnp.ones_like(self.df), self.df])
+
+    def scale_given(self, root: Float[Array, "p p"], chisquares: Float[Array, " p"]) -> Float[Array, "p p"]:
+        """The root of the scale of the inverse Wishart that G came from."""
+        return self.scale_root
 
 
 class HalfT(eqx.Module):
@@ -44,11 +45,12 @@ class HalfT(eqx.Module):
             (self.df + 2 * p) * blocks.log_determinant(root) + (self.df + p) * jnp.log(self._rate(root)).sum()
         )
 
-    def conjugate(self, root: Float[Array, "p p"], chisquare: ChiSquare) -> InverseWishart:
-        """The prior is a mixture of inverse Wisharts. Draw which one G came from."""
-        p = len(root)
-        scale = self.df * chisquare(jnp.full(p, self.df + p)) / self._rate(root)
-        return InverseWishart(blocks.identity(root) * jnp.sqrt(scale), self.df + p - 1)
+    def freedom(self, p: int) -> Float[Array, "2"]:
+        return self.df + np.array([p, p - 1], self.df.dtype)
+
+    def scale_given(self, root: Float[Array, "p p"], chisquares: Float[Array, " p"]) -> Float[Array, "p p"]:
+        """The prior is a mixture of inverse Wisharts, and this is a draw of the one that G came from."""
+        return blocks.identity(root) * jnp.sqrt(self.df * chisquares / self._rate(root))
 
 
 Prior = InverseWishart | HalfT

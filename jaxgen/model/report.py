@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, Sparse, add_at, sum_by, take
+from jaxgen.model.arrays import Data, LinearMap, add_at, sum_by, take
 from jaxgen.model.joint import Position
 from jaxgen.model.terms import Effects
 
@@ -65,8 +65,8 @@ class TermReport(eqx.Module):
 
 
 class Report(eqx.Module):
-    fixed: Sparse
-    watched_fixed: Sparse
+    fixed: LinearMap
+    watched_fixed: LinearMap
     random: tuple[TermReport, ...]
 
     def effects(self, normal: Normal, position: Position) -> list[Array]:

@@ -25,10 +25,11 @@ def draw_root_factor(
     `scatter` sums the products of `count` independent vectors, each premultiplied by the old root's inverse. It is
     well conditioned even where G is nearly singular.
     """
-    p, conjugate = len(root), prior.conjugate(root, noise.chisquare)
-    scale = scatter + blocks.square(blocks.solve_lower(root, conjugate.scale_root))
-    pivots = jnp.sqrt(noise.chisquare(conjugate.df + count - np.arange(p - 1, -1, -1, dtype=root.dtype)))
-    bartlett = blocks.identity(root) * pivots + np.tri(p, k=-1, dtype=root.dtype) * noise.normal((p, p))
+    p = len(root)
+    added = np.array([np.zeros(p), count - np.arange(p)[::-1]], root.dtype)
+    mixing, pivots = noise.chisquare(prior.freedom(p)[:, None] + added)
+    scale = scatter + blocks.square(blocks.solve_lower(root, prior.scale_given(root, mixing)))
+    bartlett = blocks.identity(root) * jnp.sqrt(pivots) + np.tri(p, k=-1, dtype=root.dtype) * noise.normal((p, p))
     return blocks.product(blocks.cholesky(scale), blocks.inverse_root(bartlett))
 
 

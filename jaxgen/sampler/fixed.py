@@ -8,7 +8,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from jaxgen.model.arrays import Data, Sparse
+from jaxgen.model.arrays import Data, LinearMap
 from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
 from jaxgen.model.residuals import Residuals
@@ -21,12 +21,12 @@ class DrawColumns(Move):
     """Draw along several directions of the fixed vector as one block. `columns` are the fitted values they change."""
 
     columns: Columns
-    directions: Sparse
+    directions: LinearMap
     products: Float[Data, "column column pattern"]
     traits: tuple[int, ...] = eqx.field(static=True)
 
     @classmethod
-    def plan(cls, columns: Columns, directions: Sparse, residuals: Residuals) -> Self:
+    def plan(cls, columns: Columns, directions: LinearMap, residuals: Residuals) -> Self:
         """The block's precision is R⁻¹ times these weighted products, summed over the patterns of missing traits."""
         traits = np.repeat(np.arange(len(columns.by_trait)), [len(block) for block in columns.by_trait])
         scaled = np.concatenate(columns.by_trait) * residuals.scale[traits]

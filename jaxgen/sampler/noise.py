@@ -86,10 +86,10 @@ class Noise:
         """Marsaglia and Tsang's (2000) gamma of one shape more, times U^(1/shape), which serves every df > 0."""
         shape, tries = df / 2, (_GAMMA_TRIES, *df.shape)
         d = shape + 2 / 3
-        t = self.normal(tries) / jnp.sqrt(9 * d)
+        t = self.normal(tries) * jax.lax.rsqrt(9 * d)
         # Their test, arranged so that float32 keeps its digits at a million degrees of freedom.
         accepted = self.log_uniform(tries) < 3 * d * (jnp.log1p(t) - t * (1 - t * (1 / 2 - t / 3)))
         chosen = jnp.zeros_like(d)
         for attempt in range(_GAMMA_TRIES):
             chosen = jnp.where(accepted[attempt], t[attempt], chosen)
-        return 2 * d * (1 + chosen) ** 3 * jnp.exp(self.log_uniform(df.shape) / shape)
+        return jax.lax.optimization_barrier(2 * d * (1 + chosen) ** 3 * jnp.exp(self.log_uniform(df.shape) / shape))

@@ -8,7 +8,7 @@ from scipy import sparse
 from jaxgen.design.aliasing import independent_columns
 from jaxgen.design.problem import Problem
 from jaxgen.design.random import Feature, LabelledTerm
-from jaxgen.model.arrays import Sparse
+from jaxgen.model.arrays import linear_map
 from jaxgen.model.evidence import Grouping
 from jaxgen.model.structures import Independent
 from jaxgen.sampler.covariances import DrawCovariance, Rescale
@@ -47,7 +47,7 @@ def _fixed_moves(problem: Problem) -> Iterator[Move]:
         fixed.base_directions(),
     ):
         if columns.size:
-            yield DrawColumns.plan(columns, Sparse.of(directions), residuals)
+            yield DrawColumns.plan(columns, linear_map(directions), residuals)
 
 
 def _within(inner: Grouping, outer: Grouping) -> np.ndarray | None:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, Sparse, gather_rows, pick, sum_by, take
+from jaxgen.model.arrays import Data, LinearMap, gather_rows, linear_map, pick, sum_by, take
 from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
 from jaxgen.model.structures import Structure
@@ -27,7 +27,7 @@ class ShiftAgainstColumns(Move):
     profiles: Columns
     pulls: Columns  # A⁻¹ times each profile
     products: Float[Data, "profile profile"]
-    directions: Sparse
+    directions: LinearMap
 
     @classmethod
     def plan(cls, term: int, structure: Structure, profiles: list[np.ndarray], directions: np.ndarray) -> Self:
@@ -36,7 +36,7 @@ class ShiftAgainstColumns(Move):
         pulls = [(whitening.T @ (whitening @ block.T)).T for block in profiles]
         components = tuple(k for k, block in enumerate(profiles) for _ in block)
         products = np.concatenate(profiles) @ np.concatenate(pulls).T
-        return cls(term, components, Columns(tuple(profiles)), Columns(tuple(pulls)), products, Sparse.of(directions))
+        return cls(term, components, Columns(tuple(profiles)), Columns(tuple(pulls)), products, linear_map(directions))
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         z, root = state.position.random[self.term]

@@ -1,0 +1,13 @@
+"""Fit a model to data frames, and rank the animals."""
+
+import numpy as np
+
+import jaxgen
+from jaxgen.simulation.examples import growth
+
+example = growth(np.random.default_rng(1), scale=1)
+fit = jaxgen.fit(
+    "weight ~ sex + linear(age) + (1 | herd:year) + animal(id)", data=example.data, pedigree=example.pedigree
+)
+print(fit)
+print(fit.breeding_values().nlargest(5, "mean"))
