@@ -7,10 +7,12 @@ if TYPE_CHECKING:
     from jaxgen.errors import ConvergenceWarning, InputError, SamplingError
     from jaxgen.fitting import check, fit
     from jaxgen.posterior import Posterior
+    from jaxgen.results.comparison import Comparison, compare
     from jaxgen.results.fit import Fit, load
     from jaxgen.spec.model import Covariance, Mcmc, Model, Trait
 
 __all__ = [
+    "Comparison",
     "ConvergenceWarning",
     "Covariance",
     "Fit",
@@ -21,11 +23,12 @@ __all__ = [
     "SamplingError",
     "Trait",
     "check",
+    "compare",
     "fit",
     "load",
 ]
 
-_MODULES = ("errors", "spec.model", "results.fit", "fitting", "posterior")  # lightest first
+_MODULES = ("errors", "spec.model", "results.fit", "results.comparison", "fitting", "posterior")  # lightest first
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import jaxgen
-from jaxgen.errors import ConvergenceWarning, InputError, SamplingError
+from jaxgen.errors import ConvergenceWarning, InputError, SamplingError, printable
 
 FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
 
@@ -41,12 +43,14 @@ def _errors_as_messages() -> Iterator[None]:
     try:
         yield
     except (InputError, SamplingError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(printable(f"Error: {error}"), err=True)
         raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
 
 
 def run() -> None:
-    """The program. Importing and compiling make millions of lasting objects, and looking for garbage in them is slow."""
+    """The program. Importing and compiling make many lasting objects, and it is slow to look for garbage in them."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     app(prog_name="jaxgen")
@@ -56,7 +60,7 @@ def run() -> None:
 def check(model: ModelFile, chains: Chains = None, precision: Precision = "float32") -> None:
     """Read a model and its data, and say what was found."""
     with _errors_as_messages():
-        typer.echo(jaxgen.check(model, chains=chains, precision=precision))
+        typer.echo(printable(jaxgen.check(model, chains=chains, precision=precision)))
 
 
 @app.command()
@@ -87,9 +91,22 @@ def fit(
 def _fit(model: Path, out: Path, **options: Any) -> None:
     with _errors_as_messages(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         result = jaxgen.fit(model, out=out, **options)
-    typer.echo(f"\n{result}\nThe results are in {out}.")
+    typer.echo(printable(f"\n{result}\nThe results are in {out}."))
     if not result.converged:
         raise typer.Exit(NOT_CONVERGED)
+
+
+@app.command()
+def compare(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The folders of two or more runs.")],
+    by_chain: Annotated[bool, typer.Option("--by-chain", help="Show each chain's criteria too.")] = False,
+    top: Annotated[int, typer.Option(min=1, help="Count how many of this many best animals the runs share.")] = 100,
+    min_progeny: Annotated[int, typer.Option(min=0, help="Rank only animals with this many recorded progeny.")] = 0,
+) -> None:
+    """Compare runs: DIC, pseudo-marginal likelihood and PSIS-LOO, and how differently they rank the animals."""
+    with _errors_as_messages():
+        for text in jaxgen.compare(*folders).describe(by_chain, top, min_progeny):
+            typer.echo(printable(text) + "\n")
 
 
 @app.command()

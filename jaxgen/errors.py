@@ -1,6 +1,7 @@
 """The errors that users see, and helpers for wording them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 
 
@@ -22,6 +23,11 @@ def suggest(name: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name[:200].casefold(), by_folded, n=1):
         return f"Did you mean '{by_folded[nearest[0]]}'?"
     return f"Choose from: {listing(list(by_folded.values()), most=20)}." if by_folded else "There are none here."
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a label from a file cannot command the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def listing(items: Sequence[object], most: int = 5) -> str:

@@ -13,11 +13,12 @@ import jax
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import ConvergenceWarning
 from jaxgen.progress import Display
-from jaxgen.results import tables
+from jaxgen.results.criteria import Criteria
 from jaxgen.results.description import describe
 from jaxgen.results.draws import posterior_dataset
 from jaxgen.results.fit import FORMAT, Fit
 from jaxgen.results.folder import check_destination
+from jaxgen.results.tables import Tables, summary_table
 from jaxgen.sampler import devices
 from jaxgen.sampler.chains import Chains
 from jaxgen.sampler.run import Run, Runner
@@ -57,16 +58,18 @@ def fit(
         chains.compile()
         seconds = {"prepare": prepared - began, "compile": time.perf_counter() - prepared}
         run = Runner(problem, chains, display.show).run()
-    del chains
+        criteria, tables = Criteria(problem, run), Tables(problem, run)
 
     frames = {
-        "summary": tables.summary_table(run.parameters),
-        "breeding_values": tables.breeding_value_table(problem, run),
-        "effects": tables.effect_table(problem, run),
-        "records": tables.record_table(problem, run),
+        "summary": summary_table(run.parameters),
+        "breeding_values": tables.breeding_values(),
+        "animals": tables.animals(),
+        "probabilities": tables.probabilities(),
+        "effects": tables.effects(),
+        "records": tables.records(criteria.pointwise),
     }
     setting = {"device": chosen.platform, "device_kind": chosen.device_kind, "precision": precision}
-    result = Fit(frames, posterior_dataset(problem, run), _record(problem, run, setting, seconds))
+    result = Fit(frames, posterior_dataset(problem, run), _record(problem, run, setting, seconds) | criteria.record)
     if out is not None:
         result.save(out, overwrite)
     if not result.converged:
@@ -102,5 +105,5 @@ def _record(problem: Problem, run: Run, setting: dict[str, str], seconds: dict[s
             m.name: {"components": [c.name for c in m.components], "prior": m.description} for m in matrices
         },
         "dropped": problem.records.dropped,
-        "aliased": problem.aliasing,
+        "aliased": problem.reporting.aliasing,
     }

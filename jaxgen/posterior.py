@@ -16,6 +16,7 @@ from jaxgen.sampler import devices
 from jaxgen.sampler.move import Cycle, Move, State
 from jaxgen.sampler.plan import plan_cycle
 from jaxgen.sampler.start import dispersed_start
+from jaxgen.sampler.tuning import tuned
 from jaxgen.spec.modelfile import ModelLike
 
 
@@ -43,14 +44,20 @@ class Posterior:
         position = dispersed_start(self.problem, np.random.default_rng(seed))
         return State.at(devices.put(position, *self._setting), self.design)
 
+    def tune(self, positions: Position, seed: int = 0) -> None:
+        """Fit the Hamiltonian steps of `cycle` and `moves`, if there are any, to a stack of a few positions.
+
+        Do this a few times during warm-up, and never after it.
+        """
+        self.cycle = tuned(jax.random.key(seed), self.cycle, positions, self.design, self._setting[1].platform)
+
     def log_density(self, position: Position) -> Float[Array, ""]:
         """The joint log density of the position's entries, up to a constant. It can be differentiated."""
         return self.design.log_density(position)
 
     def parameters(self, positions: Position) -> dict[str, np.ndarray]:
         """The summary's parameters in the user's units, for a position or for a stack of them."""
-        roots = [*(effects.root for effects in positions.random), positions.residual_root]
-        return self.problem.parameters([np.tril(root) for root in roots])
+        return self.problem.parameters(positions.dispersion)
 
     def effects(self, position: Position) -> pd.DataFrame:
         """One position's effects in the user's units. Animals that were integrated out of the chain have no row."""

@@ -7,6 +7,7 @@ from typing import Self
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from jaxgen.errors import printable
 from jaxgen.sampler.run import Status
 
 _LOG_SECONDS = 30
@@ -33,7 +34,7 @@ class Display:
             self._bar.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(text)
+        self._console.print(printable(text))
 
     def show(self, status: Status) -> None:
         now = time.monotonic()

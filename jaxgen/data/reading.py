@@ -16,6 +16,7 @@ from jaxgen.spec.model import Source
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEADER_WITHIN = 100  # lines
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 Wanted = Mapping[str, Sequence[str]]
 """For each column, the headings that it may have, best first."""
@@ -153,7 +154,7 @@ def _collect(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Line numbers and wanted cells, without empty rows and repeats of the header."""
     width = max(at + 1 for at, heading in enumerate(header) if heading.strip())
-    pick, lines, cells = itemgetter(*places, 0), [], []
+    pick, lines, cells, last = itemgetter(*places, 0), [], [], list[str]()
     for line, fields in rows:
         if not any(fields) or fields == header or not "".join(fields).strip():
             continue
@@ -163,5 +164,7 @@ def _collect(
                 "columns. Write NA for a missing value, quote text that holds the separator, and remove notes."
             )
         lines.append(line)
-        cells.extend(pick(fields))
+        cells.extend(pick(last := fields))
+    if last and last[0].strip(" :").casefold() in _TOTALS:
+        raise InputError(f"{path}, line {lines[-1]}: '{last[0]}' looks like a summary of the rows above. Delete it.")
     return np.array(lines, np.int64), np.array(cells, object).reshape(-1, len(places) + 1)

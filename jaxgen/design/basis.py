@@ -12,11 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from jaxgen.design.aliasing import Absorber, Projection, independent_columns, independent_levels
-from jaxgen.design.records import Records
+from jaxgen.design.records import LARGE, Records
 from jaxgen.errors import InputError
 from jaxgen.spec.formula import INTERCEPT, Term, term_name
 
-LARGE = 32  # classes
 MAX_COLUMNS = 1_000
 
 
@@ -54,27 +53,27 @@ class Coefficients:
 class Basis:
     """Coordinates are the dense columns' coefficients, then the levels of each of `sets`, the absorber first."""
 
-    def __init__(self, terms: tuple[Term, ...], records: Records, rows: np.ndarray) -> None:
+    def __init__(self, terms: tuple[Term, ...], records: Records, rows: np.ndarray, large: float = LARGE) -> None:
         self.terms, self.rows = terms, rows
         widths = [prod(len(r) for v in term if isinstance(r := records.variables[v], dict)) for term in terms]
         levels = [len(records.classes(term)) for term in terms]
-        if (width := sum(w * (n if n <= LARGE else 1) for w, n in zip(widths, levels, strict=True))) > MAX_COLUMNS:
+        if (width := sum(w * (n if n <= large else 1) for w, n in zip(widths, levels, strict=True))) > MAX_COLUMNS:
             raise InputError(
                 f"'{' + '.join(map(term_name, terms)):.200}' makes {width:,} columns outside its large factors; the "
                 f"limit is {MAX_COLUMNS:,}. Drop interactions, or join small factors into one term with ':'."
             )
-        large = [term for term, count in zip(terms, levels, strict=True) if count > LARGE]
-        self.sets = sorted(_level_sets(large, records, rows), key=lambda s: (bool(s.slope), -s.present.sum()))
+        wide = [term for term, count in zip(terms, levels, strict=True) if count > large]
+        self.sets = sorted(_level_sets(wide, records, rows), key=lambda s: (bool(s.slope), -s.present.sum()))
         self.absorbs = bool(self.sets) and not self.sets[0].slope
         self._absorber = Absorber(self.sets[0].matrix if self.absorbs else sparse.csr_array((rows.sum(), 0)))
         self.free, project_out = self._free_levels()
 
-        self._dense, natural = _dense_columns([term for term in terms if term not in large], records, rows)
+        self._dense, natural = _dense_columns([term for term in terms if term not in wide], records, rows)
         self._kept = independent_columns(project_out(natural), np.linalg.norm(natural, axis=1))
         self.natural = natural[self._kept]
         orthogonal, triangle = np.linalg.qr(self._absorber.centre(self.natural).T)
-        self.columns = orthogonal.T * np.sqrt(rows.sum())
-        self._to_natural = np.linalg.inv(triangle) * np.sqrt(rows.sum())
+        sizes = np.sign(np.diag(triangle)) * np.sqrt(rows.sum())
+        self.columns, self._to_natural = (orthogonal * sizes).T, np.linalg.inv(triangle) * sizes
         self.starts = np.cumsum([len(self.columns), *(len(level_set.labels) for level_set in self.sets)])
 
     def _free_levels(self) -> tuple[list[np.ndarray], Projection]:
@@ -141,6 +140,11 @@ class Basis:
                 Coefficients(level_set.term, _joined(level_set.labels[present], level_set.slope), matrix, aliased)
             )
         return sorted(tables, key=lambda table: self.terms.index(table.term))
+
+
+def typical_sizes(columns: np.ndarray) -> np.ndarray:
+    """How large each column is where it matters: a rare class's height, or a few SDs of a covariate."""
+    return np.sqrt((columns**4).sum(axis=1) / (columns**2).sum(axis=1))
 
 
 def _joined(labels: np.ndarray, slope: str) -> np.ndarray:

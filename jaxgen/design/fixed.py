@@ -2,23 +2,24 @@
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
-from jaxgen.design.basis import Basis
+from jaxgen.design.basis import Basis, typical_sizes
 from jaxgen.design.records import Records
 from jaxgen.errors import InputError, listing
 from jaxgen.model.evidence import Grouping
-from jaxgen.model.terms import Columns, Factor
+from jaxgen.model.terms import Columns, Factor, FixedPrior
 from jaxgen.spec.formula import Term, term_name
 from jaxgen.spec.model import Trait
 
 MAX_COMPONENTS = 40
+COLUMN_SD, LEVEL_SD = 5.0, 2.5  # of the normal priors on an ordinal trait's small terms and large factors
 
 
 class FixedEffects:
     """The vector holds every trait's dense coefficients, then each large factor's levels for all its traits.
 
-    The sampler sees the records in units of their standard deviation, less a least-squares fit, so that float32 is
+    The sampler sees continuous records in units of their standard deviation, less a least-squares fit, so that float32 is
     spent on what is uncertain.
     """
 
@@ -27,7 +28,7 @@ class FixedEffects:
         self.bases = [Basis(t.terms.fixed, records, rows) for t, rows in zip(traits, records.observed, strict=True)]
         self.columns = Columns(tuple(self._on_all_rows(t, basis.columns) for t, basis in enumerate(self.bases)))
         starts = np.cumsum([0, *(len(basis.columns) for basis in self.bases)])
-        self._places = [start + np.arange(basis.size) for start, basis in zip(starts, self.bases, strict=False)]
+        self.places = [start + np.arange(basis.size) for start, basis in zip(starts, self.bases, strict=False)]
         self.size = self.columns.size
 
         shared: dict[Term, list[tuple[int, int]]] = {}
@@ -39,8 +40,28 @@ class FixedEffects:
 
         self.response, self._offset = np.zeros_like(records.response), np.zeros(self.size)
         for trait, (basis, unit) in enumerate(zip(self.bases, records.units, strict=True)):
-            coordinates, self.response[trait, basis.rows] = basis.fit(records.response[trait, basis.rows] / unit)
-            self._offset += self.placed(trait, coordinates)
+            if trait not in records.categories:
+                coordinates, self.response[trait, basis.rows] = basis.fit(records.response[trait, basis.rows] / unit)
+                self._offset += self.placed(trait, coordinates)
+        self.prior = self._liability_prior() if records.categories else None
+
+    def _liability_prior(self) -> FixedPrior:
+        """About the liability that gives the first category its share of the records."""
+        records, centre, precision = self._records, np.zeros(self.size), np.zeros(self.size)
+        for trait in records.categories:
+            basis = self.bases[trait]
+            first = np.average(records.response[trait, basis.rows] == 0, weights=records.count[basis.rows])
+            centre += self.placed(trait, basis.fit(np.full(basis.rows.sum(), -special.ndtri(first)))[0])
+            own = np.full(basis.size, LEVEL_SD**-2)
+            own[: len(basis.columns)] = (typical_sizes(basis.columns) / COLUMN_SD) ** 2
+            precision += self.placed(trait, own)
+        return FixedPrior(centre, precision)
+
+    def average(self, trait: int) -> np.ndarray:
+        """The weights on the vector that give the mean of a trait's fixed part over its records."""
+        basis = self.bases[trait]
+        sums = [basis.columns.sum(axis=1), *(level_set.matrix.sum(axis=0) for level_set in basis.sets)]
+        return self.placed(trait, np.concatenate(sums) / basis.rows.sum())
 
     def _on_all_rows(self, trait: int, values: np.ndarray) -> np.ndarray:
         spread = np.zeros((*values.shape[:-1], len(self._records)))
@@ -56,7 +77,7 @@ class FixedEffects:
         cells, start = self._records.classes(classes), self.size
         for trait, at in members:
             starts = self.bases[trait].starts
-            self._places[trait][starts[at] : starts[at + 1]] = self.size + np.arange(len(cells))
+            self.places[trait][starts[at] : starts[at + 1]] = self.size + np.arange(len(cells))
             self.size += len(cells)
         sets = [(trait, self.bases[trait].sets[at]) for trait, at in members]
         sloped = any(level_set.slope for _, level_set in sets)
@@ -67,7 +88,7 @@ class FixedEffects:
     def placed(self, trait: int, coordinates: np.ndarray) -> np.ndarray:
         """One trait's coordinates as a whole fixed vector."""
         vector = np.zeros(self.size)
-        vector[self._places[trait]] = coordinates
+        vector[self.places[trait]] = coordinates
         return vector
 
     def base_directions(self) -> tuple[Columns, np.ndarray]:
@@ -87,7 +108,7 @@ class FixedEffects:
             [sparse.csr_array((0, self.size))],
         )
         notes, select = [], sparse.eye_array(self.size, format="csr")
-        for trait, basis, places, unit in zip(self._traits, self.bases, self._places, self._records.units, strict=True):
+        for trait, basis, places, unit in zip(self._traits, self.bases, self.places, self._records.units, strict=True):
             for table in basis.coefficients():
                 name = ":".join(variable.column for variable in table.term) or "intercept"
                 labels = table.labels if table.term else ["intercept"]

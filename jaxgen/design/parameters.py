@@ -1,13 +1,16 @@
-"""The parameters of the summary, as functions of the covariance matrices."""
+"""The parameters of the summary, as functions of the covariance matrices and the traits' shapes."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
+import jax
 import numpy as np
 
 from jaxgen.design.covariances import Component, Matrix
+from jaxgen.design.families import LabelledFamily
 from jaxgen.design.random import GENETIC, LabelledTerm
 from jaxgen.errors import suggest
+from jaxgen.model.joint import Dispersion
 from jaxgen.spec.arithmetic import parse_expression
 from jaxgen.spec.formula import INDEPENDENT
 from jaxgen.spec.model import Model
@@ -22,7 +25,6 @@ _RELATIONSHIP = {
     ("animal", "mgs"): 0.25,
     ("maternal", "mgs"): 0.5,
 }
-_RESERVED = ("var", "cov", "cor", "h2", "h2_maternal", "cor_direct_maternal", "repeatability", "chain", "draw")
 
 
 def reported_components(matrix: Matrix, traits: list[str]) -> Named:
@@ -39,43 +41,53 @@ def reported_components(matrix: Matrix, traits: list[str]) -> Named:
 
 
 class Parameters:
-    """Turns draws of every matrix's root, the residual's last, into named draws in the user's units."""
+    """Turns draws of a `Dispersion` into named draws in the user's units."""
 
     def __init__(
-        self, model: Model, terms: list[LabelledTerm], residual: Matrix, residual_pairs: Sequence[tuple[int, int]]
+        self,
+        model: Model,
+        terms: list[LabelledTerm],
+        families: list[LabelledFamily],
+        residual: Matrix,
+        residual_pairs: Sequence[tuple[int, int]],
     ) -> None:
-        self._traits, self._terms = [trait.name for trait in model.trait], terms
+        self._traits, self._terms, self._families = [trait.name for trait in model.trait], terms, families
         self.matrices = [*(term.matrix for term in terms), residual]
         self._residual_pairs = list(residual_pairs)
         self._derived = {name: parse_expression(text) for name, text in model.derived.items()}
-        known = list(self.basic([np.eye(len(matrix.components)) for matrix in self.matrices]))
+        self.template = Dispersion([np.eye(len(m.components)) for m in self.matrices], [f.blank for f in families])
+        self.names = list(self.basic(self.template))
+        reserved = {"chain", "draw", "h2", *(name.partition("[")[0] for name in self.names)}
         for name, expression in self._derived.items():
-            if name.removesuffix("_label") in _RESERVED:
+            if name.removesuffix("_label") in reserved:
                 raise KeyProblem(("derived", name), "jaxgen uses this name itself. Choose another.")
             for used in expression.names:
-                if used not in known:
-                    raise KeyProblem(("derived", name), f"there is no parameter '{used}'. {suggest(used, known)}")
-            known.append(name)
-        self.names = known
+                if used not in self.names:
+                    raise KeyProblem(("derived", name), f"there is no parameter '{used}'. {suggest(used, self.names)}")
+            self.names.append(name)
 
-    def __call__(self, roots: Sequence[np.ndarray]) -> Named:
-        named, shape = self.basic(roots), roots[-1].shape[:-2]
+    def __call__(self, dispersion: Dispersion) -> Named:
+        named, shape = self.basic(dispersion), dispersion.roots[-1].shape[:-2]
         for name, expression in self._derived.items():
             named[name] = expression.evaluate(named) + np.zeros(shape)
         return named
 
-    def basic(self, roots: Sequence[np.ndarray]) -> Named:
+    def basic(self, dispersion: Dispersion) -> Named:
         """All but the derived parameters."""
-        # A known matrix is reported as it was given, not as float32 holds it.
-        exact = [np.float64(root) if m.known_root is None else m.known_root + np.zeros(np.shape(root))
-                 for m, root in zip(self.matrices, roots, strict=True)]  # fmt: skip
-        covariances = [root @ np.swapaxes(root, -1, -2) for root in exact]
-        named: Named = {}
+        roots, shapes = jax.tree.map(lambda x: np.array(x, float), dispersion)
+        covariances, named = [], {}
+        for matrix, root in zip(self.matrices, roots, strict=True):
+            # What is known is reported as it was given, not as float32 holds it.
+            root = np.tril(root) if matrix.known_root is None else matrix.known_root + 0 * root
+            covariances.append(root @ np.swapaxes(root, -1, -2))
+        ordinal = [at for at, family in enumerate(self._families) if family.trait.is_ordinal]
+        covariances[-1][..., ordinal, ordinal] = 1
         with np.errstate(all="ignore"):
             for matrix, covariance in zip(self.matrices, covariances, strict=True):
-                named |= self._entries(matrix, covariance)
-            for trait in range(len(self._traits)):
-                named |= self._ratios(trait, covariances)
+                named |= dict(self._entries(matrix, covariance))
+            for trait, (family, shape) in enumerate(zip(self._families, shapes, strict=True)):
+                named |= dict(family.parameters(shape))
+                named |= dict(self._ratios(trait, covariances, family.variance_multipliers(shape)))
         return named
 
     def _entries(self, matrix: Matrix, covariance: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
@@ -89,15 +101,16 @@ class Parameters:
         for a, b in pairs:
             yield f"cor[{names[a]},{names[b]}]", values[..., a, b] / np.sqrt(values[..., a, a] * values[..., b, b])
 
-    def _ratios(self, trait: int, covariances: list[np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+    def _ratios(
+        self, trait: int, covariances: list[np.ndarray], multipliers: Named
+    ) -> Iterator[tuple[str, np.ndarray]]:
         """Shares of the variance of one record of weight 1. Slopes count as they do in the average record."""
-        name, total = self._traits[trait], covariances[-1][..., trait, trait]
-        by_group, genetic = {}, None
+        name, explained, by_group, genetic = self._traits[trait], 0.0, {}, None
         for term, covariance in zip(self._terms, covariances, strict=False):
             components = term.matrix.components
             products = covariance * term.moments * [component.trait == trait for component in components]
             variance = (products * [[_relationship(a, b) for a in components] for b in components]).sum(axis=(-2, -1))
-            total = total + variance
+            explained = explained + variance
             if term.matrix.name == GENETIC:
                 genetic = _GeneticVariances([c if c.trait == trait else None for c in components], products)
             elif any(component.trait == trait for component in components):
@@ -105,19 +118,16 @@ class Parameters:
         if genetic is None:
             return
 
-        direct, maternal = genetic.direct, genetic.maternal
-        if direct is not None:
-            yield f"h2[{name}]", genetic.covariance(direct, direct) / total
-        if maternal is not None:
-            yield f"h2_maternal[{name}]", genetic.covariance(maternal, maternal) / total
-        if direct is not None and maternal is not None:
-            scale = np.sqrt(genetic.covariance(direct, direct) * genetic.covariance(maternal, maternal))
-            yield f"cor_direct_maternal[{name}]", genetic.covariance(direct, maternal) / scale
-        if direct is not None and genetic.animal_column in by_group:
-            yield (
-                f"repeatability[{name}]",
-                (genetic.covariance(direct, direct) + by_group[genetic.animal_column]) / total,
-            )
+        roles = {"h2": genetic.direct, "h2_maternal": genetic.maternal}
+        shares = {kind: genetic.covariance(weights, weights) for kind, weights in roles.items() if weights is not None}
+        if "h2" in shares and genetic.animal_column in by_group:
+            shares["repeatability"] = shares["h2"] + by_group[genetic.animal_column]
+        for kind, variance in shares.items():
+            for label, multiplier in multipliers.items():
+                yield f"{kind}[{name}{label}]", variance / (explained + covariances[-1][..., trait, trait] * multiplier)
+        if genetic.direct is not None and genetic.maternal is not None:
+            covariance = genetic.covariance(genetic.direct, genetic.maternal)
+            yield f"cor_direct_maternal[{name}]", covariance / np.sqrt(shares["h2"] * shares["h2_maternal"])
 
 
 class _GeneticVariances:

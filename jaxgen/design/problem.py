@@ -1,22 +1,21 @@
 """A model with its data read: the arrays, and the labels that give them meaning."""
 
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from jaxgen.data.pedigree import Pedigree, read_pedigree
-from jaxgen.design.covariances import Component, Matrix, resolve_matrix
+from jaxgen.design.families import LabelledFamily, build_family
 from jaxgen.design.fixed import FixedEffects
 from jaxgen.design.links import Link, find_links
 from jaxgen.design.parameters import Parameters
-from jaxgen.design.random import RESIDUAL, LabelledTerm, random_terms
+from jaxgen.design.random import LabelledTerm, random_terms
 from jaxgen.design.records import Records, read_records
 from jaxgen.design.reporting import Reporting, plan_reporting
+from jaxgen.design.residuals import build_residuals
 from jaxgen.errors import InputError, suggest
 from jaxgen.model.joint import Design
-from jaxgen.model.residuals import Residuals
 from jaxgen.spec.model import Model
 from jaxgen.spec.modelfile import ModelLike, resolve_model
 from jaxgen.spec.section import KeyProblem
@@ -31,10 +30,10 @@ class Problem:
     pedigree: Pedigree | None
     fixed: FixedEffects
     terms: list[LabelledTerm]
+    families: list[LabelledFamily]
     design: Design
     parameters: Parameters
     reporting: Reporting
-    aliasing: list[str]
     saved: dict[str, tuple[int, int]]
 
     @property
@@ -55,44 +54,25 @@ def _build(model: Model) -> Problem:
     if model.pedigree is not None:
         links, pedigree = find_links(model.trait, records, read_pedigree(model.pedigree))
     fixed, terms = FixedEffects(model.trait, records), random_terms(model, records, links, pedigree)
-    residuals, residual_matrix = _residuals(model, records, fixed)
-    parameters = Parameters(model, terms, residual_matrix, residuals.pairs)
+    residuals, residual_matrix = build_residuals(model, records, fixed)
+    families = [build_family(at, trait, records, fixed.response[at]) for at, trait in enumerate(model.trait)]
+    parameters = Parameters(model, terms, families, residual_matrix, residuals.pairs)
     names = [matrix.name for matrix in parameters.matrices]
     for name in model.covariance.keys() - names:
         raise KeyProblem(("covariance", name), f"the model has no such covariance matrix. {suggest(name, names)}")
     if any(matrix.prior for matrix in parameters.matrices):
         _check_variation(model, records, fixed)
 
-    design = Design(fixed.response, fixed.columns, fixed.factors, tuple(term.term for term in terms), residuals)
-    table, contrasts, aliasing = fixed.contrasts()
-    reporting = plan_reporting(table, contrasts, terms, [trait.name for trait in model.trait], pedigree)
+    random, own = tuple(term.term for term in terms), tuple(family.family for family in families)
+    design = Design(fixed.response, fixed.columns, fixed.factors, fixed.prior, random, residuals, own)
+    reporting = plan_reporting(fixed, terms, families, pedigree)
     saved = _saved(model.mcmc.save, terms, reporting)
-    return Problem(model, records, pedigree, fixed, terms, design, parameters, reporting, aliasing, saved)
-
-
-def _residuals(model: Model, records: Records, fixed: FixedEffects) -> tuple[Residuals, Matrix]:
-    observed, traits = records.observed, range(len(model.trait))
-    _, first, pattern, counts = np.unique(
-        2 ** np.arange(len(observed)) @ observed, return_index=True, return_inverse=True, return_counts=True
-    )
-    # R is the covariance at weight 1, so large weights make it large. Its default prior follows.
-    typical = np.sqrt(np.mean(records.weight, axis=1, where=observed))
-    components = [
-        Component(f"{model.trait[t].name}.{RESIDUAL}", t, RESIDUAL, "", "", records.units[t] * typical[t])
-        for t in traits
-    ]
-    freedom = min(int(observed[t].sum()) - fixed.bases[t].rank + 1 for t in traits)
-    matrix = resolve_matrix(RESIDUAL, components, model.covariance.get(RESIDUAL), freedom)
-    pairs = tuple((a, b) for a, b in combinations(traits, 2) if (observed[a] & observed[b]).any())
-    scale = np.sqrt(records.weight) / typical[:, None]
-    return Residuals(
-        scale, pattern, observed[:, first], 1.0 * counts, matrix.prior, pairs, bool(observed.all())
-    ), matrix
+    return Problem(model, records, pedigree, fixed, terms, families, design, parameters, reporting, saved)
 
 
 def _check_variation(model: Model, records: Records, fixed: FixedEffects) -> None:
     for trait, left in zip(model.trait, fixed.response, strict=True):
-        if abs(left).max() < 1e-9:
+        if not trait.is_ordinal and abs(left).max() < 1e-9:
             raise InputError(
                 f"{records.table.origin.name}: the fixed effects explain '{trait.name}' completely, which leaves no "
                 "variance to estimate. Check that its values differ, and that a class is not one for each record."

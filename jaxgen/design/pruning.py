@@ -7,8 +7,8 @@ one offspring. The rest form a smaller pedigree with the same joint distribution
 import numpy as np
 
 from jaxgen.data.pedigree import UNKNOWN, Pedigree
+from jaxgen.model.completion import Completion, Wave
 from jaxgen.model.layout import Layout
-from jaxgen.model.report import Completion, Wave
 from jaxgen.model.structures import Inheritance
 
 _MOST_ROUNDS = 16  # each takes one link from every chain of lone offspring; longer chains stay, which does no harm

@@ -12,10 +12,10 @@ from jaxgen.design.fixed import MAX_COMPONENTS
 from jaxgen.design.links import Link
 from jaxgen.design.pruning import prune
 from jaxgen.design.records import Records
-from jaxgen.design.variables import Classes, cross_classes
+from jaxgen.design.variables import Classes
 from jaxgen.errors import InputError
+from jaxgen.model.completion import Completion
 from jaxgen.model.evidence import Grouping
-from jaxgen.model.report import Completion
 from jaxgen.model.structures import Independent
 from jaxgen.model.terms import RandomTerm
 from jaxgen.spec import formula
@@ -65,21 +65,20 @@ def random_terms(
             assert pedigree is not None
             terms.append(parts.genetic(links, pedigree))
         else:
-            terms.append(parts.independent(_independent_levels(own[0][1].columns, records, links, pedigree)))
+            terms.append(parts.independent(_independent_levels(own[0][1], records, links, pedigree)))
     return terms
 
 
 def _independent_levels(
-    columns: tuple[str, ...], records: Records, links: dict[Link, np.ndarray], pedigree: Pedigree | None
+    term: formula.RandomTerm, records: Records, links: dict[Link, np.ndarray], pedigree: Pedigree | None
 ) -> Classes:
     """A column of parents has a nameless level for each unknown one, as the genetic term has."""
-    ordered = [records.table[name].sorted() for name in columns]
-    classes = cross_classes([Classes.of(column.codes, column.labels) for column in ordered])
-    animals = next((animals for (_, column), animals in links.items() if (column,) == columns), None)
+    animals = next((animals for (_, column), animals in links.items() if column == term.group), None)
+    classes = records.groups(term, are_ids=animals is not None)
     if animals is None or pedigree is None or not (filled := (classes.codes < 0) & (animals >= 0)).any():
         return classes
     level_of = np.full(len(pedigree) + 1, -1)
-    level_of[pedigree.find(ordered[0])] = np.arange(len(classes))
+    level_of[pedigree.find(records.table[term.group].sorted())] = np.arange(len(classes))
     new = np.unique(animals[filled & (level_of[animals] < 0)])
     level_of[new] = len(classes) + np.arange(len(new))
     labels = np.concatenate([classes.labels, pedigree.ids[new[new < len(pedigree.ids)]]])

@@ -1,27 +1,37 @@
 """The rows that a model can use, with its traits, weights and variables read from them."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from jaxgen.data.reading import read_table
-from jaxgen.data.table import Column, Table
-from jaxgen.design.variables import Classes, Covariates, cross_classes, cross_covariates, read_variable
+from jaxgen.data.table import Table
+from jaxgen.design import observations
+from jaxgen.design.variables import Classes, Covariates, check_spelling, cross_classes, cross_covariates, read_variable
 from jaxgen.errors import InputError, listing
-from jaxgen.spec.formula import Term, Variable
+from jaxgen.spec.formula import RandomTerm, Term, Variable
 from jaxgen.spec.model import Model, Trait
 
 PARENT_ROLES = ("maternal", "sire", "mgs")
+LARGE = 32  # a term with more classes is kept as levels, and not made into columns
+MAX_REPEATS = 20_000_000
 
 
 @dataclass(frozen=True)
 class Records:
-    """The rows with at least one usable record. Arrays are by trait and row; a missing record has weight 0."""
+    """The rows with at least one usable record. Arrays are by trait and row; a missing record has weight 0.
+
+    An ordinal trait has `categories`, and its response is a place among them. A row stands for `count` records.
+    """
 
     table: Table
     input_rows: np.ndarray
     response: np.ndarray
     weight: np.ndarray
+    sides: np.ndarray
+    count: np.ndarray
+    categories: dict[int, list[str]]
     variables: dict[Variable, Classes | Covariates]
     dropped: list[str]
 
@@ -34,9 +44,9 @@ class Records:
 
     @property
     def units(self) -> np.ndarray:
-        """Each trait's standard deviation, which is its unit inside the sampler."""
+        """Each trait's standard deviation, which is its unit inside the sampler. A liability has its own."""
         spread = np.std(self.response, axis=1, where=self.observed)
-        return np.where(spread > 0, spread, 1)
+        return np.array([own if own > 0 and at not in self.categories else 1.0 for at, own in enumerate(spread)])
 
     def factors(self, term: Term) -> Term:
         return tuple(variable for variable in term if isinstance(self.variables[variable], Classes))
@@ -52,6 +62,25 @@ class Records:
             [reading for reading in map(self.variables.get, term) if isinstance(reading, dict)], len(self)
         )
 
+    def groups(self, term: RandomTerm, are_ids: bool = False) -> Classes:
+        """The levels of an independent or scaling term."""
+        columns = [self.table[name].sorted() for name in term.columns]
+        for column in columns:
+            if not are_ids and column.name not in term.as_spelt:
+                check_spelling(column)
+        return cross_classes([Classes.of(column.codes, column.labels) for column in columns])
+
+    def at(self, rows: np.ndarray, variables: list[Variable]) -> Self:
+        """These rows, which may repeat, with the variables read from them."""
+        origin = replace(self.table.origin, numbers=self.table.origin.numbers[rows])
+        kept = np.bincount(rows, minlength=len(self)) > 0
+        columns = {name: column.where(kept) for name, column in self.table.columns.items()}
+        table = Table(origin, {name: replace(c, origin=origin, codes=c.codes[rows]) for name, c in columns.items()})
+        arrays = {
+            name: getattr(self, name)[..., rows] for name in ("input_rows", "response", "weight", "sides", "count")
+        }
+        return replace(self, table=table, variables={v: read_variable(v, table[v.column]) for v in variables}, **arrays)
+
 
 def read_records(model: Model) -> Records:
     table = read_table(model.data, "data", {name: (name,) for trait in model.trait for name in trait.columns})
@@ -60,44 +89,62 @@ def read_records(model: Model) -> Records:
     animals = {term.group for term in random if term.role == "animal"}
     table = replace(table, columns=table.columns | {name: table[name].without(["0"]) for name in parents})
 
-    dropped: list[str] = []
-    response = np.array([table[trait.name].numbers() for trait in model.trait])
+    dropped, categories = list[str](), dict[int, list[str]]()
     weight = np.array([_weights(trait, table, parents | animals, dropped) for trait in model.trait])
-    used = weight.sum(axis=0) > 0
-    if empty := np.isnan(response).all(axis=0).sum():
+    response, sides, used = np.zeros(weight.shape), np.zeros(weight.shape, np.int8), weight.sum(axis=0) > 0
+    for at, (trait, usable) in enumerate(zip(model.trait, weight > 0, strict=True)):
+        if trait.is_ordinal:
+            categories[at], response[at] = observations.read_categories(trait, table[trait.name].where(usable))
+        else:
+            response[at] = np.where(usable, table[trait.name].numbers(), 0)
+        if trait.censored:
+            sides[at] = observations.read_sides(table[trait.censored].where(usable))
+    if empty := len(table) - np.any([table[trait.name].present for trait in model.trait], axis=0).sum():
         dropped.append(f"{empty:,} rows hold no record of any trait")
 
-    origin = replace(table.origin, numbers=table.origin.numbers[used])
-    columns = {name: column.where(used) for name, column in table.columns.items()}
-    table = Table(origin, {name: replace(c, origin=origin, codes=c.codes[used]) for name, c in columns.items()})
-    variables = {v: read_variable(v, table[v.column]) for trait in model.trait for v in trait.terms.variables}
-    response = np.where(weight > 0, response, 0)[:, used]
-    return Records(table, np.flatnonzero(used) + 1, response, weight[:, used], variables, dropped)
+    counted = model.trait[0].count
+    count = observations.read_counts(table[counted].where(used)) if counted else np.ones(len(table))
+    variables = [variable for trait in model.trait for variable in trait.variables]
+    records = Records(table, np.arange(len(table)) + 1, response, weight, sides, count, categories, {}, dropped)
+    records = records.at(np.flatnonzero(used), variables)
+    return _repeated(records, variables) if counted and _reads_residuals(model, records) else records
+
+
+def _reads_residuals(model: Model, records: Records) -> bool:
+    """Whether any move needs each record's own residual. An ordinal trait with a few fixed effects has none."""
+    trait, *others = model.trait
+    has_levels = trait.terms.random or any(len(records.classes(term)) > LARGE for term in trait.terms.fixed)
+    return bool(others or has_levels or not trait.is_ordinal)
+
+
+def _repeated(records: Records, variables: list[Variable]) -> Records:
+    if (total := records.count.sum()) > MAX_REPEATS:
+        raise InputError(
+            f"{records.table.origin.name}: the counts add up to {total:,.0f} records, and this model needs a residual "
+            f"for each; the limit is {MAX_REPEATS:,}. Check the column of counts."
+        )
+    records = records.at(np.repeat(np.arange(len(records)), records.count.astype(int)), variables)
+    return replace(records, count=np.ones(len(records)))
 
 
 def _weights(trait: Trait, table: Table, pedigree_columns: set[str], dropped: list[str]) -> np.ndarray:
     """A trait's weights, 0 for the records that lack something it needs. These are noted in `dropped`."""
     usable, weight = table[trait.name].present, np.ones(len(table))
-    in_terms = {variable.column for variable in trait.terms.variables}
+    in_terms = {variable.column for variable in trait.variables} | set(trait.variance_terms.columns)
     in_terms |= {column for term in trait.terms.random if len(term.columns) > 1 for column in term.columns}
-    needed = [name for name in trait.columns[1:] if name in in_terms or name not in pedigree_columns]
-    reasons = {f"no value of '{name}'": ~table[name].present for name in needed}
+    may_lack = (pedigree_columns | {trait.censored}) - in_terms
+    reasons = {f"no value of '{name}'": ~table[name].present for name in trait.columns[1:] if name not in may_lack}
     if trait.weight:
-        weight = _checked_weights(table[trait.weight].where(usable))
+        weight = observations.read_weights(table[trait.weight].where(usable))
         reasons["a weight of 0"] = weight == 0
+    if trait.count:
+        reasons["a count of 0"] = observations.read_counts(table[trait.count].where(usable)) == 0
     for reason, lacking in reasons.items():
         if lines := list(table.origin.numbers[usable & lacking]):
-            dropped.append(
-                f"{len(lines):,} records of {trait.name} have {reason} ({table.origin.unit} {listing(lines)})"
-            )
+            where = f"{table.origin.unit} {listing(lines)}"
+            dropped.append(f"{len(lines):,} records of {trait.name} have {reason} ({where})")
         usable &= ~lacking
     if not usable.any():
         why = f": {'; '.join(dropped)}" if dropped else ""
         raise InputError(f"{table.origin.name} holds no usable record of '{trait.name}'{why}. Check the columns.")
     return np.where(usable, weight, 0)
-
-
-def _checked_weights(column: Column) -> np.ndarray:
-    weights = column.numbers()
-    column.refuse(column.label_values < 0, "is negative, and a weight cannot be. Correct it.")
-    return weights

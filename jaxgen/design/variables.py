@@ -104,7 +104,7 @@ def _guess(column: Column) -> str:
     if mostly_numbers and not numeric.all():
         column.numbers(cure=f", or write factor({name}) for classes")
     if not mostly_numbers or len(column.labels) <= 2:
-        _check_spelling(column)
+        check_spelling(column)
         return "factor"
     if (column.label_values % 1).any():
         return "linear"
@@ -114,7 +114,8 @@ def _guess(column: Column) -> str:
     )
 
 
-def _check_spelling(column: Column) -> None:
+def check_spelling(column: Column) -> None:
+    """Refuse labels that differ only in letter case or in how a number is written."""
     first: dict[str | float, str] = {}
     for label, value in zip(column.labels, column.label_values, strict=True):
         if (other := first.setdefault(label.casefold() if np.isnan(value) else value, label)) != label:

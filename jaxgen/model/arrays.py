@@ -33,6 +33,7 @@ def _unfused(values: Data) -> Array:
 
 def take(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
     """Index −1 reads element 0, so whatever it multiplies must be 0."""
+    values = jnp.arange(values.count) if isinstance(values, Leading) else values
     if isinstance(index, Leading):
         return values[..., : index.count]
     return _unfused(_unfused(values).at[..., index].get(mode="clip", wrap_negative_indices=False))

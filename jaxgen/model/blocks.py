@@ -57,6 +57,20 @@ def inner(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Ar
     return jax.lax.optimization_barrier(sum(slices[1:], slices[0])).sum(axis=-1) + rest.sum(axis=-1)
 
 
+@jax.custom_vjp
+def combination(coefficients: Float[Data, " n"], columns: Float[Data, "n long"]) -> Float[Array, " long"]:
+    """A weighted sum of constant columns, whose gradient is taken by `inner`."""
+    if len(columns) > _FOLDS:
+        return jnp.matmul(coefficients, columns, precision="highest")
+    return sum((a * x for a, x in zip(coefficients, columns, strict=True)), jnp.zeros(columns.shape[1], columns.dtype))
+
+
+combination.defvjp(
+    lambda coefficients, columns: (combination(coefficients, columns), columns),
+    lambda columns, slope: (inner(columns, slope[None])[:, 0], None),
+)
+
+
 def cholesky(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:
     """The lower root. The diagonal is raised by a few rounding errors, so a singular matrix has one too."""
     limits = np.finfo(matrix.dtype)

@@ -19,7 +19,8 @@ class Residuals(eqx.Module):
     """Row j's residuals, times `scale[:, j]`, are N(0, R). The scale is the weight's root, and 0 where missing.
 
     Rows with the same traits share a pattern. Without a prior, R is known. `pairs` lists the traits that are ever
-    recorded together; the other covariances are 0.
+    recorded together; the other covariances are 0. Only the traits in `free` have variances to estimate: an ordinal
+    one's is 1.
     """
 
     scale: Float[Data, "trait row"]
@@ -28,6 +29,7 @@ class Residuals(eqx.Module):
     counts: Float[Data, " pattern"]
     prior: Prior | None
     pairs: tuple[tuple[int, int], ...] = eqx.field(static=True)
+    free: tuple[int, ...] = eqx.field(static=True)
     complete: bool = eqx.field(static=True)
 
     def _observed_roots(self, root: Float[Array, "trait trait"]) -> Float[Array, "trait trait pattern"]:
@@ -43,9 +45,12 @@ class Residuals(eqx.Module):
         """The inverse of each pattern's part of R. Entries of its missing traits are meaningless."""
         return blocks.square(blocks.transposed(blocks.inverse_root(self._observed_roots(root))))
 
-    def evidence(self, root: Float[Array, "trait trait"], residual: Float[Array, "trait row"]) -> Evidence:
+    def row_precisions(self, root: Float[Array, "trait trait"]) -> Float[Array, "trait trait row"]:
         by_pattern = jax.lax.optimization_barrier(self.precisions(root))
-        precision = (by_pattern if self.complete else take(by_pattern, self.pattern)) * self.scale[:, None] * self.scale
+        return by_pattern if self.complete else take(by_pattern, self.pattern)
+
+    def evidence(self, root: Float[Array, "trait trait"], residual: Float[Array, "trait row"]) -> Evidence:
+        precision = self.row_precisions(root) * self.scale[:, None] * self.scale
         return Evidence(precision, blocks.times(precision, residual))
 
     def scatter(self, residual: Float[Array, "trait row"]) -> Float[Array, "trait trait pattern"]:
@@ -61,9 +66,3 @@ class Residuals(eqx.Module):
     def log_likelihood(self, root: Float[Array, "trait trait"], scatter: Float[Array, "trait trait pattern"]) -> Array:
         determinants = (self.counts * blocks.log_determinant(self._observed_roots(root))).sum()
         return -0.5 * (determinants + (self.precisions(root) * scatter).sum())
-
-    def pointwise(self, root: Float[Array, "trait trait"], residual: Float[Array, "trait row"]) -> Array:
-        """Each record's log density, given the other traits of its row. It is 0 where the record is missing."""
-        rows = jax.lax.optimization_barrier(self.evidence(root, residual))
-        precision = jnp.where(self.scale > 0, blocks.diagonal(rows.precision), 2 * jnp.pi)
-        return 0.5 * (jnp.log(precision / (2 * jnp.pi)) - rows.gradient**2 / precision)

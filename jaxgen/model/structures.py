@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from jaxgen.model.arrays import Data, take
+from jaxgen.model.arrays import Data, add_at, take
 
 
 class Independent(eqx.Module):
@@ -17,6 +17,9 @@ class Independent(eqx.Module):
     size: int = eqx.field(static=True)
 
     def whiten(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
+        return effects
+
+    def precision_times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
         return effects
 
     def whitening(self) -> sparse.csr_array:
@@ -41,6 +44,13 @@ class Inheritance(eqx.Module):
     def whiten(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
         """The standardised Mendelian deviations W u, where W′W = A⁻¹."""
         return (effects - self.expected(effects)) / self.deviation
+
+    def precision_times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
+        """A⁻¹ u."""
+        total = own = self.whiten(effects) / self.deviation
+        for share, parent in zip(self.shares, self.parents, strict=True):
+            total = add_at(total, parent, -share * own)
+        return total
 
     def transmission(self) -> sparse.csr_array:
         """`expected` as a matrix, for preparing moves on the host."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxgen.model import blocks
@@ -23,6 +24,11 @@ class Columns(eqx.Module):
     @property
     def size(self) -> int:
         return sum(map(len, self.by_trait))
+
+    @property
+    def traits(self) -> np.ndarray:
+        """Of each column."""
+        return np.repeat(np.arange(len(self.by_trait)), [len(block) for block in self.by_trait])
 
     def fitted(self, coefficients: Float[Array, " column"]) -> Float[Array, "trait row"]:
         fitted, start = [], 0
@@ -49,6 +55,19 @@ class Factor(eqx.Module):
 
     def effects(self, fixed: Float[Array, " fixed"]) -> Float[Array, "feature level"]:
         return fixed[self.place].reshape(self.free.shape)
+
+
+class FixedPrior(NamedTuple):
+    """Independent normals on the fixed vector. Continuous traits' entries have precision 0, and so stay flat."""
+
+    centre: Float[Data, " fixed"]
+    precision: Float[Data, " fixed"]
+
+    def log_density(self, fixed: Float[Array, " fixed"]) -> Float[Array, ""]:
+        return -0.5 * (self.precision * (fixed - self.centre) ** 2).sum()
+
+    def gradient(self, fixed: Float[Array, " fixed"]) -> Float[Array, " fixed"]:
+        return self.precision * (self.centre - fixed)
 
 
 class Effects(NamedTuple):

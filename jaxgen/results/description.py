@@ -6,11 +6,16 @@ import jax
 import numpy as np
 
 from jaxgen.data.pedigree import UNKNOWN
+from jaxgen.design.families import GAP_SD, LOG_VARIANCE_SD
+from jaxgen.design.fixed import COLUMN_SD, LEVEL_SD
 from jaxgen.design.problem import Problem
 from jaxgen.design.variables import describe_variable
+from jaxgen.errors import listing
 from jaxgen.sampler.devices import cores
 from jaxgen.sampler.run import kept_draws
+from jaxgen.sampler.storage import kept_extremes
 from jaxgen.spec.formula import term_name
+from jaxgen.spec.model import MAX_NU
 
 _PROGRAM_BYTES = 6e8  # Python, JAX and the compiler
 
@@ -23,8 +28,9 @@ def describe(problem: Problem, precision: str) -> str:
         ),
         "Dropped": iter(problem.records.dropped),
         "Pedigree": _pedigree(problem),
-        "Fixed effects, with flat priors": _fixed(problem),
+        "Fixed effects": _fixed(problem),
         "Covariance matrices": _matrices(problem),
+        "Thresholds, tails and residual variances": _families(problem),
         "Memory": iter([f"about {_memory(problem, precision) / 1e9:.1f} GB for {problem.model.mcmc.chains} chains"]),
     }
     blocks = ((title, [f"  {line}" for line in lines]) for title, lines in sections.items())
@@ -34,12 +40,30 @@ def describe(problem: Problem, precision: str) -> str:
 def _records(problem: Problem) -> Iterator[str]:
     records = problem.records
     yield f"{len(records):,} rows of {records.table.origin.name}"
-    for trait, values, observed in zip(problem.model.trait, records.response, records.observed, strict=True):
-        own, weighted = values[observed], f", weighted by {trait.weight}" if trait.weight else ""
-        yield (
-            f"{trait.name}: {len(own):,} records{weighted}, mean {own.mean():.5g}, SD {own.std():.4g}, "
-            f"from {own.min():.5g} to {own.max():.5g}"
-        )
+    for at, (trait, observed) in enumerate(zip(problem.model.trait, records.observed, strict=True)):
+        own, count = records.response[at, observed], records.count[observed]
+        if trait.is_ordinal:
+            pairs = zip(records.categories[at], np.bincount(own.astype(int), count), strict=True)
+            values = " < ".join(f"{label} ({number:,.0f})" for label, number in pairs)
+        else:
+            values = f"mean {own.mean():.5g}, SD {own.std():.4g}, from {own.min():.5g} to {own.max():.5g}"
+        notes = [f"weighted by {trait.weight}"] * bool(trait.weight)
+        notes += [f"{np.count_nonzero(records.sides[at]):,} censored"] * bool(trait.censored)
+        yield ", ".join([f"{trait.name}: {count.sum():,.0f} records", *notes, values])
+
+
+def _families(problem: Problem) -> Iterator[str]:
+    for labelled in problem.families:
+        trait, family = labelled.trait, labelled.family
+        if len(labelled.blank.thresholds):
+            yield f"{trait.name}: the gaps between thresholds are half-normal, with scale {GAP_SD:g}"
+        if family.tails:
+            nu = f"= {trait.nu:g}" if trait.nu else f"from {family.tails.least:g} to {MAX_NU}, with prior (1 + nu)^-2"
+            yield f"{trait.name}: {trait.tails} errors, nu {nu}"
+        if labelled.ratios:
+            yield f"{trait.name}: variance ratios for {listing(list(labelled.ratios))}, with logs of prior SD {LOG_VARIANCE_SD:g}"
+        for group, levels in labelled.scalings.items():
+            yield f"{trait.name}: {len(levels):,} inverse-gamma scalings by {group}, with prior (1 + alpha)^-2"
 
 
 def _pedigree(problem: Problem) -> Iterator[str]:
@@ -61,8 +85,14 @@ def _pedigree(problem: Problem) -> Iterator[str]:
 
 def _fixed(problem: Problem) -> Iterator[str]:
     for trait, basis in zip(problem.model.trait, problem.fixed.bases, strict=True):
-        yield f"{trait.name}: {' + '.join(map(term_name, trait.terms.fixed)) or 'none'} ({basis.rank:,} coefficients)"
-    yield from problem.aliasing
+        prior = (
+            f"normal priors of SD {COLUMN_SD:g}, or {LEVEL_SD:g} in large factors"
+            if trait.is_ordinal
+            else "flat priors"
+        )
+        terms = " + ".join(map(term_name, trait.terms.fixed)) or "none"
+        yield f"{trait.name}: {terms} ({basis.rank:,} coefficients, {prior})"
+    yield from problem.reporting.aliasing
 
 
 def _matrices(problem: Problem) -> Iterator[str]:
@@ -83,6 +113,7 @@ def _memory(problem: Problem, precision: str) -> float:
     values = records.response.size + problem.fixed.size + sum(p * levels for p, levels in terms)
     scratch = len(records.response) * records.response.size + sum(p * p * levels for p, levels in terms)
     draws = kept_draws(problem) * (problem.saved_size + len(problem.parameters.names) + len(problem.reporting.watched))
+    draws += records.response.size * (4 + kept_extremes(chains, records.response.size) / 3)
     running = min(chains, cores()) * 8 * scratch
     return (
         _PROGRAM_BYTES + 100 * labels + design * (12 + 2 * size) + size * (chains * (10 * values + 3 * draws) + running)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from jaxgen.errors import InputError, suggest
+from jaxgen.results.files import read_table, write_table
 from jaxgen.results.folder import DRAWS, RECORD, TABLES, check_destination, staged
 
 FORMAT = 1
-
-_TEXT = ("parameter", "id", "component", "level", "trait")
-# A spreadsheet would run such a label as a formula, unless it is a plain number. An apostrophe keeps it text.
-_FORMULA = re.compile(r"'*[=+\-@\t\r](?<![+-](?=\d*\.?\d+$))")
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,12 +46,20 @@ class Fit:
         return table[chosen].reset_index(drop=True)
 
     def effects(self) -> pd.DataFrame:
-        """Fixed effects as contrasts with their first level, then independent random effects."""
+        """Fixed effects as contrasts with their first level, then independent random effects and scalings."""
         return self.tables["effects"].copy()
 
     def records(self) -> pd.DataFrame:
-        """Fitted value, residual and log CPO, by row of the input and trait."""
+        """Fitted value, residual, outlier weight and predictive densities, by row of the input and trait."""
         return self.tables["records"].copy()
+
+    def probabilities(self) -> pd.DataFrame:
+        """For ordinal traits, each category's probability under each animal's genetic effect."""
+        return self.tables["probabilities"].copy()
+
+    def animals(self) -> pd.DataFrame:
+        """Each animal's inbreeding coefficient and number of recorded progeny."""
+        return self.tables["animals"].copy()
 
     def to_arviz(self) -> xr.DataTree:
         return xr.DataTree.from_dict({"posterior": self.posterior})
@@ -65,7 +69,7 @@ class Fit:
         check_destination(folder, overwrite, self.run["inputs"])
         with staged(folder) as scratch:
             for name, table in self.tables.items():
-                _write_table(table, scratch / f"{name}.csv")
+                write_table(table, scratch / f"{name}.csv")
             self.posterior.to_netcdf(scratch / DRAWS, group="posterior", engine="h5netcdf")
             (scratch / RECORD).write_text(json.dumps(self.run, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
@@ -81,7 +85,8 @@ class Fit:
         return f"NOT CONVERGED after {figures} Do not rely on these results; raise '{limit}' and fit again."
 
     def __repr__(self) -> str:
-        table = self.summary()[["mean", "sd", "q2.5", "q97.5", "ess_bulk", "rhat"]].rename_axis(None)
+        table = self.summary()[["median", "q2.5", "q97.5", "mean", "sd", "ess_bulk", "rhat"]].rename_axis(None)
+        table.loc[table.index.str.match(r"(nu|alpha|cv)\["), ["mean", "sd"]] = None  # their posteriors have neither
         formats = {"ess_bulk": "{:.0f}".format, "rhat": "{:.3f}".format}
         return f"{table.to_string(float_format='{:.4g}'.format, formatters=formats, na_rep='')}\n\n{self.verdict()}"
 
@@ -93,31 +98,9 @@ def load(folder: str | os.PathLike[str]) -> Fit:
         run = json.loads((folder / RECORD).read_text(encoding="utf-8"))
         if run["format"] != FORMAT:
             raise InputError(f"{folder} has format {run['format']}, and this jaxgen reads {FORMAT}. Upgrade jaxgen.")
-        tables = {name: _read_table(folder / f"{name}.csv") for name in TABLES}
+        tables = {name: read_table(folder / f"{name}.csv") for name in TABLES}
         return Fit(tables, xr.load_dataset(folder / DRAWS, group="posterior", engine="h5netcdf"), run)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder} does not hold a whole jaxgen run ({error}). Give the folder that a fit wrote."
         ) from None
-
-
-def _write_table(table: pd.DataFrame, path: Path) -> None:
-    text = {
-        name: _relabelled(table[name], lambda x: f"'{x}" if _FORMULA.match(x) else x) for name in table if name in _TEXT
-    }
-    table.assign(**text).to_csv(path, index=False, float_format="%.9g", lineterminator="\n")
-
-
-def _read_table(path: Path) -> pd.DataFrame:
-    names = pd.read_csv(path, nrows=0).columns
-    types = {name: str if name in _TEXT else int if name == "row" else float for name in names}
-    table = pd.read_csv(
-        path, dtype=types, keep_default_na=False, na_values={name: [""] for name in names if name not in _TEXT}
-    )
-    unescape = lambda x: x[1:] if x.startswith("'") and _FORMULA.match(x, 1) else x  # noqa: E731
-    return table.assign(**{name: _relabelled(table[name], unescape) for name in names if name in _TEXT})
-
-
-def _relabelled(column: pd.Series, change: Any) -> pd.Series:
-    codes, labels = pd.factorize(column)
-    return pd.Series(pd.Index([change(label) for label in labels.tolist()], dtype=column.dtype)[codes], column.index)

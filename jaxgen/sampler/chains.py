@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxgen.design.problem import Problem
-from jaxgen.model.joint import Position
-from jaxgen.sampler import devices
+from jaxgen.model.joint import Design, Errors, Position
+from jaxgen.sampler import devices, tuning
 from jaxgen.sampler.chunk import STRIDE, Chunk, Tally
 from jaxgen.sampler.plan import plan_cycle
 from jaxgen.sampler.start import dispersed_start
 
 _WORK_PER_CHUNK = 4e7  # effects and records drawn or passed over: a few tenths of a second on one core
-_SAVED_PER_CHUNK = 1e7
+_KEPT_PER_CHUNK = 4e6  # saved effects and records' densities
+_TUNED_ON = 4  # chains
 
 
 def chunk_length(problem: Problem) -> int:
@@ -26,7 +27,8 @@ def chunk_length(problem: Problem) -> int:
     design = problem.design
     work = design.response.size * (1 + len(design.random)) + sum(len(t.links) * t.structure.size for t in design.random)
     length = np.clip(_WORK_PER_CHUNK / work, 10 * STRIDE, 1000)
-    return int(max(1, min(length, _SAVED_PER_CHUNK / (1 + problem.saved_size)) // STRIDE)) * STRIDE
+    kept = problem.saved_size + design.response.size / (1 if problem.saved else STRIDE)
+    return int(max(1, min(length, max(_KEPT_PER_CHUNK / kept, 5 * STRIDE * (not problem.saved))) // STRIDE)) * STRIDE
 
 
 def _run_group(chunk: Chunk, keys: Any, positions: Position, first: Any, count: Any) -> Any:
@@ -35,11 +37,6 @@ def _run_group(chunk: Chunk, keys: Any, positions: Position, first: Any, count: 
     # Under vmap, even one chain's gathers and scatters take their slower, batched form.
     alone = chunk(keys[0], jax.tree.map(lambda x: x[0], positions), first, count)
     return jax.tree.map(lambda x: x[None], alone)
-
-
-@cache
-def _jitted(platform: str) -> Any:
-    return jax.jit(_run_group, compiler_options=devices.compiler_options(platform))
 
 
 class Chains:
@@ -64,19 +61,35 @@ class Chains:
 
     def compile(self) -> None:
         arguments = (self._chunk, self._keys[0], self._positions[0], np.int32(0), np.int32(0))
-        self._compiled = _jitted(self._platform).lower(*arguments).compile()
+        self._compiled = devices.compiled(_run_group, self._platform).lower(*arguments).compile()
+        self.tune()
 
-    def advance(self, cycles: int) -> Iterator[tuple[np.ndarray, Tally, int]]:
-        """For each chunk: the trace as (chain, cycle, quantity), the chains' tallies, and how many looks they hold."""
+    @property
+    def needs_tuning(self) -> bool:
+        return tuning.needs_tuning(self._chunk.cycle)
+
+    def tune(self) -> None:
+        if self.needs_tuning:
+            some = jax.tree.map(lambda *groups: np.concatenate(groups)[:_TUNED_ON], *self._positions[:_TUNED_ON])
+            key = self._keys[0][0] + np.array([2, self._cycles], np.uint32)
+            cycle = tuning.tuned(key, self._chunk.cycle, some, self._chunk.design, self._platform)
+            self._chunk = replace(self._chunk, cycle=cycle)
+
+    def deviance(self, errors: Errors) -> float:
+        errors = jax.tree.map(lambda x: np.asarray(x, self._chunk.design.response.dtype), errors)
+        return float(devices.compiled(Design.deviance, self._platform)(self._chunk.design, errors))
+
+    def advance(self, cycles: int) -> Iterator[tuple[np.ndarray, Tally]]:
+        """For each chunk: the trace as (chain, cycle, quantity), and the chains' tallies."""
         counts = [min(self._chunk.length, cycles - done) for done in range(0, cycles, self._chunk.length)]
         with ThreadPoolExecutor(min(devices.cores(), len(self._keys))) as pool:
             running = self._start(pool, counts[0])
             for count, following in zip(counts, [*counts[1:], 0], strict=True):
                 self._positions, traces, tallies = map(list, zip(*running, strict=True))
                 running = self._start(pool, following)  # the host works on this chunk during the next
-                tally = jax.tree.map(lambda *groups: np.concatenate(groups), *tallies)
-                tally = tally._replace(saved=[saved[:, :count] for saved in tally.saved])
-                yield np.concatenate(traces)[:, :count], tally, -(-count // self._chunk.stride)
+                tally, looks = jax.tree.map(lambda *own: np.concatenate(own), *tallies), -(-count // self._chunk.stride)
+                tally = tally._replace(pointwise=tally.pointwise[:, :looks], saved=[x[:, :looks] for x in tally.saved])
+                yield np.concatenate(traces)[:, :count], tally
 
     def _start(self, pool: ThreadPoolExecutor, count: int) -> Iterator[Any]:
         first, self._cycles = np.int32(self._cycles), self._cycles + count

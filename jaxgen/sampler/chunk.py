@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, UInt32
 
 from jaxgen.model.arrays import Data
 from jaxgen.model.joint import Design, Position
-from jaxgen.model.report import Report
+from jaxgen.model.report import Averages, Effect, Report
 from jaxgen.sampler.move import Cycle, State
 from jaxgen.sampler.noise import Noise
 
@@ -21,17 +21,13 @@ STRIDE = 5
 
 
 class Tally(NamedTuple):
-    """Welford's sums over the looks at the reported effects and then the residuals, and the log of Σ 1/p(y | θ)."""
+    """Over a chunk's looks: Welford's means and sums of squares, and what is kept of each look."""
 
-    means: list[Array]
-    squares: list[Array]
-    surprise: Float[Array, "trait row"]
-    saved: list[Float[Data, "cycle level"]]
-
-
-def _log_add(a: Array, b: Array) -> Array:
-    """`jnp.logaddexp` without its log1p, which is five times slower."""
-    return jnp.maximum(a, b) + jnp.log(1 + jnp.exp(-jnp.abs(a - b)))
+    means: Effect
+    squares: Effect
+    averages: Averages
+    pointwise: Float[Data, "look trait row"]
+    saved: list[Float[Data, "look level"]]
 
 
 class Chunk(eqx.Module):
@@ -51,9 +47,14 @@ class Chunk(eqx.Module):
         self, key: UInt32[Array, "2"], position: Position, first: Array, count: Array
     ) -> tuple[Position, Array, Tally]:
         """Cycles `first` to `first + count` of the chain with this key. Returns a row of the trace for each."""
+        dtype = self.design.response.dtype
 
         def key_of(cycle: Array, purpose: int) -> Array:
             return key + jnp.stack([np.uint32(purpose), (first + cycle).astype(jnp.uint32)])
+
+        @jax.jit  # so that it is traced once, though its shapes are needed first
+        def look(key: Array, position: Position, report: Report, design: Design) -> tuple[Effect, Averages, Array]:
+            return report.look(Noise(key, dtype).normal, position, design)
 
         def run_cycle(at: Array, carry: tuple[Position, Array]) -> tuple[Position, Array]:
             position = self.cycle(key_of(at, 0), State(carry[0], self.design.response), self.design).position
@@ -62,33 +63,31 @@ class Chunk(eqx.Module):
         def run_stride(at: Array, carry: tuple[Position, Array, Tally]) -> tuple[Position, Array, Tally]:
             begin = at * self.stride
             position, trace = jax.lax.fori_loop(begin, jnp.minimum(begin + self.stride, count), run_cycle, carry[:2])
-            return position, trace, self._look(key_of(begin, 1), position, carry[2], at)
+            return (
+                position,
+                trace,
+                self._added(carry[2], at, *look(key_of(begin, 1), position, self.report, self.design)),
+            )
 
-        trace = jnp.zeros((self.length, self._trace_row(position).size), self.design.response.dtype)
-        return jax.lax.fori_loop(0, -(-count // self.stride), run_stride, (position, trace, self._empty_tally()))
+        shapes = look.eval_shape(key, position, self.report, self.design)
+        effects, averages, pointwise = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        looks = self.length // self.stride
+        saved = [jnp.zeros((looks, effects.random[term].shape[1]), dtype) for term, _ in self.saved]
+        empty = Tally(effects, effects, averages, jnp.zeros((looks, *pointwise.shape), dtype), saved)
+        trace = jnp.zeros((self.length, self._trace_row(position).size), dtype)
+        return jax.lax.fori_loop(0, -(-count // self.stride), run_stride, (position, trace, empty))
 
     def _trace_row(self, position: Position) -> Array:
-        roots = [*(effects.root for effects in position.random), position.residual_root]
-        return jnp.concatenate([*(root.ravel() for root in roots), self.report.watch(position)])
+        return jnp.concatenate([*map(jnp.ravel, jax.tree.leaves(position.dispersion)), self.report.watch(position)])
 
-    def _empty_tally(self) -> Tally:
-        response, pairs = self.design.response, zip(self.report.random, self.design.random, strict=True)
-        shapes = [(len(r.combinations), (r.completion or term.structure).size) for r, term in pairs]
-        zeros = [jnp.zeros(shape, response.dtype) for shape in ((self.report.fixed.height,), *shapes, response.shape)]
-        saved = [jnp.zeros((self.length, shapes[term][1]), response.dtype) for term, _ in self.saved]
-        return Tally(zeros, zeros[:-1], jnp.full_like(response, -jnp.inf), saved)
-
-    def _look(self, key: Array, position: Position, tally: Tally, looks: Array) -> Tally:
-        residual = self.design.residual(position)
-        values = [*self.report.effects(Noise(key, residual.dtype).normal, position), residual]
-        weight = 1 / (looks + 1).astype(residual.dtype)
-        gaps = [value - mean for value, mean in zip(values, tally.means, strict=True)]
-        return Tally(
-            [mean + weight * gap for mean, gap in zip(tally.means, gaps, strict=True)],
-            [squares + (1 - weight) * gap**2 for squares, gap in zip(tally.squares, gaps, strict=False)],
-            _log_add(tally.surprise, -self.design.residuals.pointwise(position.residual_root, residual)),
-            [
-                kept.at[looks].set(values[1 + term][row])
-                for kept, (term, row) in zip(tally.saved, self.saved, strict=True)
-            ],
+    def _added(self, tally: Tally, at: Array, effects: Effect, averages: Averages, pointwise: Array) -> Tally:
+        weight = 1 / (at + 1).astype(pointwise.dtype)
+        means = jax.tree.map(
+            lambda mean, x: mean + weight * (x - mean), (tally.means, tally.averages), (effects, averages)
         )
+        squares = jax.tree.map(
+            lambda own, mean, x: own + (1 - weight) * (x - mean) ** 2, tally.squares, tally.means, effects
+        )
+        rows = [tally.pointwise, *tally.saved], [pointwise, *(effects.random[term][row] for term, row in self.saved)]
+        kept, *saved = jax.tree.map(lambda kept, row: jax.lax.dynamic_update_index_in_dim(kept, row, at, 0), *rows)
+        return Tally(means[0], squares, means[1], kept, saved)

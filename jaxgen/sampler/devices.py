@@ -1,6 +1,8 @@
 """Where and how the arrays live, and how code for them is compiled."""
 
 import os
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +50,11 @@ def compiler_options(platform: str) -> dict[str, Any]:
     return _CPU_OPTIONS if platform == "cpu" else {}
 
 
+@cache
+def compiled(function: Callable[..., Any], platform: str) -> Any:
+    return jax.jit(function, compiler_options=compiler_options(platform))
+
+
 def cores() -> int:
     """Those that this process may use, which on a cluster are fewer than the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -73,4 +80,4 @@ def keep_compiled_code() -> None:
         except OSError:
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.5)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -2,14 +2,17 @@
 
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxgen.design.parameters import Named
 from jaxgen.design.problem import Problem
 from jaxgen.errors import SamplingError
+from jaxgen.model.joint import Dispersion
 from jaxgen.sampler.diagnostics import diagnose
 
 RHAT_LIMIT = 1.01
+MAY_BE_INFINITE = "cv["
 
 
 class Mixing(NamedTuple):
@@ -36,23 +39,25 @@ def worst_mixing(named: Named) -> Mixing:
 
 
 class Monitor:
-    """A row of the trace holds every matrix's root and then the watched effects."""
+    """A row of the trace holds the dispersion parameters and then the watched effects."""
 
     def __init__(self, problem: Problem) -> None:
         self._parameters, self._watched = problem.parameters, problem.reporting.watched
-        self._sizes = [len(matrix.components) for matrix in problem.parameters.matrices]
+        self._leaves, self._layout = jax.tree.flatten(problem.parameters.template)
 
-    def _roots(self, trace: np.ndarray) -> list[np.ndarray]:
-        parts = np.split(trace, np.cumsum(np.square(self._sizes)), axis=-1)
-        return [part.reshape(*trace.shape[:-1], p, p) for part, p in zip(parts, self._sizes, strict=False)]
+    def _dispersion(self, trace: np.ndarray) -> Dispersion:
+        parts = zip(
+            np.split(trace, np.cumsum([leaf.size for leaf in self._leaves]), axis=-1), self._leaves, strict=False
+        )
+        return jax.tree.unflatten(self._layout, [part.reshape(trace.shape[:-1] + leaf.shape) for part, leaf in parts])
 
     def effects(self, trace: np.ndarray) -> Named:
         return {name: trace[..., at - len(self._watched)] for at, name in enumerate(self._watched)}
 
     def parameters(self, trace: np.ndarray, derived: bool = True) -> Named:
-        named = (self._parameters if derived else self._parameters.basic)(self._roots(trace))
+        named = (self._parameters if derived else self._parameters.basic)(self._dispersion(trace))
         for name, draws in named.items():
-            if not np.isfinite(draws).all():
+            if not np.isfinite(draws).all() and not name.startswith(MAY_BE_INFINITE):
                 raise SamplingError(
                     f"{name} is {draws[~np.isfinite(draws)][0]} in some draws, so the run stops. If it is derived, "
                     "check its arithmetic for a division by 0 or the root or logarithm of a negative number."
@@ -64,8 +69,10 @@ class Monitor:
             return
         cycle, chain = np.argwhere(~np.isfinite(trace).all(axis=2).T)[0]
         row = trace[chain, cycle]
-        named = self._parameters.basic(self._roots(row)) | self.effects(row)
-        name = next(name for name, value in named.items() if not np.isfinite(value))
+        named = self._parameters.basic(self._dispersion(row)) | self.effects(row)
+        name = next(
+            name for name, value in named.items() if not np.isfinite(value) and not name.startswith(MAY_BE_INFINITE)
+        )
         raise SamplingError(
             f"{name} became {named[name]} in cycle {cycles_before + cycle + 1:,} of chain {chain + 1}, so the run "
             "stops. Look for extreme records or weights, give its matrix a proper prior, or use precision float64."

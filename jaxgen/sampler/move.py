@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
 from jaxgen.model.evidence import Evidence
-from jaxgen.model.joint import Design, Position
+from jaxgen.model.joint import Design, Errors, Position
 from jaxgen.sampler.noise import Noise
 
 RELAXATION = -0.8
@@ -29,8 +29,12 @@ class State(NamedTuple):
     def at(cls, position: Position, design: Design) -> State:
         return cls(position, design.residual(position))
 
+    @property
+    def errors(self) -> Errors:
+        return Errors(self.residual, self.position.residual_root, self.position.traits)
+
     def evidence(self, design: Design) -> Evidence:
-        return design.residuals.evidence(self.position.residual_root, self.residual)
+        return design.evidence(self.errors)
 
 
 class Move(eqx.Module):

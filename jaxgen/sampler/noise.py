@@ -8,6 +8,7 @@ block.
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,10 +36,14 @@ def threefry(key: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Arra
     return a, b
 
 
+def _uniforms(key: UInt32[Array, "2"], stream: Any, size: int, dtype: DTypeLike) -> Array:
+    bits = jax.lax.optimization_barrier(threefry(key, jnp.arange(size, dtype=jnp.uint32), stream)[0])
+    return ((bits >> 1).astype(jnp.int32).astype(dtype) + 0.5) * 2.0**-31
+
+
 @jax.jit(static_argnums=(2, 3))
 def _normal_pairs(key: UInt32[Array, "2"], stream: UInt32[Array, ""], pairs: int, dtype: DTypeLike) -> Array:
-    bits = jax.lax.optimization_barrier(threefry(key, jnp.arange(2 * pairs, dtype=jnp.uint32), stream)[0])
-    uniform = ((bits >> 1).astype(jnp.int32).astype(dtype) + 0.5) * 2.0**-31
+    uniform = _uniforms(key, stream, 2 * pairs, dtype)
     radius = jnp.sqrt(-2 * jnp.log(uniform[:pairs]))
     # The sine and cosine of a full turn, each folded into the quarter turns either side of 0.
     turn = uniform[pairs:] + np.array([[0], [0.25]], dtype)
@@ -76,6 +81,10 @@ class Noise:
             self._shared, self._used = self.normal((_SHARED_BLOCK,)), 0
         self._used += size
         return self._shared[self._used - size : self._used].reshape(shape)
+
+    def uniform(self, size: int) -> Float[Array, " size"]:
+        """Strictly between 0 and 1."""
+        return jnp.minimum(_uniforms(self._key, self._stream(), size, self._dtype), 1 - np.finfo(self._dtype).epsneg)
 
     def log_uniform(self, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
         """Two squared normals make an exponential."""

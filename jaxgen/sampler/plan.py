@@ -8,12 +8,13 @@ from scipy import sparse
 from jaxgen.design.aliasing import independent_columns
 from jaxgen.design.problem import Problem
 from jaxgen.design.random import Feature, LabelledTerm
-from jaxgen.model.arrays import linear_map
 from jaxgen.model.evidence import Grouping
 from jaxgen.model.structures import Independent
+from jaxgen.model.terms import Columns
 from jaxgen.sampler.covariances import DrawCovariance, Rescale
 from jaxgen.sampler.fixed import DrawColumns, DrawFactor
 from jaxgen.sampler.move import Cycle, Move
+from jaxgen.sampler.plan_trait import plan_trait
 from jaxgen.sampler.random_terms import DrawIndependent, DrawTerm, Twin
 from jaxgen.sampler.residual_covariance import DrawResidual, ExploreResidual
 from jaxgen.sampler.shifts import ShiftAgainstColumns, ShiftNested
@@ -21,10 +22,14 @@ from jaxgen.sampler.sweep import Sweep
 
 
 def plan_cycle(problem: Problem) -> Cycle:
-    """R comes first, so that the compiler can drop the last update of the residuals, which nothing reads."""
-    residuals, moves = problem.design.residuals, list[Move]()
+    """Moves of the residuals come first, so that the compiler can drop the last update of them, which nothing reads."""
+    residuals = problem.design.residuals
+    moves: list[Move] = [
+        plan_trait(t, problem) for t, family in enumerate(problem.design.families) if not family.is_plain
+    ]
     if residuals.prior is not None:
-        moves.append(DrawResidual() if residuals.complete else ExploreResidual())
+        is_conjugate = residuals.complete and len(residuals.free) == len(residuals.scale)
+        moves.append(DrawResidual() if is_conjugate else ExploreResidual())
     moves += _fixed_moves(problem)
     for at, term in sorted(enumerate(problem.terms), key=lambda item: not _is_independent(item[1])):
         draw = DrawIndependent() if _is_independent(term) else Sweep.plan(term.term)
@@ -40,14 +45,17 @@ def _is_independent(term: LabelledTerm) -> bool:
 
 
 def _fixed_moves(problem: Problem) -> Iterator[Move]:
-    fixed, residuals = problem.fixed, problem.design.residuals
+    """The dense columns of a trait that is not plain belong to its own move."""
+    fixed, design = problem.fixed, problem.design
     yield from (DrawFactor(at) for at in range(len(fixed.factors)))
-    for columns, directions in (
-        (fixed.columns, sparse.eye_array(fixed.size, fixed.columns.size)),
-        fixed.base_directions(),
-    ):
+    plain = np.array([family.is_plain for family in design.families])
+    dense = Columns(
+        tuple(block if own else block[:0] for block, own in zip(fixed.columns.by_trait, plain, strict=True))
+    )
+    directions = sparse.eye_array(fixed.size, format="csc")[:, np.flatnonzero(plain[fixed.columns.traits])]
+    for columns, own in (dense, directions), fixed.base_directions():
         if columns.size:
-            yield DrawColumns.plan(columns, linear_map(directions), residuals)
+            yield DrawColumns.plan(columns, own, design)
 
 
 def _within(inner: Grouping, outer: Grouping) -> np.ndarray | None:
@@ -106,7 +114,7 @@ def _column_shifts(at: int, problem: Problem) -> Iterator[Move]:
         profiles.append(own)
         directions += [fixed.placed(trait, basis.fit(profile[cell] * covariate)[0]) for profile in own]
     if directions:
-        yield ShiftAgainstColumns.plan(at, term.term.structure, profiles, np.array(directions).T)
+        yield ShiftAgainstColumns.plan(at, profiles, np.array(directions).T, problem.design)
 
 
 def _level_profiles(columns: list[np.ndarray], covariate: np.ndarray, cell: np.ndarray, size: int) -> np.ndarray:

@@ -19,10 +19,10 @@ _STEP_SIZE = 0.5  # the median, in posterior standard deviations
 
 
 class DrawResidual(Move):
-    """The conjugate draw, for rows that hold every trait."""
+    """The conjugate draw, for rows that hold every trait, where none is ordinal."""
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        root, residuals = state.position.residual_root, design.residuals
+        root, residuals = state.position.residual_root, design.scaled(state.position.traits)
         assert residuals.prior is not None
         white = blocks.times(blocks.inverse_root(root), state.residual * residuals.scale)
         factor = draw_root_factor(noise, residuals.prior, root, blocks.inner(white, white), white.shape[1])
@@ -32,20 +32,21 @@ class DrawResidual(Move):
 class ExploreResidual(Move):
     """Hamiltonian Monte Carlo on the traits that each row holds, so that missing records do not slow the chain.
 
-    Its coordinates are log standard deviations and the free correlations' atanh. The metric is Fisher's information
+    Its coordinates are the free standard deviations' logs and correlations' atanh. The metric is Fisher's information
     at the correlations that the residuals show. This move leaves the residuals alone, so it needs no tuning.
     """
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         import blackjax  # here, since it takes a third of a second and most models do without
 
-        residuals, root = design.residuals, state.position.residual_root
+        residuals, root = design.scaled(state.position.traits), state.position.residual_root
         prior, traits, scatter = residuals.prior, len(root), residuals.scatter(state.residual)
         assert prior is not None
 
         def log_density(point: Float[Array, " free"]) -> Float[Array, ""]:
             root = jnp.linalg.cholesky(_covariance(point, residuals))
-            jacobian = (traits + 1) * point[:traits].sum() - 2 * jnp.log(jnp.cosh(point[traits:])).sum()
+            log_deviations, stretched = jnp.split(point, [len(residuals.free)])
+            jacobian = (traits + 1) * log_deviations.sum() - 2 * jnp.log(jnp.cosh(stretched)).sum()
             return residuals.log_likelihood(root, scatter) + prior.log_density(root) + jacobian
 
         metric = _information(_rough_point(scatter, residuals), residuals, jnp.maximum(prior.df, traits + 1))
@@ -64,13 +65,13 @@ def _pairs(residuals: Residuals) -> tuple[np.ndarray, np.ndarray]:
 def _point(covariance: Float[Array, "trait trait"], residuals: Residuals) -> Float[Array, " free"]:
     deviation = jnp.sqrt(jnp.diag(covariance))
     correlation = (covariance / jnp.outer(deviation, deviation))[_pairs(residuals)]
-    return jnp.concatenate([jnp.log(deviation), jnp.arctanh(correlation)])
+    return jnp.concatenate([jnp.log(deviation[np.array(residuals.free, int)]), jnp.arctanh(correlation)])
 
 
 def _covariance(point: Float[Array, " free"], residuals: Residuals) -> Float[Array, "trait trait"]:
-    traits = len(residuals.observed)
-    half = jnp.zeros((traits, traits), point.dtype).at[_pairs(residuals)].set(jnp.tanh(point[traits:]))
-    deviation = jnp.exp(point[:traits])
+    traits, (log_deviations, stretched) = len(residuals.observed), jnp.split(point, [len(residuals.free)])
+    half = jnp.zeros((traits, traits), point.dtype).at[_pairs(residuals)].set(jnp.tanh(stretched))
+    deviation = jnp.ones(traits, point.dtype).at[np.array(residuals.free, int)].set(jnp.exp(log_deviations))
     return (half + half.T + blocks.identity(half)) * jnp.outer(deviation, deviation)
 
 

@@ -10,11 +10,13 @@ import numpy as np
 
 from jaxgen.design.parameters import Named
 from jaxgen.design.problem import Problem
+from jaxgen.model.joint import Errors
 from jaxgen.sampler.chains import Chains
 from jaxgen.sampler.monitor import Mixing, Monitor, worst_mixing
 from jaxgen.sampler.storage import Draws, Moments
 
 _FIRST_WINDOW = 100
+_TUNINGS = (10, 4, 2, 1)  # the first window is tuned after these fractions of it: a tenth, a quarter, ...
 _WARM_RHAT = 1.2
 _FIRST_BATCH = 250
 _BATCHES = 4  # of a run whose length is given
@@ -36,6 +38,7 @@ class Run:
     parameters: Named
     saved: Named
     moments: Moments
+    deviance: Callable[[Errors], float]
     mixing: Mixing
     converged: bool
     warmup: int
@@ -71,28 +74,40 @@ class Runner:
         trace, *saved = draws.arrays()
         converged, named = mixing.shortfall(self._mcmc.ess) <= 1, dict(zip(self._problem.saved, saved, strict=True))
         parameters = self._monitor.parameters(trace)
-        return Run(parameters, named, moments, mixing, converged, warmup, self._cycles - warmup, draws.thin, seconds)
+        return Run(
+            parameters,
+            named,
+            moments,
+            self._chains.deviance,
+            mixing,
+            converged,
+            warmup,
+            self._cycles - warmup,
+            draws.thin,
+            seconds,
+        )
 
     def _advance(self, cycles: int, status: Status, draws: Draws, moments: Moments | None = None) -> None:
         self._show(status)
-        for trace, tally, looks in self._chains.advance(cycles):
+        for trace, tally in self._chains.advance(cycles):
             self._monitor.require_finite(trace, self._cycles)
             self._cycles += trace.shape[1]
             draws.add([trace, *(tally.saved if moments else [])])
             if moments:
-                moments.add(tally, looks)
+                moments.add(tally)
             self._show(status := status._replace(cycles=status.cycles + trace.shape[1]))
 
     def _warm_up(self) -> None:
         """Unless its length is given, it doubles until the chains roughly agree over its second half."""
         given, mixing = self._mcmc.warmup, None
-        if given == 0:
-            return
-        first = given or _FIRST_WINDOW
-        self._advance(first, Status("warm-up", 0, given or 2 * first, None), Draws(capacity=500))
-        while not given:
+        first = _FIRST_WINDOW if given is None else given
+        for end in sorted({first // share for share in (_TUNINGS if self._chains.needs_tuning else (1,))} - {0}):
+            self._advance(end - self._cycles, Status("warm-up", self._cycles, given or 2 * first, None), Draws(500))
+            self._chains.tune()
+        while given is None:
             window = Draws(capacity=500)
             self._advance(self._cycles, Status("warm-up", self._cycles, 2 * self._cycles, mixing), window)
+            self._chains.tune()
             (trace,) = window.arrays()
             mixing = worst_mixing(self._monitor.parameters(trace, derived=False) | self._monitor.effects(trace))
             if mixing.rhat <= _WARM_RHAT or 2 * self._cycles > max(self._mcmc.cycles or 0, self._mcmc.max_cycles) / 4:

@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, LinearMap, gather_rows, linear_map, pick, sum_by, take
+from jaxgen.model.arrays import Data, pick, sum_by, take
 from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
-from jaxgen.model.structures import Structure
 from jaxgen.model.terms import Columns, Effects
-from jaxgen.sampler.move import Move, State, gaussian_step, restricted_step
+from jaxgen.sampler.fixed import Directions, step_factor
+from jaxgen.sampler.move import Move, State, gaussian_step
 from jaxgen.sampler.noise import Noise
 
 
@@ -23,31 +23,27 @@ class ShiftAgainstColumns(Move):
     """Add profiles to a random term's components, and take the same from fixed effects such as the intercept."""
 
     term: int = eqx.field(static=True)
-    components: tuple[int, ...] = eqx.field(static=True)
     profiles: Columns
     pulls: Columns  # A⁻¹ times each profile
     products: Float[Data, "profile profile"]
-    directions: LinearMap
+    directions: Directions
 
     @classmethod
-    def plan(cls, term: int, structure: Structure, profiles: list[np.ndarray], directions: np.ndarray) -> Self:
-        """`profiles` are by component. Column k of `directions` gives the fixed effects that mimic the k-th of all."""
-        whitening = structure.whitening()
+    def plan(cls, term: int, profiles: list[np.ndarray], mimics: np.ndarray, design: Design) -> Self:
+        """`profiles` are by component. Column k of `mimics` gives the fixed effects that mimic the k-th of all."""
+        whitening = design.random[term].structure.whitening()
         pulls = [(whitening.T @ (whitening @ block.T)).T for block in profiles]
-        components = tuple(k for k, block in enumerate(profiles) for _ in block)
         products = np.concatenate(profiles) @ np.concatenate(pulls).T
-        return cls(term, components, Columns(tuple(profiles)), Columns(tuple(pulls)), products, linear_map(directions))
+        return cls(term, Columns(tuple(profiles)), Columns(tuple(pulls)), products, Directions.plan(-mimics, design))
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         z, root = state.position.random[self.term]
-        inverse = blocks.inverse_root(root)
-        weights = pick(pick(blocks.square(inverse.T), self.components), self.components, 1)
-        gradient = -self.pulls.collect(blocks.times(inverse.T, z))
-        step = gaussian_step(noise.normal(gradient.shape), Evidence(weights * self.products, gradient))
-        position = state.position.with_effects(
-            self.term, Effects(z + blocks.times(inverse, self.profiles.fitted(step)), root)
-        )
-        return State(position._replace(fixed=position.fixed - self.directions @ step), state.residual)
+        inverse, components = blocks.inverse_root(root), tuple(self.profiles.traits.tolist())
+        weights = pick(pick(blocks.square(inverse.T), components), components, 1)
+        evidence = Evidence(weights * self.products, -self.pulls.collect(blocks.times(inverse.T, z)))
+        step, fixed = self.directions.step(noise, evidence, state.position.fixed, design)
+        effects = _moved(Effects(z, root), inverse, self.profiles.fitted(step))
+        return State(state.position.with_effects(self.term, effects)._replace(fixed=fixed), state.residual)
 
 
 class ShiftNested(Move):
@@ -70,18 +66,19 @@ class ShiftNested(Move):
         lowered = -_loading(inner, self.inner_components)
         precision = blocks.square(lowered.T)[..., None] * self.members
         gradient = -blocks.times(lowered.T, sum_by(self.within, inner.standardised, levels))
-        normal = noise.normal(gradient.shape)
 
         if self.outer_is_fixed:
             factor = design.factors[self.outer]
-            step = restricted_step(normal, Evidence(precision, gradient), pick(factor.free, self.outer_components))
-            change = gather_rows(step, self.outer_components, len(factor.free))
-            position = position._replace(fixed=position.fixed.at[factor.place].add(change.ravel()))
+            select = np.eye(len(factor.free), dtype=gradient.dtype)[list(self.outer_components)]
+            evidence, free = Evidence(precision, gradient).about(select), factor.free & select.any(axis=0)[:, None]
+            step, fixed = step_factor(noise, factor, evidence, free, position.fixed, design)
+            step, position = pick(step, self.outer_components), position._replace(fixed=fixed)
         else:
             outer = position.random[self.outer]
             raised = _loading(outer, self.outer_components)
             precision += blocks.square(raised.T)[..., None]
-            step = gaussian_step(normal, Evidence(precision, gradient - blocks.times(raised.T, outer.standardised)))
+            gradient -= blocks.times(raised.T, outer.standardised)
+            step = gaussian_step(noise.normal(gradient.shape), Evidence(precision, gradient))
             position = position.with_effects(self.outer, _moved(outer, raised, step))
         return State(position.with_effects(self.inner, _moved(inner, lowered, take(step, self.within))), state.residual)
 

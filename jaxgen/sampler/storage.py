@@ -1,8 +1,12 @@
 """What the host keeps of the chains, in memory that does not grow with their length."""
 
+import jax
 import numpy as np
 
+from jaxgen.model.report import Averages, Effect
 from jaxgen.sampler.chunk import Tally
+
+_EXTREMES, _RECORDS_AT_ONCE = 3e7, 1024
 
 
 class Draws:
@@ -30,45 +34,75 @@ class Moments:
     """Merges tallies in float64. Each chain's looks between two calls of `end_batch` give one batch mean."""
 
     def __init__(self) -> None:
-        self._looks, self._batch_looks, self._batches = 0, 0, 0
-        self._sums: list[np.ndarray] = []
+        self.looks, self._batch_looks, self._batches = 0, 0, 0  # looks of each chain
+        self.extremes = Extremes()
 
-    def add(self, tally: Tally, looks: int) -> None:
+    def add(self, tally: Tally) -> None:
         """The tally's arrays have the chain as their first axis."""
-        if not self._sums:
-            self._sums = [np.zeros(mean.shape[1:]) for mean in tally.means]
-            self._squares = [np.zeros(squares.shape[1:]) for squares in tally.squares]
-            self._batch_squares = [np.zeros(squares.shape[1:]) for squares in tally.squares]
-            self._batch_sums = [np.zeros(squares.shape) for squares in tally.squares]
-            self._surprise = np.full(tally.surprise.shape[1:], -np.inf)
-        for at, (total, means) in enumerate(zip(self._sums, tally.means, strict=True)):
-            sums = means.astype(float) * looks
-            total += sums.sum(axis=0)
-            if at < len(self._squares):
-                self._squares[at] += (tally.squares[at] + sums * means).sum(axis=0)
-                self._batch_sums[at] += sums
-        most = np.maximum(self._surprise, tally.surprise.max(axis=0))
-        self._surprise = most + np.log(np.exp(self._surprise - most) + np.exp(tally.surprise - most).sum(axis=0))
-        self._looks += looks * len(tally.surprise)
-        self._batch_looks += looks
+        (means, self._layout), squares = jax.tree.flatten(tally.means), jax.tree.leaves(tally.squares)
+        self._chains, looks = tally.pointwise.shape[:2]
+        if not self.looks:
+            self._sums, self._squares, self._batch_squares = ([np.zeros(x.shape[1:]) for x in means] for _ in range(3))
+            self._batch_sums, self._averages = jax.tree.map(lambda x: np.zeros(x.shape), (means, tally.averages))
+        for at, own in enumerate(means):
+            sums = own.astype(float) * looks
+            self._sums[at] += sums.sum(axis=0)
+            self._squares[at] += (squares[at] + sums * own).sum(axis=0)
+            self._batch_sums[at] += sums
+        for total, own in zip(*map(jax.tree.leaves, (self._averages, tally.averages)), strict=True):
+            total += own.astype(float) * looks
+        self.extremes.add(tally.pointwise)
+        self.looks, self._batch_looks = self.looks + looks, self._batch_looks + looks
 
     def end_batch(self) -> None:
         for squares, sums in zip(self._batch_squares, self._batch_sums, strict=True):
             squares += (sums**2).sum(axis=0) / self._batch_looks
             sums[...] = 0
-        self._batches, self._batch_looks = self._batches + len(self._batch_sums[0]), 0
+        self._batches, self._batch_looks = self._batches + self._chains, 0
 
-    def effects(self, at: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The mean, standard deviation and Monte Carlo error of one of the tally's arrays."""
-        mean, explained = self._sums[at] / self._looks, self._sums[at] ** 2 / self._looks
-        variance = np.maximum(self._squares[at] - explained, 0) / (self._looks - 1)
-        between = np.maximum(self._batch_squares[at] - explained, 0) / (self._batches - 1)
-        return mean, np.sqrt(variance), np.sqrt(between / self._looks)
+    def effects(self) -> tuple[Effect, Effect, Effect]:
+        """Means, standard deviations and Monte Carlo errors."""
+        looks, found = self.looks * self._chains, []
+        for sums, squares, batch_squares in zip(self._sums, self._squares, self._batch_squares, strict=True):
+            variance = np.maximum(squares - sums**2 / looks, 0) / (looks - 1)
+            between = np.maximum(batch_squares - sums**2 / looks, 0) / (self._batches - 1)
+            found.append((sums / looks, np.sqrt(variance), np.sqrt(between / looks)))
+        mean, sd, mcse = (jax.tree.unflatten(self._layout, own) for own in zip(*found, strict=True))
+        return mean, sd, mcse
 
-    @property
-    def residual(self) -> np.ndarray:
-        return self._sums[-1] / self._looks
+    def averages(self, chain: int | None = None) -> Averages:
+        """Of one chain, or of all."""
+        return jax.tree.map(
+            lambda sums: (sums.mean(axis=0) if chain is None else sums[chain]) / self.looks, self._averages
+        )
 
-    @property
-    def log_cpo(self) -> np.ndarray:
-        return np.log(self._looks) - self._surprise
+
+class Extremes:
+    """For each chain and record, the largest few log importance ratios −log p(y | θ), and the log sum of the others.
+
+    That is all that the harmonic mean and Pareto smoothing need.
+    """
+
+    def __init__(self) -> None:
+        self.largest, self.others = np.zeros(0), np.zeros(0)
+
+    def add(self, pointwise: np.ndarray) -> None:
+        chains, looks = pointwise.shape[:2]
+        pointwise = pointwise.reshape(chains, looks, -1)
+        if not self.largest.size:
+            shape = chains, pointwise.shape[2]
+            self.largest = np.full((*shape, kept_extremes(*shape)), -np.inf, pointwise.dtype)
+            self.others = np.full(shape, -np.inf)
+        for largest, others, own in zip(self.largest, self.others, pointwise, strict=True):
+            for first in range(0, len(others), _RECORDS_AT_ONCE):
+                part = slice(first, first + _RECORDS_AT_ONCE)
+                ratios = np.concatenate([-own[:, part].T, largest[part]], axis=1)
+                ratios.sort(axis=1)
+                largest[part], most = ratios[:, looks:], np.maximum(ratios[:, looks - 1], -1e30)
+                with np.errstate(divide="ignore"):
+                    evicted = most + np.log(np.exp(ratios[:, :looks] - most[:, None]).sum(axis=1), dtype=float)
+                others[part] = np.logaddexp(others[part], evicted)
+
+
+def kept_extremes(chains: int, records: int) -> int:
+    return int(np.clip(_EXTREMES / (chains * records), 8, 48))

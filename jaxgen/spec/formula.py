@@ -9,7 +9,7 @@ MAX_TERMS = 200
 MAX_DEGREE = 12
 
 GENETIC_ROLES = ("animal", "maternal", "sire", "mgs")
-INDEPENDENT = "independent"
+INDEPENDENT, SCALING = "independent", "scaling"
 
 # How many numbers may follow the column, and a call to show when they do not.
 _FUNCTIONS = {
@@ -42,11 +42,12 @@ INTERCEPT: Term = ()
 
 @dataclass(frozen=True)
 class RandomTerm:
-    """Effects on the levels of `columns`, one for each of `slopes`."""
+    """Effects on the levels of `columns`, one for each of `slopes`. Columns in `factor()` are taken `as_spelt`."""
 
     role: str
     columns: tuple[str, ...]
     slopes: tuple[Term, ...] = (INTERCEPT,)
+    as_spelt: tuple[str, ...] = ()
 
     @property
     def group(self) -> str:
@@ -81,19 +82,21 @@ def parse_formula(text: str) -> Formula:
     if parser.tokens.next.text != "~":
         parser.tokens.expected("'~' after the trait's column, as in 'milk ~ herd + animal(id)'")
     parser.tokens.expect("~")
-    terms = parser.sum([INTERCEPT])
-    parser.tokens.take("end", "'+' before the next term (a column name with spaces or signs goes in `backticks`)")
+    formula = parser.right_side(response)
+    if any(term.role == SCALING for term in formula.random):
+        parser.tokens.fail("scaling() acts on the residual variance. Move it to the trait's 'variance'.")
+    return formula
 
-    fixed = sorted((term for term in terms if isinstance(term, tuple)), key=len)
-    formula = Formula(response, tuple(fixed), tuple(term for term in terms if isinstance(term, RandomTerm)))
-    if any(variable.column == response for variable in formula.variables):
-        parser.tokens.fail(f"'{response}' stands on both sides. Remove it from the right.")
-    seen = set()
-    for term in formula.random:
-        what = f"(... | {term.group})" if term.role == INDEPENDENT else f"{term.role}()"
-        if what in seen:
-            parser.tokens.fail(f"{what} appears twice. Keep one, and put any slopes inside it.")
-        seen.add(what)
+
+def parse_variance(text: str, response: str = "") -> Formula:
+    """Read the terms of a trait's log residual variance."""
+    parser = _Parser(text)
+    parser.tokens.accept("~")
+    formula = parser.right_side(response)
+    if INTERCEPT not in formula.fixed:
+        parser.tokens.fail("the residual variance is its intercept, which cannot be removed.")
+    if any(term.role != SCALING or term.slopes != (INTERCEPT,) for term in formula.random):
+        parser.tokens.fail("this version takes classes, covariates and scaling(column) in 'variance'.")
     return formula
 
 
@@ -108,6 +111,19 @@ class _Parser:
 
     def name(self, wanted: str) -> str:
         return self.tokens.take("name", wanted).strip("`")
+
+    def right_side(self, response: str) -> Formula:
+        terms = self.sum([INTERCEPT])
+        self.tokens.take("end", "'+' before the next term (a column name with spaces or signs goes in `backticks`)")
+        fixed = sorted((term for term in terms if isinstance(term, tuple)), key=len)
+        formula = Formula(response, tuple(fixed), tuple(term for term in terms if isinstance(term, RandomTerm)))
+        if any(variable.column == response for variable in formula.variables):
+            self.tokens.fail(f"'{response}' stands on both sides. Remove it from the right.")
+        forms = {INDEPENDENT: "(... | {})", SCALING: "scaling({})"}
+        written = [forms.get(term.role, f"{term.role}()").format(term.group) for term in formula.random]
+        for what in (what for what in written if written.count(what) > 1):
+            self.tokens.fail(f"{what} appears twice. Keep one, and put any slopes inside it.")
+        return formula
 
     def sum(self, terms: _Terms) -> _Terms:
         sign: str | None = self.tokens.accept("-") or "+"
@@ -165,7 +181,7 @@ class _Parser:
         name = self.name("a term")
         if not self.tokens.accept("("):
             return [(Variable(name),)]
-        return self._brackets(name) if name in GENETIC_ROLES else [(self._call(name),)]
+        return self._brackets(name) if name in (*GENETIC_ROLES, SCALING) else [(self._call(name),)]
 
     def _brackets(self, role: str) -> _Terms:
         """What follows an opening bracket: a random term, or terms that are merely grouped."""
@@ -178,18 +194,25 @@ class _Parser:
         if is_random:
             if has_bar:
                 self.tokens.expect("|")
-            columns = [self.name("the column of levels")]
-            while role == INDEPENDENT and self.tokens.accept(":"):
-                columns.append(self.name("the column of levels"))
+            levels = [self._levels()]
+            while role in (INDEPENDENT, SCALING) and self.tokens.accept(":"):
+                levels.append(self._levels())
+            columns, as_spelt = [v.column for v in levels], [v.column for v in levels if v.function]
             if not terms:
                 self.tokens.fail(f"the term on '{columns[0]}' has no effects. Write 1 before the '|'.")
-            terms = [RandomTerm(role, tuple(columns), tuple(self._fixed(terms)))]
+            terms = [RandomTerm(role, tuple(columns), tuple(self._fixed(terms)), tuple(as_spelt))]
         self.tokens.expect(")")
         return terms
 
+    def _levels(self) -> Variable:
+        name = self.name("the column of levels")
+        return self._call(name) if name == "factor" and self.tokens.accept("(") else Variable(name)
+
     def _call(self, function: str) -> Variable:
         if function not in _FUNCTIONS:
-            self.tokens.fail(f"there is no function '{function}'. {suggest(function, [*_FUNCTIONS, *GENETIC_ROLES])}")
+            self.tokens.fail(
+                f"there is no function '{function}'. {suggest(function, [*_FUNCTIONS, *GENETIC_ROLES, SCALING])}"
+            )
         column, arguments = self.name("a column"), []
         while self.tokens.accept(","):
             sign = -1 if self.tokens.accept("-") else 1

@@ -4,16 +4,18 @@ import os
 import re
 from collections.abc import Callable
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, field_serializer, field_validator, model_validator
 
 from jaxgen.errors import InputError
 from jaxgen.spec.arithmetic import parse_expression
-from jaxgen.spec.formula import INDEPENDENT, Formula, parse_formula
+from jaxgen.spec.formula import INDEPENDENT, Formula, Variable, parse_formula, parse_variance
 from jaxgen.spec.section import Section
 
 MAX_TRAITS = 20
+MAX_CATEGORIES = 50
+MAX_NU = 1000
 MAX_CHAINS = 4096
 MIN_CYCLES = 20
 
@@ -69,11 +71,17 @@ def _source(value: Any) -> Any:
 
 
 class Trait(Section):
-    """One trait: its formula and, if records differ in precision, the column of weights."""
+    """One trait: its formula, how it is observed, and how its residuals are distributed."""
 
     formula: str
-    family: str = "gaussian"
+    family: Literal["gaussian", "ordinal"] = "gaussian"
+    categories: Names | None = Field(default=None, min_length=2, max_length=MAX_CATEGORIES)
+    tails: Literal["normal", "t", "slash"] = "normal"
+    nu: float | None = Field(default=None, ge=1, le=MAX_NU)
+    variance: str = "1"
     weight: str | None = None
+    count: str | None = None
+    censored: str | None = None
 
     def __init__(self, formula: str | None = None, **keys: Any) -> None:
         super().__init__(**({} if formula is None else {"formula": formula}), **keys)
@@ -83,24 +91,48 @@ class Trait(Section):
     def _parses(cls, text: str) -> str:
         return _readable(text, parse_formula)
 
-    @field_validator("family")
+    @field_validator("variance")
     @classmethod
-    def _known_family(cls, family: str) -> str:
-        if family != "gaussian":
-            raise ValueError(f"'{family}' is not a family that this version fits. Choose 'gaussian'.")
-        return family
+    def _variance_parses(cls, text: str) -> str:
+        return _readable(text, parse_variance)
+
+    @model_validator(mode="after")
+    def _keys_are_honoured(self) -> Self:
+        if self.categories and not self.is_ordinal:
+            raise ValueError(f"{self.name} has 'categories' but is not ordinal. Add family = \"ordinal\".")
+        if self.categories and len(set(self.categories)) < len(self.categories):
+            raise ValueError(f"the categories of {self.name} repeat a label. List each once.")
+        if self.nu is not None and self.tails == "normal":
+            raise ValueError(f'{self.name} has \'nu\' but normal tails. Add tails = "t" or "slash".')
+        if self.censored and self.is_ordinal:
+            raise ValueError(f"{self.name} is ordinal, and only Gaussian traits can be 'censored'. Remove one.")
+        _readable(self.variance, lambda text: parse_variance(text, self.name))
+        return self
 
     @cached_property
     def terms(self) -> Formula:
         return parse_formula(self.formula)
+
+    @cached_property
+    def variance_terms(self) -> Formula:
+        return parse_variance(self.variance, self.name)
 
     @property
     def name(self) -> str:
         return self.terms.response
 
     @property
+    def is_ordinal(self) -> bool:
+        return self.family == "ordinal"
+
+    @property
+    def variables(self) -> list[Variable]:
+        return self.terms.variables + self.variance_terms.variables
+
+    @property
     def columns(self) -> list[str]:
-        return self.terms.columns + ([self.weight] if self.weight else [])
+        own = filter(None, (self.weight, self.count, self.censored))
+        return list(dict.fromkeys([*self.terms.columns, *self.variance_terms.columns, *own]))
 
 
 class InverseWishart(Section):
@@ -198,6 +230,8 @@ class Model(Section):
         for trait in traits:
             if names.count(trait.name.casefold()) > 1:
                 raise ValueError(f"'{trait.name}' has two formulas. Keep one, or fit two models.")
+        if len({trait.count for trait in traits}) > 1:
+            raise ValueError("'count' repeats whole rows, so give every trait the same one.")
         return traits
 
     @field_validator("derived")

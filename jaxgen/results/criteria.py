@@ -1,0 +1,56 @@
+"""The criteria for choosing between models: DIC, the log pseudo-marginal likelihood and PSIS-LOO."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from jaxgen.design.problem import Problem
+from jaxgen.results.pareto import FEWEST, smoothed_loo
+from jaxgen.sampler.run import Run
+
+DOUBTFUL_K = 0.7
+_MOST_CHAINS = 16  # that get criteria of their own
+
+
+class Criteria:
+    """`pointwise` is by trait and row, in the user's units. `record` holds the totals, overall and by chain."""
+
+    def __init__(self, problem: Problem, run: Run) -> None:
+        records, self._run = problem.records, run
+        self._counts = (records.observed * records.count).ravel()
+        self._has_deviance = problem.design.has_deviance
+        self._log_units = (np.log(records.units)[:, None] * (records.sides == 0)).ravel()
+        chains = problem.model.mcmc.chains
+        overall = self._by_record(slice(None))
+        self.pointwise = {name: values.reshape(records.response.shape) for name, values in overall.items()}
+        by_chain = [self._totals(self._by_record(slice(k, k + 1)), k) for k in range(min(chains, _MOST_CHAINS))]
+        self.record = {"criteria": self._totals(overall, None), "criteria_by_chain": by_chain}
+
+    def _by_record(self, chains: slice) -> dict[str, np.ndarray]:
+        moments = self._run.moments
+        largest, others = moments.extremes.largest[chains], special.logsumexp(moments.extremes.others[chains], axis=0)
+        draws, (count, records, kept) = moments.looks * len(largest), largest.shape
+        largest = np.moveaxis(largest, 0, 1).reshape(records, -1)
+        most = largest.max(axis=1)
+        total = most + np.log(np.exp(largest - most[:, None]).sum(axis=1, dtype=float) + np.exp(others - most))
+        log_cpo = math.log(draws) - total
+        # The largest half of what several chains keep is all but surely the largest of all their draws.
+        tail = min(math.ceil(min(draws / 5, 3 * math.sqrt(draws))), kept - 1 if count == 1 else count * kept // 2, 200)
+        loo, k = smoothed_loo(largest, others, draws, tail) if tail >= FEWEST else (log_cpo, np.full(records, np.inf))
+        return {"log_cpo": log_cpo - self._log_units, "log_loo": loo - self._log_units, "pareto_k": k}
+
+    def _totals(self, by_record: dict[str, np.ndarray], chain: int | None) -> dict[str, Any]:
+        dic = effective = None
+        if self._has_deviance:
+            averages = self._run.moments.averages(chain)
+            effective = float(averages.deviance or 0) - self._run.deviance(averages.errors)
+            dic = float(averages.deviance + effective + 2 * self._counts @ self._log_units)
+        return {
+            "dic": dic,
+            "effective_parameters": effective,
+            "lpml": float(self._counts @ by_record["log_cpo"]),
+            "loo": float(self._counts @ by_record["log_loo"]),
+            "doubtful_records": int(self._counts @ (by_record["pareto_k"] > DOUBTFUL_K)),
+        }

@@ -1,0 +1,103 @@
+"""Hamiltonian Monte Carlo on a trait's few parameters, and its tuning."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+from jaxgen.model import blocks
+from jaxgen.model.arrays import Data
+from jaxgen.model.joint import Design, Position
+from jaxgen.sampler.chart import Atlas, Chart, Moved, Point
+from jaxgen.sampler.noise import Noise
+from jaxgen.sampler.traits import Distinct, TraitStep
+
+_LEAPFROG_STEPS = 2
+_JITTER = 0.25  # the SD of the log step size
+_LONGEST_STEP = 1.1
+_ACCEPTANCE, _TRIALS = 0.8, 48
+_NUDGE = 0.01  # for differences that stand in for derivatives
+
+
+class Tuning(NamedTuple):
+    """`axes` turns standard normal coordinates into a point. Sums of log likelihoods are taken about `typical`."""
+
+    axes: Float[Data, "point point"]
+    step_size: Float[Data, ""]
+    typical: Float[Data, ""]
+
+
+class Explore(TraitStep):
+    """Moves thresholds, ν, α, variance effects, dense fixed effects and each term's scale together.
+
+    `stiffness` is about what the priors add to each coordinate's precision.
+    """
+
+    atlas: Atlas
+    stiffness: Point
+    tuning: Tuning
+
+    def __call__(self, noise: Noise, distinct: Distinct, position: Position, design: Design) -> Position:
+        chart = Chart(self.atlas, distinct, position, design)
+        end, info = self._transition(noise, chart, distinct, self.tuning)
+        moved = self._at(chart, blocks.times(self.tuning.axes, end)).position
+        return jax.tree.map(
+            lambda new, old: old if new is old else jnp.where(info.is_accepted, new, old), moved, position
+        )
+
+    def _at(self, chart: Chart, vector: Float[Array, " point"]) -> Moved:
+        return chart.at(ravel_pytree(self.stiffness)[1](vector))
+
+    def _transition(self, noise: Noise, chart: Chart, distinct: Distinct, tuning: Tuning) -> tuple[Array, Any]:
+        import blackjax  # here, since it takes a third of a second and plain models do without
+
+        def log_density(standard: Float[Array, " point"]) -> Float[Array, ""]:
+            moved = self._at(chart, (tuning.axes * standard).sum(axis=1))
+            records = blocks.inner(distinct.counts[None], moved.records[None] - tuning.typical)[0, 0]
+            return records + sum(level.sum() for level in moved.levels) + moved.rest
+
+        origin = jnp.zeros_like(tuning.axes[0])
+        step_size = tuning.step_size * jnp.exp(_JITTER * noise.normal(()))
+        kernel = blackjax.hmc(log_density, step_size, origin + 1, _LEAPFROG_STEPS)
+        end, info = kernel.step(noise.key(), kernel.init(origin))
+        return end.position, info
+
+    def tune(self, key: Array, distinct: Distinct, positions: Position, design: Design) -> Tuning:
+        """From a stack of positions: the metric from their records' scores, then the step size by dual averaging."""
+        from blackjax.adaptation.step_size import dual_averaging_adaptation
+
+        def chart_of(position: Position) -> Chart:
+            return Chart(self.atlas, distinct, position, design)
+
+        information, typical = jax.lax.map(lambda position: self._information(chart_of(position), distinct), positions)
+        root = blocks.cholesky(information.mean(axis=0) + jnp.diag(ravel_pytree(self.stiffness)[0]))
+        tuning = Tuning(blocks.inverse_root(root).T, self.tuning.step_size, typical.mean())
+        start, update, final = dual_averaging_adaptation(_ACCEPTANCE)
+
+        def trial(averaging: Any, inputs: tuple[Array, Array]) -> tuple[Any, None]:
+            chart = chart_of(jax.tree.map(lambda x: x[inputs[1] % len(x)], positions))
+            step_size = jnp.exp(averaging.log_step_size).astype(root.dtype)
+            _, info = self._transition(
+                Noise(inputs[0], root.dtype), chart, distinct, tuning._replace(step_size=step_size)
+            )
+            return update(averaging, info.acceptance_rate), None
+
+        averaging, _ = jax.lax.scan(trial, start(0.1), (jax.random.split(key, _TRIALS), jnp.arange(_TRIALS)))
+        return tuning._replace(step_size=jnp.minimum(final(averaging), _LONGEST_STEP).astype(root.dtype))
+
+    def _information(self, chart: Chart, distinct: Distinct) -> tuple[Array, Array]:
+        """The outer product of the scores of records and levels, and the records' mean log likelihood."""
+
+        def terms(vector: Array) -> Array:
+            moved = self._at(chart, vector)
+            return jnp.concatenate([moved.records, *moved.levels])
+
+        size, rows = len(self.tuning.axes), len(distinct.counts)
+        values = jax.lax.map(terms, _NUDGE * jnp.eye(size + 1, size, dtype=distinct.counts.dtype))
+        counts = jnp.pad(distinct.counts, (0, values.shape[1] - rows), constant_values=1)
+        scores = (values[:-1] - values[-1]) / _NUDGE
+        return blocks.inner(scores * counts, scores), jnp.average(values[-1, :rows], weights=distinct.counts)

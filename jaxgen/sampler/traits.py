@@ -1,0 +1,101 @@
+"""The move of a trait that has thresholds, censoring, heavy tails or a variance model.
+
+Its steps see the records with their latent values integrated out, and their weights too where that is exact. Both are
+then drawn afresh, before anything reads them.
+"""
+
+from __future__ import annotations
+
+import abc
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxgen.model import normal
+from jaxgen.model.arrays import Data, Leading, sum_by
+from jaxgen.model.family import Unknowns
+from jaxgen.model.joint import Design, Position
+from jaxgen.model.likelihood import Given
+from jaxgen.model.mixing import Mixing, scaling_prior
+from jaxgen.sampler.move import Move, State
+from jaxgen.sampler.noise import Noise
+
+
+class Distinct(eqx.Module):
+    """A trait's rows, with identical ones taken once and counted."""
+
+    trait: int = eqx.field(static=True)
+    rows: Int[Data, " distinct"]
+    counts: Float[Data, " distinct"]
+
+    def given(self, position: Position, design: Design) -> Given:
+        return design.given(self.trait, design.errors(position)).on(self.rows)
+
+
+class TraitStep(eqx.Module):
+    @abc.abstractmethod
+    def __call__(self, noise: Noise, distinct: Distinct, position: Position, design: Design) -> Position: ...
+
+
+class Walk(TraitStep):
+    """A Metropolis step for each level of a scaling factor, or without one for each record's weight, all at once."""
+
+    scaling: int | None = eqx.field(static=True)
+    information: Float[Data, " level"]  # roughly what its records hold about a level's log variance
+
+    def __call__(self, noise: Noise, distinct: Distinct, position: Position, design: Design) -> Position:
+        given, own = distinct.given(position, design), position.traits[distinct.trait]
+        prior, values, cell = self._levels(given, own)
+        proposal = values + 2.2 * noise.normal(values.shape) / jnp.sqrt(self.information + prior.spread**-2)
+        gain = distinct.counts * (given.log_likelihood(self._holding(own, proposal)) - given.log_likelihood(own))
+        log_ratio = sum_by(cell, gain, len(values)) + prior.log_density(proposal) - prior.log_density(values)
+        values = jnp.where(noise.log_uniform(values.shape) < log_ratio, proposal, values)
+        return position.with_unknowns(distinct.trait, self._holding(own, values))
+
+    def _levels(self, given: Given, own: Unknowns) -> tuple[Mixing, Array, Data]:
+        if (at := self.scaling) is not None:
+            return scaling_prior(own.shape.log_excess[at]), own.scalings[at], given.family.scalings[at]
+        assert given.family.tails is not None and own.inflation is not None
+        return given.family.tails.mixing(own.nu), own.inflation, Leading(len(own.inflation))
+
+    def _holding(self, own: Unknowns, values: Array) -> Unknowns:
+        if (at := self.scaling) is None:
+            return own._replace(inflation=values)
+        return own._replace(scalings=(*own.scalings[:at], values, *own.scalings[at + 1 :]))
+
+
+class DrawTrait(Move):
+    distinct: Distinct
+    steps: tuple[TraitStep, ...]
+
+    def apply(self, noise: Noise, state: State, design: Design) -> State:
+        position, trait = state.position, self.distinct.trait
+        for step in self.steps:
+            position = step(noise, self.distinct, position, design)
+        errors = design.errors(position)
+        given = design.given(trait, errors)
+        own = _redrawn(noise, given, position.traits[trait])
+        residual = errors.residual if own.latent is None else errors.residual.at[trait].set(own.latent - given.fitted)
+        return State(position.with_unknowns(trait, own), residual)
+
+
+def _redrawn(noise: Noise, given: Given, own: Unknowns) -> Unknowns:
+    """Latent values from the truncated error law, and then weights given them."""
+    family, rows = given.family, len(given.fitted)
+    tails = family.tails if family.alone else None
+    mean, sharpness = given.moments(own, None if tails else own.inflation)
+    if family.intervals is not None:
+        bounds = family.intervals.bounds(own.shape.thresholds)
+        lower, upper = ((bound - mean) * sharpness for bound in bounds)
+        if tails:
+            law = tails.law(own.nu)
+            error = law.unscore(normal.truncated(noise.uniform(rows), law.score(lower), law.score(upper)))
+        else:
+            error = normal.truncated(noise.uniform(rows), lower, upper)
+        latent, exact = jnp.clip(mean + error / sharpness, *bounds), family.intervals.exact
+        own = own._replace(latent=latent if exact is None else jnp.where(exact, given.response, latent))
+    if tails:
+        error = ((given.response if own.latent is None else own.latent) - mean) * sharpness
+        own = own._replace(inflation=tails.draw_given(own.nu, error, noise.uniform(rows)))
+    return own
