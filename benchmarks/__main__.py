@@ -33,9 +33,11 @@ def on_cpu(work: Workload, folder: Path, reference: Path) -> Row:
         "second fit, s": f"{cached.command_seconds:.1f}",
     }
     peers = {"single-site": measure.baseline(reference, folder, work.baseline)} if work.baseline else {}
-    speeds = sorted(((speed.ess_per_second, name) for name, speed in peers.items()), reverse=True)
+    peers |= {name: measure.peer(name, work.name, folder) for name in work.peers}
+    speeds = sorted(((speed.ess_per_second, name) for name, speed in peers.items() if speed), reverse=True)
+    absent = [f"{name} not installed" for name, speed in peers.items() if not speed]
     return row | {
-        "peers' ESS/s": ", ".join(f"{name} {speed:.3g}" for speed, name in speeds),
+        "peers' ESS/s": ", ".join([*(f"{name} {speed:.3g}" for speed, name in speeds), *absent]),
         "ratio to fastest": f"{one.ess_per_second / speeds[0][0]:.1f}×" if speeds else "",
         "its time to ESS 400, s": f"{400 / speeds[0][0]:.0f}" if speeds else "",
     }

@@ -20,6 +20,7 @@ class Workload:
     name: str
     write: Callable[[Path], object]
     baseline: str = ""
+    peers: tuple[str, ...] = ()
 
 
 def _milk(reference: Path, folder: Path) -> None:
@@ -38,12 +39,15 @@ def workloads(reference: Path) -> list[Workload]:
     if not reference.is_dir():
         return examples
 
-    def yardstick(name: str, baseline: str = "") -> Workload:
-        return Workload(name, partial(python, "-B", reference / "yardstick/workloads.py", name), baseline)
+    def yardstick(name: str, baseline: str = "", peers: tuple[str, ...] = ()) -> Workload:
+        return Workload(name, partial(python, "-B", reference / "yardstick/workloads.py", name), baseline, peers)
 
     milk = "--response milk --factors lact --covariates logdim --random herd id --animal id --cycles 400000"
     return [
         yardstick("gain", "--response gain --factors sex --random cg --animal id --cycles 60000"),
         Workload("milk", partial(_milk, reference), milk),
+        yardstick("calving", peers=("NUTS", "MCMCglmm")),
+        yardstick("calving_herds", peers=("NUTS", "MCMCglmm")),
+        yardstick("t_link", peers=("NUTS",)),
         *examples,
     ]

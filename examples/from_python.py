@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxgen
-from jaxgen.simulation.examples import growth
+from jaxgen.simulation.linear import growth
 
 example = growth(np.random.default_rng(1), scale=1)
 fit = jaxgen.fit(

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jaxgen
-from jaxgen.simulation.examples import growth
+from jaxgen.simulation.linear import growth
 
 example = growth(np.random.default_rng(1), scale=0.2)
 posterior = jaxgen.Posterior("weight ~ sex + linear(age) + animal(id)", data=example.data, pedigree=example.pedigree)

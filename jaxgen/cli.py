@@ -119,7 +119,8 @@ def example(
 ) -> None:
     """Write a worked example: simulated records, a pedigree and a model.
 
-    NAME is growth (the default), dairy, maternal, sires or traits.
+    NAME is growth (the default), dairy, maternal, sires or traits, which are Gaussian, or one of the threshold models
+    ease, ease_t, ease_herds and ease_weight.
     """
     from jaxgen.simulation.examples import write_example
 

@@ -3,7 +3,7 @@
 Each states its terms twice: as formulas for jaxgen, and as plain lists for the dense twin.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -34,6 +34,7 @@ class Case:
     random: dict  # matrix -> [(component, columns of levels, covariate)]
     priors: dict  # matrix -> "half_t" or "inverse_wishart"
     weights: dict = field(default_factory=dict)
+    keys: dict = field(default_factory=dict)  # trait -> its other keys
 
     def labels(self, columns):
         if not columns:
@@ -52,7 +53,7 @@ class Case:
         """A plausible value, with correlations of both signs."""
         p = len(self.orders[matrix])
         lower = np.eye(p) + np.tri(p, k=-1) * np.cos(np.arange(p * p) + len(matrix)).reshape(p, p) * 0.5
-        return 4 * lower @ lower.T
+        return (0.6 if self.keys else 4) * lower @ lower.T
 
     def prior(self, matrix):
         typical = self.typical(matrix)
@@ -61,10 +62,14 @@ class Case:
         return {"inverse_wishart": {"scale": (3 * typical).tolist(), "df": len(typical) + 3}}
 
     def model(self, known=False):
-        traits = [jaxgen.Trait(formula, weight=self.weights.get(formula.split()[0])) for formula in self.formulas]
+        traits = [
+            jaxgen.Trait(formula, weight=self.weights.get(trait), **self.keys.get(trait, {}))
+            for formula, trait in zip(self.formulas, self.fixed, strict=True)
+        ]
         covariance = {
             matrix: {"order": order} | ({"known": self.typical(matrix)} if known else {"prior": self.prior(matrix)})
             for matrix, order in self.orders.items()
+            if matrix in self.priors
         }
         return jaxgen.Model(*traits, data=self.data, pedigree=self.pedigree, covariance=covariance)
 
@@ -161,10 +166,68 @@ def slopes(rng):
     )
 
 
-_BUILDERS = {build.__name__: build for build in (animal, repeated, maternal, sires, slopes)}
-NAMES = list(_BUILDERS)
+def _with_families(base, keys, formulas=None, **changes):
+    """Another case's design, with scores 1 to 4 or 0 and 1 for its ordinal traits, and a column of censoring."""
+    data, rows = base.data.copy(), np.arange(len(base.data))
+    for trait, own in keys.items():
+        scores = rows % len(own["categories"]) + own["categories"][0] if "categories" in own else data[trait] / 4 - 12.5
+        data[trait] = pd.Series(scores).where(data[trait].notna())
+    data["side"] = np.array(["", "left", "right"])[rows % 3]
+    return replace(base, data=data, keys=keys, formulas=formulas or base.formulas, **changes)
+
+
+SCORES, BINARY = {"family": "ordinal", "categories": [1, 2, 3, 4]}, {"family": "ordinal", "categories": [0, 1]}
+
+
+def scores(rng):
+    """A weighted, heteroskedastic t link, with large factors and a permanent environment."""
+    base = repeated(rng)
+    priors = {name: prior for name, prior in base.priors.items() if name != "residual"}
+    keys = {"y": SCORES | {"tails": "t", "variance": "sex + x + scaling(herd)"}}
+    return _with_families(base, keys, priors=priors, weights={"y": "wt"})
+
+
+def binary(rng):
+    """A slash link in a sire and grandsire model, with two scaling factors."""
+    keys = {"y": BINARY | {"tails": "slash", "variance": "scaling(herd) + scaling(sire)"}}
+    random = {"genetic": [("y.sire", "sire", ""), ("y.mgs", "mgs", "")]}
+    formulas, priors = ["y ~ sex + x + sire(sire) + mgs(mgs)"], {"genetic": "inverse_wishart"}
+    return _with_families(sires(rng), keys, formulas, fixed={"y": []}, random=random, priors=priors)
+
+
+def limits(rng):
+    """Censored t errors with a variance model. Censoring does not shift with the fixed effects, so there are none."""
+    keys = {"y": {"tails": "t", "variance": "x + scaling(sex)", "censored": "side"}}
+    return _with_families(animal(rng), keys, ["y ~ 0 + (1 | herd) + animal(id)"], fixed={"y": []})
+
+
+def robust(rng):
+    """Slash errors with a variance model and large factors."""
+    return _with_families(repeated(rng), {"y": {"tails": "slash", "variance": "sex"}})
+
+
+def mixed(rng):
+    """A t link, censored slash errors and a plain trait together, with gaps and maternal effects."""
+    base = maternal(rng)
+    keys = {"y": SCORES | {"tails": "t", "variance": "scaling(herd)"}, "v": {}}
+    keys["w"] = {"tails": "slash", "variance": "sex", "censored": "side"}
+    formulas = [base.formulas[0], "w ~ 0 + animal(id) + (1 | dam)", "v ~ sex + x"]
+    return _with_families(
+        base, keys, formulas, fixed={"y": [], "w": [], "v": []}, priors=base.priors | {"residual": "inverse_wishart"}
+    )
+
+
+def probits(rng):
+    """Two probit traits with correlated residuals, random regressions and a shared large factor."""
+    base = slopes(rng)
+    keys = {"y": SCORES, "w": BINARY | {"variance": "x"}}
+    return _with_families(base, keys, priors=base.priors | {"residual": "inverse_wishart"})
+
+
+NAMES = ["animal", "repeated", "maternal", "sires", "slopes"]
+FAMILIES = ["scores", "binary", "limits", "robust", "mixed", "probits"]
 
 
 @cache
 def case(name):
-    return _BUILDERS[name](np.random.default_rng(0))
+    return globals()[name](np.random.default_rng(0))

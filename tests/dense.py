@@ -30,7 +30,10 @@ class MixedModel:
         self.case, data = case, case.data
         self.rows = [(trait, row) for trait in case.fixed for row in np.flatnonzero(data[trait].notna())]
         self.y = np.array([data[trait][row] for trait, row in self.rows])
-        self.x = linalg.block_diag(*(self._columns(trait)[data[trait].notna()] for trait in case.fixed))
+
+    @property
+    def x(self):
+        return linalg.block_diag(*(self._columns(trait)[self.case.data[trait].notna()] for trait in self.case.fixed))
 
     def _columns(self, trait):
         return np.hstack([self._term_columns(*term) for term in self.case.fixed[trait]])
@@ -60,8 +63,14 @@ class MixedModel:
         weight = np.array([data[self.case.weights[t]][j] if t in self.case.weights else 1 for t, j in self.rows])
         return r[np.ix_(trait, trait)] * (row[:, None] == row) / np.sqrt(np.outer(weight, weight))
 
-    def solve(self, covariances):
-        """The posterior at known variances: each effect's mean and SD, and the residuals' mean and SD."""
+    def leave_one_out(self, covariances):
+        """Each record's log density given all the others."""
+        p = self._projection(covariances)[-1]
+        return pd.Series(
+            stats.norm.logpdf(p @ self.y / np.diag(p), 0, np.diag(p) ** -0.5), pd.MultiIndex.from_tuples(self.rows)
+        )
+
+    def _projection(self, covariances):
         r, parts = self.residual_covariance(covariances["residual"]), {}
         for matrix in self.case.random:
             a = self.structure(matrix)
@@ -69,6 +78,11 @@ class MixedModel:
         v = r + sum(z @ g @ z.T for _, z, g in parts.values())
         contrasts = linalg.null_space(self.x.T)
         p = contrasts @ np.linalg.solve(contrasts.T @ v @ contrasts, contrasts.T)
+        return r, parts, p
+
+    def solve(self, covariances):
+        """The posterior at known variances: each effect's mean and SD, and the residuals' mean and SD."""
+        r, parts, p = self._projection(covariances)
         tables = []
         for matrix, (levels, z, g) in parts.items():
             index = pd.MultiIndex.from_product([[name for name, *_ in self.case.random[matrix]], levels])

@@ -27,9 +27,12 @@ def command(*words):
 
 
 def assert_truth_is_recovered(folder):
-    summary = jaxgen.load(folder / "run").summary()
+    posterior = jaxgen.load(folder / "run").posterior
     for name, true in json.loads((folder / "truth.json").read_text()).items():
-        assert abs(summary.loc[name, "mean"] - true) < 4 * summary.loc[name, "sd"], name
+        kind, label = name[:-1].split("[")
+        power = -1 if kind in ("nu", "alpha") else 1  # these have no moments, but their reciprocals do
+        draws = posterior[kind].sel({f"{kind}_label": label}) ** power
+        assert abs(draws.mean() - true**power) < 4 * draws.std(), name
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +61,9 @@ def test_the_files_have_their_documented_form(demo):
         "summary": "parameter,mean,sd,q2.5,median,q97.5,mode,mcse,ess_bulk,ess_tail,rhat",
         "breeding_values": "id,component,mean,sd,reliability,mcse",
         "effects": "component,level,mean,sd",
-        "records": "row,trait,observed,fitted,residual,log_cpo",
+        "records": "row,trait,observed,kind,count,fitted,residual,outlier_weight,log_cpo,log_loo,pareto_k",
+        "animals": "id,inbreeding,progeny",
+        "probabilities": "id,component,category,probability",
     }
     run, summary = json.loads((demo / "run/run.json").read_text()), pd.read_csv(demo / "run/summary.csv", index_col=0)
     assert set(run["seconds"]) == {"prepare", "compile", "warmup", "sample"}
@@ -110,7 +115,7 @@ def test_a_failed_write_leaves_the_old_run_whole(demo, tmp_path, monkeypatch):
         path.write_text("half a tab")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(fit_module, "_write_table", full_disk)
+    monkeypatch.setattr(fit_module, "write_table", full_disk)
     with pytest.raises(jaxgen.InputError, match="No space left"):
         result.save(tmp_path, overwrite=True)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -37,7 +37,7 @@ def full_columns(data, term):
 def test_the_basis_spans_the_formula_without_repeats(terms, intercept, seed):
     data = records(seed)
     design = read_problem(f"y ~ {intercept} + {' + '.join(terms)}", data=data).design
-    ours = [design.columns.by_trait[0].T]
+    ours = [block.values[:, block.cell].T for block in design.columns.by_trait]
     for factor in design.factors:
         covariates = np.ones((1, len(data))) if factor.grouping.covariates is None else factor.grouping.covariates
         for free, values in zip(factor.free, covariates, strict=True):

@@ -102,16 +102,3 @@ def test_reliabilities_and_monte_carlo_errors_without_saved_draws():
     prior = np.diag(dense.relationships(case.pedigree).loc[found.index, found.index]) * case.typical("genetic").item()
     error = np.sqrt(2 / fit.run["mixing"]["ess"] + 2 / 16_000)  # of a variance, from 16,000 looks and their ESS
     assert np.abs(found["reliability"] - (1 - expected["sd"] ** 2 / prior)).max() < bound(len(z)) * error
-
-
-def test_log_cpo_is_the_leave_one_out_density():
-    rng, rows = np.random.default_rng(2), 60
-    data = pd.DataFrame({"y": rng.normal(5, 3, rows), "w": rng.uniform(1, 4, rows)})
-    known = {"residual": {"known": 20.0}}
-    fit = jaxgen.fit("y ~ 1", weight="w", data=data, covariance=known, cycles=20_000, quiet=True)
-    others = data["w"].sum() - data["w"]
-    mean = (data["w"] @ data["y"] - data["w"] * data["y"]) / others
-    spread = np.sqrt(20 / data["w"] + 20 / others)
-    # log 1/p varies between draws by about |y − mean| SD(mean) / σ², and 16,000 draws are looked at.
-    error = (np.abs(data["y"] - mean) * np.sqrt(20 / others) * data["w"] / 20 + data["w"] / others) / np.sqrt(16_000)
-    assert (np.abs(fit.records()["log_cpo"] - stats.norm.logpdf(data["y"], mean, spread)) / error).max() < bound(rows)

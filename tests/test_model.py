@@ -1,6 +1,5 @@
 """The specification, from a file or from Python, and its errors."""
 
-import numpy as np
 import pytest
 
 import jaxgen
@@ -44,7 +43,14 @@ def test_a_file_and_python_give_the_same_model(write, tmp_path):
     ("tail", "message"),
     [
         ('wieght = "wt"', "line 9: trait.wieght: there is no such key. Did you mean 'weight'"),
-        ('family = "poison"', "line 9: trait.family: 'poison'"),
+        ('family = "poison"', "line 9: trait.family: 'poison' will not do: .*'gaussian' or 'ordinal'"),
+        ("nu = 4", "has 'nu' but normal tails"),
+        ("categories = [1, 2]", "is not ordinal"),
+        ('family = "ordinal"\ncensored = "sex"', "only Gaussian traits"),
+        ('count = "wt"', "give every trait the same one"),
+        ('variance = "animal(id)"', "line 9: trait.variance: .*classes, covariates and scaling"),
+        ('variance = "0 + sex"', "cannot be removed"),
+        ('[[trait]]\nformula = "v ~ scaling(herd)"', "Move it to the trait's 'variance'"),
         ("[mcmc]\nchain = 2", "line 10: mcmc.chain: .* 'chains'"),
         ("[mcmc]\nchains = 0", "line 10: mcmc.chains: 0 will not do"),
         ("[mcmc]\ncycles = 100\nthin = 50", "keeps under 20 draws"),
@@ -88,7 +94,7 @@ def test_python_gets_the_same_messages():
 def test_order_says_which_row_is_which(write):
     known = '[covariance.genetic]\nknown = [[9, 1], [1, 4]]\norder = ["w.animal", "y.animal"]'
     problem = read_problem(write(HEAD + known))
-    values = problem.parameters([np.eye(len(matrix.components)) for matrix in problem.parameters.matrices])
+    values = problem.parameters(problem.parameters.template)
     assert (values["var[y.animal]"], values["var[w.animal]"]) == pytest.approx((4, 9))
     assert values["cor[y.animal,w.animal]"] == pytest.approx(1 / 6)
 
@@ -96,7 +102,7 @@ def test_order_says_which_row_is_which(write):
 def known_parameters(formula, case, **matrices):
     covariance = {name: {"known": value, "order": order} for name, (value, order) in matrices.items()}
     problem = read_problem(formula, data=case.data, pedigree=case.pedigree, covariance=covariance)
-    return problem.parameters([np.eye(len(matrix.components)) for matrix in problem.parameters.matrices])
+    return problem.parameters(problem.parameters.template)
 
 
 def test_heritabilities_of_a_maternal_model():

@@ -109,6 +109,63 @@ def test_bluetit_agrees_with_mcmcglmm(shared):
         assert ((found["mean"] - theirs[f"{trait}_mean"]) / error).abs().max() < bound(2 * len(found))
 
 
+@pytest.mark.parametrize("trait", ["binary", "ordinal"])
+def test_mastitis_agrees_with_mcmcglmm(shared, trait):
+    folder, prior = shared / "data/mastitis", {"prior": {"inverse_wishart": {"scale": 0.2, "df": 4}}}
+    data = pd.read_csv(folder / "data.csv")
+    fit = jaxgen.fit(
+        "y ~ sire(sire) + (1 | herd)",
+        family="ordinal",
+        data=data.assign(y=data["mastitis"] if trait == "binary" else data["NCM"].clip(upper=2)),
+        pedigree=folder / "pedigree.csv",
+        covariance={"genetic": prior, "herd": prior},
+        ess=4000,
+        quiet=True,
+    )
+    peer, names = (
+        reference(folder)[f"mcmc_{trait}"],
+        {"var_sire": "var[y.sire]", "var_herd": "var[y.herd]", "h2": "h2[y]"},
+    )
+    assert_parameters_agree(
+        fit, peer["values"], names | ({"threshold_2": "threshold[y.2]"} if trait == "ordinal" else {})
+    )
+    assert_fixed_effects_agree(fit, peer["fixed_effects"], {"(Intercept)": ("y.intercept", "intercept")})
+    if trait == "binary":
+        theirs = pd.read_csv(folder / peer["genetic_effects_file"], dtype={"id": str}).set_index("id")
+        found = fit.breeding_values("y.sire").set_index("id").loc[theirs.index]
+        error = np.hypot(found["mcse"], theirs["sire_sd"] / np.sqrt(peer["run"]["min_ess"]))
+        assert ((found["mean"] - theirs["sire_mean"]) / error).abs().max() < bound(len(found))
+
+
+@pytest.mark.parametrize(
+    ("entry", "keys"),
+    [
+        ("ml_interaction", {}),
+        ("ml_interaction_heteroskedastic", {"variance": "sex + age"}),
+        ("ml_interaction_t1_link", {"tails": "t", "nu": 1}),
+    ],
+)
+def test_foulleys_calvings_agree_with_maximum_likelihood(shared, entry, keys):
+    """With 363,759 records, a posterior mean lies a small fraction of a standard error from the maximum."""
+    folder = shared / "data/foulley_calving"
+    keys = keys | {"family": "ordinal", "count": "count", "data": folder / "data.csv"}
+    fit, peer = jaxgen.fit("score ~ sex * age", ess=4000, quiet=True, **keys), reference(folder)[entry]
+    gap = fit.summary().loc["threshold[score.2]"]
+    assert abs(gap["mean"] - peer["threshold_gap"]) < 0.25 * gap["sd"]
+    assert fit.run["criteria"]["dic"] == pytest.approx(
+        -2 * peer["log_likelihood"] + 2 * (36 - peer["residual_df"]), abs=1.5
+    )
+    if not keys.keys() & {"variance", "tails"}:
+        assert round(gap["mean"], 3) == reference(folder)["published"]["threshold_gap"]
+    for name, effect in peer.get("log_scale_effects", {}).items():
+        draws, error = (
+            fit.posterior["ratio"].sel(ratio_label=f"score.{name[:3]}={name[3:]}"),
+            peer["standard_errors"]["log_scale_effects"][name],
+        )
+        assert abs(np.log(draws).mean() / 2 - effect) < 0.25 * error, name
+        assert abs(np.log(draws).std() / 2 / error - 1) < 0.1, name
+
+
 MRODE = {
     "animal": (["wwg ~ 0 + sex + animal(id)"], {"genetic": "var_animal"}, {"animal": "wwg.animal", "sex": "wwg.sex"}),
     "sire": (["wwg ~ 0 + sex + sire(sire)"], {"genetic": "var_sire"}, {"sire": "wwg.sire", "sex": "wwg.sex"}),
@@ -161,7 +218,7 @@ def test_mrodes_examples(shared, name):
 
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.validation) for seed in range(2, 7))])
-@pytest.mark.parametrize("workload", ["gain"])
+@pytest.mark.parametrize("workload", ["gain", "calving", "calving_herds", "t_link"])
 def test_the_yardstick_passes(shared, tmp_path, workload, seed):
     def script(name, *words):
         words = [sys.executable, "-B", shared / "yardstick" / name, *words]

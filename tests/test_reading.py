@@ -65,6 +65,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, text, keys)
         (CLEAN.replace("-2.25", "2 kg"), "line 4: '2 kg' in column 'gain' is not a number"),
         (CLEAN.replace("-2.25", "inf"), "line 4: 'inf'"),
         ("id;sex;gain\n1;M;1,250\n2;F;980\n", "line 2: '1,250' .*thousands separator"),
+        (CLEAN + "Total,,-0.75\n", "line 5: 'Total' looks like a summary"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -111,6 +112,7 @@ def test_a_bare_column_is_read_by_its_values(values, reading):
         ("y ~ log(x)", "1 2 3 0 2 3", "row 4: '0' .* has no logarithm"),
         ("y ~ legendre(x, 2, 1, 3)", "1 2 3 4 2 3", "row 4: '4' .* outside the range"),
         ("y ~ factor(x)", "1 2 3 4 5 6", "explain 'y' completely"),
+        ("y ~ (1 | x)", "h1 h2 H1 h1 h2 h2", r"row 3: 'H1' .* write factor\(x\) to keep them apart"),
         ("y ~ (x | x)", "a b a b a b", "only covariates can have random slopes"),
     ],
 )

@@ -63,8 +63,8 @@ def test_chains_vectorised_as_on_an_accelerator_follow_the_same_paths():
     for vectorised in False, True:
         group = chains.Chains(problem, "float32", jax.devices()[0], vectorised)
         group.compile()
-        ((trace, tally, _),) = group.advance(7)
-        traces.append(np.hstack([trace.reshape(3, -1), tally.means[2].reshape(3, -1)]))
+        ((trace, tally),) = group.advance(7)
+        traces.append(np.hstack([trace.reshape(3, -1), tally.means.random[1].reshape(3, -1)]))
     np.testing.assert_allclose(*traces, atol=1e-3)
 
 
@@ -129,7 +129,7 @@ def test_a_scan_by_hand_samples_the_same_posterior():
     assert all(np.isfinite(part).all() and np.any(part) for part in jax.tree.leaves(gradient))
 
 
-@pytest.mark.parametrize("name", ["repeated", "maternal"])
+@pytest.mark.parametrize("name", ["repeated", "mixed"])
 def test_the_cycle_lowers_for_gpus_and_tpus_in_float32(name):
     posterior = jaxgen.Posterior(cases.case(name).model())
     report = devices.put(posterior.problem.reporting.report, "float32", jax.devices()[0])

@@ -88,9 +88,9 @@ class Column:
         return np.append(self.label_values, np.nan)[self.codes]
 
     def sorted(self) -> Self:
-        """The column with its labels in order; numbers sort as numbers, and before text."""
-        order = np.argsort(self.labels.astype(str), kind="stable")
-        order = order[np.argsort(self.label_values[order], kind="stable")]
+        """The column with its labels in order; numbers as numbers, and then text whatever its case."""
+        text = self.labels.astype(str)
+        order = np.lexsort((text, np.strings.lower(text), self.label_values))
         return replace(self, codes=np.append(np.argsort(order), MISSING)[self.codes], labels=self.labels[order])
 
     def refuse(self, bad_labels: np.ndarray, reason: str) -> None:

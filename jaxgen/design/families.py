@@ -103,7 +103,8 @@ def category_intervals(category: np.ndarray, categories: int) -> Intervals:
 
 def censoring_intervals(response: np.ndarray, sides: np.ndarray) -> Intervals:
     lower, upper = np.where(sides == LEFT, -FAR, response), np.where(sides == LEFT, response, FAR)
-    return Intervals(lower, upper, *np.zeros((2, 0, len(sides))), (sides != LEFT) & (sides != RIGHT))
+    no_thresholds = np.zeros((0, len(sides)))
+    return Intervals(lower, upper, no_thresholds, no_thresholds, (sides != LEFT) & (sides != RIGHT))
 
 
 def _variance_model(

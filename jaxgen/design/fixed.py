@@ -13,20 +13,20 @@ from jaxgen.spec.formula import Term, term_name
 from jaxgen.spec.model import Trait
 
 MAX_COMPONENTS = 40
-COLUMN_SD, LEVEL_SD = 5.0, 2.5  # of the normal priors on an ordinal trait's small terms and large factors
+COLUMN_SD, LEVEL_SD = 5.0, 2.5  # of the priors on an ordinal trait's small terms and large factors
 
 
 class FixedEffects:
     """The vector holds every trait's dense coefficients, then each large factor's levels for all its traits.
 
-    The sampler sees continuous records in units of their standard deviation, less a least-squares fit, so that float32 is
-    spent on what is uncertain.
+    The sampler sees continuous records in units of their standard deviation, less a least-squares fit, so that
+    float32 is spent on what is uncertain.
     """
 
     def __init__(self, traits: list[Trait], records: Records) -> None:
         self._traits, self._records = traits, records
         self.bases = [Basis(t.terms.fixed, records, rows) for t, rows in zip(traits, records.observed, strict=True)]
-        self.columns = Columns(tuple(self._on_all_rows(t, basis.columns) for t, basis in enumerate(self.bases)))
+        self.columns = Columns.of(self._on_all_rows(t, basis.columns) for t, basis in enumerate(self.bases))
         starts = np.cumsum([0, *(len(basis.columns) for basis in self.bases)])
         self.places = [start + np.arange(basis.size) for start, basis in zip(starts, self.bases, strict=False)]
         self.size = self.columns.size
@@ -99,7 +99,7 @@ class FixedEffects:
             for t, own in enumerate(found)
         ]
         directions = [self.placed(trait, direction) for trait, own in enumerate(found) for direction, _ in own]
-        return Columns(tuple(columns)), np.reshape(directions, (len(directions), self.size)).T
+        return Columns.of(columns), np.reshape(directions, (len(directions), self.size)).T
 
     def contrasts(self) -> tuple[pd.DataFrame, sparse.csr_array, list[str]]:
         """The rows of the effects table with their offsets, their map from the vector, and notes on aliasing."""

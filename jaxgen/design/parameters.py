@@ -75,7 +75,7 @@ class Parameters:
     def basic(self, dispersion: Dispersion) -> Named:
         """All but the derived parameters."""
         roots, shapes = jax.tree.map(lambda x: np.array(x, float), dispersion)
-        covariances, named = [], {}
+        covariances, named = [], Named()
         for matrix, root in zip(self.matrices, roots, strict=True):
             # What is known is reported as it was given, not as float32 holds it.
             root = np.tril(root) if matrix.known_root is None else matrix.known_root + 0 * root

@@ -64,10 +64,10 @@ class Records:
 
     def groups(self, term: RandomTerm, are_ids: bool = False) -> Classes:
         """The levels of an independent or scaling term."""
+        for name in term.columns:
+            if not are_ids and name not in term.as_spelt:
+                check_spelling(self.table[name])
         columns = [self.table[name].sorted() for name in term.columns]
-        for column in columns:
-            if not are_ids and column.name not in term.as_spelt:
-                check_spelling(column)
         return cross_classes([Classes.of(column.codes, column.labels) for column in columns])
 
     def at(self, rows: np.ndarray, variables: list[Variable]) -> Self:

@@ -90,7 +90,7 @@ class Family(eqx.Module):
         return sum(own, blocks.combination(unknowns.shape.variance, self.variance_columns))
 
     def log_probability(self, shape: Shape, response: Array, mean: Array, sharpness: Array, law: Law | None) -> Array:
-        """Of each record, if its latent value is `mean` plus an error of this law, or a normal one, over `sharpness`."""
+        """Of each record, if its latent value is `mean` + error / `sharpness`. Without a law, errors are normal."""
         if self.intervals is not None:
             lower, upper = ((bound - mean) * sharpness for bound in self.intervals.bounds(shape.thresholds))
             mass = normal.log_mass(law.score(lower), law.score(upper)) if law else normal.log_mass(lower, upper)
@@ -98,7 +98,8 @@ class Family(eqx.Module):
                 return mass
         error = (response - mean) * sharpness
         density = jnp.log(sharpness) + (law.log_density(error) if law else normal.LOG_PEAK - 0.5 * error**2)
-        return density if self.intervals is None else jnp.where(self.intervals.exact, density, mass)
+        exact = self.intervals and self.intervals.exact
+        return density if exact is None else jnp.where(exact, density, mass)
 
     def log_prior(self, shape: Shape) -> Float[Array, ""]:
         """Of the shape's entries as they are held, up to a constant."""

@@ -160,9 +160,9 @@ class Design(eqx.Module):
 def _log_augmented(family: Family, own: Unknowns) -> Array:
     """The weights' prior, and whether the latent values lie where the records say."""
     total = jnp.zeros_like(family.count)
-    if family.tails is not None:
+    if family.tails is not None and own.inflation is not None:
         total += family.tails.mixing(own.nu).log_density(own.inflation)
-    if family.intervals is not None:
+    if family.intervals is not None and own.latent is not None:
         lower, upper = family.intervals.bounds(own.shape.thresholds)
         total += jnp.where((lower <= own.latent) & (own.latent <= upper), 0, -jnp.inf)
     return total

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ FAR = 1e8
 
 
 @cache
-def _coefficients(function: Callable[[np.ndarray], np.ndarray], degree: int) -> list[float]:
+def _coefficients(function: Callable[..., Any], degree: int) -> list[float]:
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(function, degree))[::-1].tolist()
 
 

@@ -90,5 +90,5 @@ class Surface(eqx.Module):
     def at(self, shape: Float[Array, ""]) -> Curve:
         piece, t = _piece(jax.lax.stop_gradient(shape), self.shapes, _SHAPES)
         own, per_unit = list(jnp.asarray(self.coefficients)[piece]), _SHAPES / (self.shapes[1] - self.shapes[0])
-        tables = jax.lax.optimization_barrier((_cubic(own, t), _cubic(own, t, derivative=True) * per_unit))
-        return Curve(*tables, shape, self.span)
+        values, slopes = jax.lax.optimization_barrier((_cubic(own, t), _cubic(own, t, derivative=True) * per_unit))
+        return Curve(values, slopes, shape, self.span)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,16 +12,54 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, gather_rows, take
+from jaxgen.model.arrays import Data, Leading, gather_rows, sum_by, take
 from jaxgen.model.evidence import Grouping
 from jaxgen.model.priors import Prior, log_root_density
 from jaxgen.model.structures import Structure
 
+_FEW_COLUMNS = 8  # are multiplied out faster than their rows are gathered
+
+
+class Block(eqx.Module):
+    """Dense columns. Where rows repeat, each distinct one is stored once, and `cell` says which a row is."""
+
+    values: Float[Data, "column cell"]
+    cell: Int[Data, " row"]
+
+    @classmethod
+    def of(cls, columns: np.ndarray) -> Self:
+        """Rows count as equal to ten places, since making columns orthogonal leaves them unequal beyond that."""
+        rows = columns.shape[1]
+        if len(columns) > _FEW_COLUMNS:
+            mixed = np.random.default_rng(0).uniform(1, 2, len(columns)) @ columns
+            _, first, cell = np.unique(np.round(mixed, 9), return_index=True, return_inverse=True)
+            if 4 * len(first) < rows and np.abs(columns[:, first[cell]] - columns).max() < 1e-10:
+                return cls(columns[:, first], cell)
+        return cls(columns, np.arange(rows))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def on(self, rows: Int[Data, " some"]) -> Self:
+        if isinstance(self.cell, Leading):
+            return type(self)(values := take(self.values, rows), Leading(values.shape[1]))
+        return type(self)(self.values, take(self.cell, rows))
+
+    def fitted(self, coefficients: Float[Array, " column"]) -> Float[Array, " row"]:
+        return take(blocks.combination(coefficients, self.values), self.cell)
+
+    def collect(self, gradient: Float[Array, " row"]) -> Float[Array, " column"]:
+        return blocks.inner(self.values, sum_by(self.cell, gradient, self.values.shape[1])[None])[:, 0]
+
 
 class Columns(eqx.Module):
-    """Dense columns of a design matrix, a block for each trait."""
+    """A block of dense columns for each trait."""
 
-    by_trait: tuple[Float[Data, "column row"], ...]
+    by_trait: tuple[Block, ...]
+
+    @classmethod
+    def of(cls, by_trait: Iterable[np.ndarray]) -> Self:
+        return cls(tuple(map(Block.of, by_trait)))
 
     @property
     def size(self) -> int:
@@ -31,15 +71,13 @@ class Columns(eqx.Module):
         return np.repeat(np.arange(len(self.by_trait)), [len(block) for block in self.by_trait])
 
     def fitted(self, coefficients: Float[Array, " column"]) -> Float[Array, "trait row"]:
-        fitted, start = [], 0
-        for block in self.by_trait:
-            fitted.append(jnp.matmul(coefficients[start : start + len(block)], block, precision="highest"))
-            start += len(block)
-        return jnp.stack(fitted)
+        ends = accumulate(map(len, self.by_trait))
+        return jnp.stack(
+            [own.fitted(coefficients[end - len(own) : end]) for own, end in zip(self.by_trait, ends, strict=True)]
+        )
 
     def collect(self, gradient: Float[Array, "trait row"]) -> Float[Array, " column"]:
-        pairs = zip(self.by_trait, gradient, strict=True)
-        return jnp.concatenate([blocks.inner(block, row[None])[:, 0] for block, row in pairs])
+        return jnp.concatenate([block.collect(row) for block, row in zip(self.by_trait, gradient, strict=True)])
 
 
 class Factor(eqx.Module):

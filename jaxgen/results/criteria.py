@@ -20,7 +20,6 @@ class Criteria:
     def __init__(self, problem: Problem, run: Run) -> None:
         records, self._run = problem.records, run
         self._counts = (records.observed * records.count).ravel()
-        self._has_deviance = problem.design.has_deviance
         self._log_units = (np.log(records.units)[:, None] * (records.sides == 0)).ravel()
         chains = problem.model.mcmc.chains
         overall = self._by_record(slice(None))
@@ -42,10 +41,9 @@ class Criteria:
         return {"log_cpo": log_cpo - self._log_units, "log_loo": loo - self._log_units, "pareto_k": k}
 
     def _totals(self, by_record: dict[str, np.ndarray], chain: int | None) -> dict[str, Any]:
-        dic = effective = None
-        if self._has_deviance:
-            averages = self._run.moments.averages(chain)
-            effective = float(averages.deviance or 0) - self._run.deviance(averages.errors)
+        dic, effective, averages = None, None, self._run.moments.averages(chain)
+        if averages.deviance is not None:
+            effective = float(averages.deviance) - self._run.deviance(averages.errors)
             dic = float(averages.deviance + effective + 2 * self._counts @ self._log_units)
         return {
             "dic": dic,

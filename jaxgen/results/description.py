@@ -61,7 +61,8 @@ def _families(problem: Problem) -> Iterator[str]:
             nu = f"= {trait.nu:g}" if trait.nu else f"from {family.tails.least:g} to {MAX_NU}, with prior (1 + nu)^-2"
             yield f"{trait.name}: {trait.tails} errors, nu {nu}"
         if labelled.ratios:
-            yield f"{trait.name}: variance ratios for {listing(list(labelled.ratios))}, with logs of prior SD {LOG_VARIANCE_SD:g}"
+            ratios = listing(list(labelled.ratios))
+            yield f"{trait.name}: variance ratios for {ratios}, with logs of prior SD {LOG_VARIANCE_SD:g}"
         for group, levels in labelled.scalings.items():
             yield f"{trait.name}: {len(levels):,} inverse-gamma scalings by {group}, with prior (1 + alpha)^-2"
 
@@ -113,7 +114,7 @@ def _memory(problem: Problem, precision: str) -> float:
     values = records.response.size + problem.fixed.size + sum(p * levels for p, levels in terms)
     scratch = len(records.response) * records.response.size + sum(p * p * levels for p, levels in terms)
     draws = kept_draws(problem) * (problem.saved_size + len(problem.parameters.names) + len(problem.reporting.watched))
-    draws += records.response.size * (4 + kept_extremes(chains, records.response.size) / 3)
+    draws += records.response.size * (4 + kept_extremes(chains, records.response.size) // 3)
     running = min(chains, cores()) * 8 * scratch
     return (
         _PROGRAM_BYTES + 100 * labels + design * (12 + 2 * size) + size * (chains * (10 * values + 3 * draws) + running)

@@ -46,7 +46,9 @@ def _fit(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         3 * excess[:, [int(size / 4 + 0.5) - 1]]
     )
     # float32 is ample for weighing the grid, and several times faster.
-    shapes = np.log(1 - np.float32(grid)[..., None] * np.float32(excess)[:, None]) @ np.full(size, 1 / size, np.float32)
+    shapes = np.log(1 - grid.astype(np.float32)[..., None] * excess.astype(np.float32)[:, None]) @ np.full(
+        size, 1 / size, np.float32
+    )
     weights = special.softmax(
         np.nan_to_num(size * (np.log(-grid / shapes) - shapes - 1), nan=-np.inf, posinf=-np.inf), axis=1
     )

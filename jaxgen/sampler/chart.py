@@ -45,6 +45,7 @@ class Atlas(eqx.Module):
     first_column: int = eqx.field(static=True)
     absorber: tuple[int, int] | None = eqx.field(static=True)
     terms: tuple[int, ...] = eqx.field(static=True)
+    average_variance: Float[Data, " column"]  # the mean row of the variance model
 
 
 class Moved(NamedTuple):
@@ -57,7 +58,10 @@ class Moved(NamedTuple):
 
 
 class Chart:
-    """ν carries the scale with it: the liability's whole scale for an ordinal trait, and otherwise the residual's."""
+    """Whatever widens the errors carries a scale with it, so that the records notice little.
+
+    An ordinal trait's effects and thresholds grow with the width, and a continuous trait's residual SD shrinks.
+    """
 
     def __init__(self, atlas: Atlas, distinct: Distinct, position: Position, design: Design) -> None:
         self._atlas, self._trait, self._position, self._design = atlas, distinct.trait, position, design
@@ -73,57 +77,69 @@ class Chart:
             centred = jnp.broadcast_to(take(self._levels, factor.grouping.cell) - self._mean, design.response.shape)
             parts.append(centred)
         parts = [take(part[self._trait], distinct.rows) for part in parts]
-        arrays = (
-            given,
-            take(design.columns.by_trait[self._trait], distinct.rows),
-            jnp.reshape(jnp.array(parts), (len(parts), len(given.fitted))),
-        )
+        self._columns = design.columns.by_trait[self._trait].on(distinct.rows)
+        stacked = jnp.reshape(jnp.array(parts, given.fitted.dtype), (len(parts), len(given.fitted)))
         # The barrier keeps the compiler from computing these again inside each evaluation.
-        self._given, self._columns, self._parts = jax.lax.optimization_barrier(jax.tree.map(lambda x: x, arrays))
+        self._given, self._parts = jax.lax.optimization_barrier((given, stacked))
 
     def at(self, point: Point) -> Moved:
-        family, own = self._given.family, self._position.traits[self._trait]
-        log_nu, widening, rest = self._nu(point, own)
-        stretch = widening if family.is_ordinal else (jnp.zeros_like(rest),) * 2
-        position, fitted, log_location = self._location(point, stretch)
-
-        log_gaps = jnp.log(jnp.diff(own.shape.thresholds, prepend=0)) + point.gaps + stretch[1] - stretch[0]
-        thresholds = (
-            blocks.times(np.tri(len(log_gaps), dtype=rest.dtype), jnp.exp(log_gaps)) if len(log_gaps) else log_gaps
+        family, before = self._given.family, self._position.traits[self._trait]
+        log_nu, rest = self._nu(point, before)
+        shape = Shape(
+            before.shape.thresholds,
+            log_nu,
+            before.shape.variance + point.variance,
+            before.shape.log_excess + point.alpha,
         )
-        shape = Shape(thresholds, log_nu, own.shape.variance + point.variance, own.shape.log_excess + point.alpha)
-        own, levels = self._multipliers(point, own, shape)
-        rest += log_location + log_gaps.sum() + family.log_prior(shape)
+        own, levels = self._multipliers(point, before, shape)
+        widths = self._log_width(before), self._log_width(own)
+        growth, zero = widths[1] - widths[0], jnp.zeros_like(rest)
+        position, fitted, log_location = self._location(
+            point, *((growth, jnp.exp(widths[1])) if family.is_ordinal else (zero, zero + 1))
+        )
+        given, rest = self._given._replace(fitted=fitted), rest + log_location
 
-        given = self._given._replace(fitted=fitted)
+        if len(point.gaps):
+            log_gaps = jnp.log(jnp.diff(shape.thresholds, prepend=0)) + point.gaps + growth
+            shape = shape._replace(thresholds=blocks.times(np.tri(len(log_gaps), dtype=rest.dtype), jnp.exp(log_gaps)))
+            own, rest = own._replace(shape=shape), rest + log_gaps.sum()
         if len(point.residual):
-            log_scale = point.residual[0] - (widening[1] - widening[0])
+            log_scale = point.residual[0] - growth
             root, log_prior = _rescaled(position.residual_root, [self._trait], log_scale, self._design.residuals.prior)
             position, rest = position._replace(residual_root=root), rest + log_prior
             given = given._replace(sharpness=given.sharpness * jnp.exp(-log_scale))
-        return Moved(position.with_unknowns(self._trait, own), given.log_likelihood(own), levels, rest)
+        return Moved(
+            position.with_unknowns(self._trait, own), given.log_likelihood(own), levels, rest + family.log_prior(shape)
+        )
 
-    def _nu(self, point: Point, own: Unknowns) -> tuple[Array, tuple[Array, Array], Array]:
-        """The new log ν, the log width of the law before and after, and the log Jacobian."""
+    def _log_width(self, own: Unknowns) -> Float[Array, ""]:
+        """How much the tails and the variance model widen a typical record's errors."""
+        tails = self._given.family.tails
+        log_variance = sum(
+            (values.mean() for values in own.scalings), (self._atlas.average_variance * own.shape.variance).sum()
+        )
+        return 0.5 * log_variance + (tails.widening / own.nu if tails else 0)
+
+    def _nu(self, point: Point, own: Unknowns) -> tuple[Array, Array]:
+        """The new log ν, and its log Jacobian."""
         tails, zero = self._given.family.tails, jnp.zeros((), self._given.fitted.dtype)
         if tails is None or not len(point.nu):
-            return own.shape.log_nu, (zero, zero), zero
+            return own.shape.log_nu, zero
         low, high = 1 / (1 + MAX_NU), 1 / (1 + tails.least)
         share = jnp.clip((1 / (1 + own.nu) - low) / (high - low), 1e-7, 1 - 1e-6)
         logit = jnp.log(share / (1 - share)) + point.nu[0]
         nu = 1 / (low + (high - low) * jax.nn.sigmoid(logit)) - 1
         jacobian = jax.nn.log_sigmoid(logit) + jax.nn.log_sigmoid(-logit) + 2 * jnp.log(1 + nu) - jnp.log(nu)
-        return jnp.log(nu)[None], (tails.widening / own.nu, tails.widening / nu), jacobian
+        return jnp.log(nu)[None], jacobian
 
-    def _location(self, point: Point, stretch: tuple[Array, Array]) -> tuple[Position, Array, Array]:
-        """The moved effects, the fitted values, and the change's log prior and Jacobian."""
+    def _location(self, point: Point, growth: Array, unit: Array) -> tuple[Position, Array, Array]:
+        """The effects, grown by exp(`growth`) and moved in steps of `unit`; their fit; their log prior and Jacobian."""
         atlas, design, position = self._atlas, self._design, self._position
-        growth, unit = stretch[1] - stretch[0], jnp.exp(stretch[1])
         place = slice(atlas.first_column, atlas.first_column + len(point.dense))
         change = jnp.expm1(growth) * position.fixed[place] + unit * point.dense
         fixed, fitted = (
             position.fixed.at[place].add(change),
-            self._given.fitted + blocks.combination(change, self._columns),
+            self._given.fitted + self._columns.fitted(change),
         )
         total = len(point.dense) * growth
 
@@ -155,7 +171,7 @@ class Chart:
             scalings.append(values)
             levels.append(log_prior + log_spread * (1 - 1 / len(values)))
         moved = own._replace(shape=shape, scalings=tuple(scalings))
-        if family.tails and family.estimates_nu and not family.alone:
+        if family.tails and family.estimates_nu and not family.alone and own.inflation is not None:
             standard = _standardised(own.inflation, family.tails.mixing(own.nu))
             inflation, log_prior = _restored(standard, family.tails.mixing(moved.nu))
             return moved._replace(inflation=inflation), [*levels, log_prior]

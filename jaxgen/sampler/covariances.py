@@ -57,12 +57,17 @@ class Rescale(Step):
         feature, regressor = np.array(term.features)[rows], np.array(term.links)[rows] * p + columns
         z = jnp.concatenate(term.linked(effects.standardised))
 
-        features, cells = evidence.gradient.shape
-        products = blocks.inner(evidence.precision.reshape(-1, cells), (z[:, None] * z).reshape(-1, cells))
-        precision = products[feature[:, None] * features + feature, regressor[:, None] * len(z) + regressor]
+        precision = _weighted_products(evidence.precision, z)[feature[:, None], feature, regressor[:, None], regressor]
         gradient = blocks.inner(evidence.gradient, z)[feature, regressor]
         step = gaussian_step(noise.normal(gradient.shape), Evidence(precision, gradient), _ROOT_RELAXATION)
 
         proposal = effects.root.at[rows, columns].add(step)
         log_ratio = log_root_density(term.prior, proposal) - log_root_density(term.prior, effects.root)
         return Effects(effects.standardised, jnp.where(noise.log_uniform() < log_ratio, proposal, effects.root))
+
+
+def _weighted_products(weights: Float[Array, "f f cell"], z: Float[Array, "n cell"]) -> Float[Array, "f f n n"]:
+    """Summed over the cells, by whichever route stores less on the way."""
+    (features, _, cells), flat = weights.shape, weights.reshape(-1, weights.shape[-1])
+    pair = (flat[:, None] * z, z) if len(flat) < len(z) else (flat, z[:, None] * z)
+    return blocks.inner(*(part.reshape(-1, cells) for part in pair)).reshape(features, features, len(z), len(z))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jaxgen.sampler.traits import Distinct, TraitStep
 _LEAPFROG_STEPS = 2
 _JITTER = 0.25  # the SD of the log step size
 _LONGEST_STEP = 1.1
-_ACCEPTANCE, _TRIALS = 0.8, 48
+_ACCEPTANCE, _TRIALS = 0.75, 48
 _NUDGE = 0.01  # for differences that stand in for derivatives
 
 
@@ -67,8 +68,7 @@ class Explore(TraitStep):
         return end.position, info
 
     def tune(self, key: Array, distinct: Distinct, positions: Position, design: Design) -> Tuning:
-        """From a stack of positions: the metric from their records' scores, then the step size by dual averaging."""
-        from blackjax.adaptation.step_size import dual_averaging_adaptation
+        """From a stack of positions: the metric from their records' scores, then the step size by Robbins-Monro."""
 
         def chart_of(position: Position) -> Chart:
             return Chart(self.atlas, distinct, position, design)
@@ -76,18 +76,18 @@ class Explore(TraitStep):
         information, typical = jax.lax.map(lambda position: self._information(chart_of(position), distinct), positions)
         root = blocks.cholesky(information.mean(axis=0) + jnp.diag(ravel_pytree(self.stiffness)[0]))
         tuning = Tuning(blocks.inverse_root(root).T, self.tuning.step_size, typical.mean())
-        start, update, final = dual_averaging_adaptation(_ACCEPTANCE)
 
-        def trial(averaging: Any, inputs: tuple[Array, Array]) -> tuple[Any, None]:
-            chart = chart_of(jax.tree.map(lambda x: x[inputs[1] % len(x)], positions))
-            step_size = jnp.exp(averaging.log_step_size).astype(root.dtype)
+        def trial(log_step: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+            key, turn = inputs
+            chart = chart_of(jax.tree.map(lambda x: x[turn % len(x)], positions))
             _, info = self._transition(
-                Noise(inputs[0], root.dtype), chart, distinct, tuning._replace(step_size=step_size)
+                Noise(key, root.dtype), chart, distinct, tuning._replace(step_size=jnp.exp(log_step))
             )
-            return update(averaging, info.acceptance_rate), None
+            log_step += (info.acceptance_rate - _ACCEPTANCE) * 3 / (3 + turn).astype(root.dtype)
+            return jnp.minimum(log_step, math.log(_LONGEST_STEP)), None
 
-        averaging, _ = jax.lax.scan(trial, start(0.1), (jax.random.split(key, _TRIALS), jnp.arange(_TRIALS)))
-        return tuning._replace(step_size=jnp.minimum(final(averaging), _LONGEST_STEP).astype(root.dtype))
+        turns = jax.random.split(key, _TRIALS), jnp.arange(_TRIALS)
+        return tuning._replace(step_size=jnp.exp(jax.lax.scan(trial, jnp.log(tuning.step_size), turns)[0]))
 
     def _information(self, chart: Chart, distinct: Distinct) -> tuple[Array, Array]:
         """The outer product of the scores of records and levels, and the records' mean log likelihood."""

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from scipy import sparse
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, LinearMap, linear_map
+from jaxgen.model.arrays import Data, LinearMap, linear_map, take
 from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
 from jaxgen.model.terms import Columns, Factor
@@ -36,7 +36,7 @@ class Directions(eqx.Module):
 
     def step(self, noise: Noise, evidence: Evidence, fixed: Array, design: Design) -> tuple[Array, Array]:
         """The step, and the fixed vector after it."""
-        if design.fixed_prior is not None and self.backward is not None:
+        if design.fixed_prior is not None and self.backward is not None and self.stiffness is not None:
             pull = self.backward @ design.fixed_prior.gradient(fixed)
             evidence = Evidence(evidence.precision + self.stiffness, evidence.gradient + pull)
         step = gaussian_step(noise.normal(evidence.gradient.shape), evidence)
@@ -66,7 +66,9 @@ class DrawColumns(Move):
         """Where weights never change, the precision is R⁻¹ times products that are summed once for each pattern."""
         residuals, products = design.residuals, None
         if all(design.families[trait].has_fixed_scale for trait in columns.traits):
-            scaled = np.concatenate(columns.by_trait) * residuals.scale[columns.traits]
+            scaled = (
+                np.concatenate([own.values[:, own.cell] for own in columns.by_trait]) * residuals.scale[columns.traits]
+            )
             order = np.argsort(residuals.pattern, kind="stable")
             by_pattern = np.split(scaled[:, order], np.cumsum(residuals.counts[:-1]).astype(int), axis=1)
             products = np.stack([x @ x.T for x in by_pattern], axis=-1)
@@ -75,7 +77,7 @@ class DrawColumns(Move):
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         position, traits, rows = state.position, self.columns.traits, state.evidence(design)
         if self.products is None:
-            columns = jnp.concatenate(self.columns.by_trait)
+            columns = jnp.concatenate([take(own.values, own.cell) for own in self.columns.by_trait])
             precision = jnp.stack(
                 [self.columns.collect(x * rows.precision[t]) for x, t in zip(columns, traits, strict=True)]
             )

@@ -10,7 +10,7 @@ from jaxgen.design.problem import Problem
 from jaxgen.design.random import Feature, LabelledTerm
 from jaxgen.model.evidence import Grouping
 from jaxgen.model.structures import Independent
-from jaxgen.model.terms import Columns
+from jaxgen.model.terms import Block, Columns
 from jaxgen.sampler.covariances import DrawCovariance, Rescale
 from jaxgen.sampler.fixed import DrawColumns, DrawFactor
 from jaxgen.sampler.move import Cycle, Move
@@ -50,7 +50,10 @@ def _fixed_moves(problem: Problem) -> Iterator[Move]:
     yield from (DrawFactor(at) for at in range(len(fixed.factors)))
     plain = np.array([family.is_plain for family in design.families])
     dense = Columns(
-        tuple(block if own else block[:0] for block, own in zip(fixed.columns.by_trait, plain, strict=True))
+        tuple(
+            block if own else Block.of(np.zeros((0, len(block.cell))))
+            for block, own in zip(fixed.columns.by_trait, plain, strict=True)
+        )
     )
     directions = sparse.eye_array(fixed.size, format="csc")[:, np.flatnonzero(plain[fixed.columns.traits])]
     for columns, own in (dense, directions), fixed.base_directions():

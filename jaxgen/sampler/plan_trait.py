@@ -65,7 +65,8 @@ def _explore(trait: int, problem: Problem) -> Explore | None:
     if not (size := sum(part.size for part in stiffness)):
         return None
     untuned = Tuning(np.eye(size) / np.sqrt(family.count.sum() + 1), np.float64(0.3), np.float64(0))
-    return Explore(Atlas(sum(map(len, fixed.columns.by_trait[:trait])), absorber, tuple(terms)), stiffness, untuned)
+    first_column, average = sum(map(len, fixed.columns.by_trait[:trait])), problem.families[trait].classes[""]
+    return Explore(Atlas(first_column, absorber, tuple(terms), average), stiffness, untuned)
 
 
 def _stiffness(prior: Prior | None) -> float:

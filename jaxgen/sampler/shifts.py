@@ -34,7 +34,7 @@ class ShiftAgainstColumns(Move):
         whitening = design.random[term].structure.whitening()
         pulls = [(whitening.T @ (whitening @ block.T)).T for block in profiles]
         products = np.concatenate(profiles) @ np.concatenate(pulls).T
-        return cls(term, Columns(tuple(profiles)), Columns(tuple(pulls)), products, Directions.plan(-mimics, design))
+        return cls(term, Columns.of(profiles), Columns.of(pulls), products, Directions.plan(-mimics, design))
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         z, root = state.position.random[self.term]
@@ -70,7 +70,10 @@ class ShiftNested(Move):
         if self.outer_is_fixed:
             factor = design.factors[self.outer]
             select = np.eye(len(factor.free), dtype=gradient.dtype)[list(self.outer_components)]
-            evidence, free = Evidence(precision, gradient).about(select), factor.free & select.any(axis=0)[:, None]
+            evidence, free = (
+                Evidence(precision, gradient).about(select),
+                factor.free & (select.sum(axis=0) > 0)[:, None],
+            )
             step, fixed = step_factor(noise, factor, evidence, free, position.fixed, design)
             step, position = pick(step, self.outer_components), position._replace(fixed=fixed)
         else:

@@ -84,7 +84,8 @@ class Extremes:
     """
 
     def __init__(self) -> None:
-        self.largest, self.others = np.zeros(0), np.zeros(0)
+        self.largest: np.ndarray = np.zeros(0)
+        self.others: np.ndarray = np.zeros(0)
 
     def add(self, pointwise: np.ndarray) -> None:
         chains, looks = pointwise.shape[:2]

@@ -6,7 +6,9 @@ from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
@@ -21,32 +23,41 @@ from jaxgen.sampler.move import gaussian_step, with_standard_prior
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import Step
 
+_FEWEST_LEAVES = 0.05  # of the cells: integrating out fewer is not worth a pass over them all
+
 
 class Tile(NamedTuple):
-    """Levels that share no equation, each in a slot, with their rows of A⁻¹ and the cells that they reach."""
+    """Levels that share no equation, each in a slot, with their rows of A⁻¹ and the cells that they reach.
+
+    An edge joins a level to a cell. Its kind says through which links, in what proportions, and its share how strongly.
+    Evidence is summed by kind and slot, so that the matrix products are made for each level and not for each edge.
+    """
 
     level: Int[Data, " slot"]
     diagonal: Float[Data, " slot"]
     relative_slot: Int[Data, " tie"]
     relative: Int[Data, " tie"]
     relative_weight: Float[Data, " tie"]
-    cell_slot: Int[Data, " edge"]
+    kind_and_slot: Int[Data, " edge"]
     cell: Int[Data, " edge"]
-    cell_shares: Float[Data, "link edge"]
+    share: Float[Data, " edge"]
 
     def draw(self, normal: Array, z: Array, evidence: Evidence, loadings: list[Array]) -> tuple[Array, Array]:
-        """The new z, and the cells' gradient there."""
-        slots = len(self.level)
-        loading = sum(matrix[..., None] * share for matrix, share in zip(loadings, self.cell_shares, strict=True))
-        cells = Evidence(take(evidence.precision, self.cell), take(evidence.gradient, self.cell))
-        records = Evidence(*(sum_by(self.cell_slot, part, slots) for part in cells.about(loading)))
+        """The new z, and the cells' gradient there. `loadings` are by kind."""
+        kinds, slots = len(loadings), len(self.level)
+        reached = take(evidence.precision, self.cell) * self.share
+        edges = reached * self.share, take(evidence.gradient, self.cell) * self.share
+        sums = (jnp.split(sum_by(self.kind_and_slot, part, kinds * slots), kinds, axis=-1) for part in edges)
+        by_kind = [Evidence(*own).about(loading) for *own, loading in zip(*sums, loadings, strict=True)]
+        records = jax.tree.map(lambda first, *rest: sum(rest, first), *by_kind)
         pull = add_at(
             self.diagonal * take(z, self.level), self.relative_slot, self.relative_weight * take(z, self.relative)
         )
 
         precision = records.precision + blocks.identity(records.precision) * self.diagonal
         step = gaussian_step(normal, Evidence(precision, records.gradient - pull))
-        change = blocks.times(cells.precision, blocks.times(loading, take(step, self.cell_slot)))
+        values = jnp.concatenate([blocks.times(loading, step) for loading in loadings], axis=-1)
+        change = blocks.times(reached, take(values, self.kind_and_slot))
         return add_at(z, self.level, step), add_at(evidence.gradient, self.cell, -change)
 
 
@@ -60,39 +71,46 @@ class Leaves(eqx.Module):
 class Sweep(Step):
     """Overrelax each leaf's Mendelian deviation, then each other animal while the leaves follow their means."""
 
-    leaves: Leaves
+    leaves: Leaves | None
+    kinds: Float[Data, "kind link"]
     tiles: Tile
 
     @classmethod
     def plan(cls, term: RandomTerm) -> Self:
         assert isinstance(term.structure, Inheritance)
         leaves = _find_leaves(np.array(term.levels), term.structure)
-        return cls(leaves, _make_tiles(np.array(term.levels), term.structure, leaves))
+        return cls(leaves, *_make_tiles(np.array(term.levels), term.structure, leaves))
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects:
-        z, loadings, leaves = effects.standardised, term.loadings(effects.root), self.leaves.inheritance
-        loading, before = loadings[self.leaves.link][..., None] * leaves.deviation, term.linked(z)[self.leaves.link]
+        z, loadings = effects.standardised, term.loadings(effects.root)
+        if self.leaves is None:
+            return Effects(self._draw_tiles(noise, z, evidence, loadings)[0], effects.root)
+
+        leaves, link = self.leaves.inheritance, self.leaves.link
+        loading, before = loadings[link][..., None] * leaves.deviation, term.linked(z)[link]
         mendelian = (before - leaves.expected(z)) / (leaves.deviation + (leaves.deviation == 0))
         reduced = evidence.integrating(loading, mendelian)
         mendelian += gaussian_step(
             noise.normal(mendelian.shape), with_standard_prior(evidence.about(loading), mendelian)
         )
 
-        def draw_tile(carry: tuple[Array, Array], inputs: tuple[Tile, Array]) -> tuple[tuple[Array, Array], None]:
-            (z, gradient), (tile, normal) = carry, inputs
-            return tile.draw(normal, z, Evidence(reduced.precision, gradient), loadings), None
-
-        tiles, slots = self.tiles.level.shape
-        (z, gradient), _ = jax.lax.scan(
-            draw_tile, (z, reduced.gradient), (self.tiles, noise.normal((tiles, len(z), slots)))
-        )
-
+        z, gradient = self._draw_tiles(noise, z, reduced, loadings)
         mendelian += blocks.times(blocks.transposed(loading), gradient - reduced.gradient)
         change = (leaves.expected(z) + leaves.deviation * mendelian - before) * (leaves.deviation > 0)
-        return Effects(add_at(z, term.levels[self.leaves.link], change), effects.root)
+        return Effects(add_at(z, term.levels[link], change), effects.root)
+
+    def _draw_tiles(self, noise: Noise, z: Array, evidence: Evidence, by_link: list[Array]) -> tuple[Array, Array]:
+        loadings = list(blocks.times(self.kinds[..., None, None], jnp.stack(by_link)))
+
+        def draw_tile(carry: tuple[Array, Array], inputs: tuple[Tile, Array]) -> tuple[tuple[Array, Array], None]:
+            (z, gradient), (tile, normal) = carry, inputs
+            return tile.draw(normal, z, Evidence(evidence.precision, gradient), loadings), None
+
+        tiles, slots = self.tiles.level.shape
+        return jax.lax.scan(draw_tile, (z, evidence.gradient), (self.tiles, noise.normal((tiles, len(z), slots))))[0]
 
 
-def _find_leaves(levels: np.ndarray, inheritance: Inheritance) -> Leaves:
+def _find_leaves(levels: np.ndarray, inheritance: Inheritance) -> Leaves | None:
     """Leaves are taken from the link that has most of them, so that no two share a cell."""
     uses = np.bincount(
         np.concatenate([levels.ravel(), inheritance.parents.ravel()]) + 1, minlength=inheritance.size + 1
@@ -100,6 +118,8 @@ def _find_leaves(levels: np.ndarray, inheritance: Inheritance) -> Leaves:
     alone = (uses[levels + 1] == 1) & (levels >= 0)
     link = int(alone.sum(axis=1).argmax())
     level, is_leaf = levels[link], alone[link]
+    if is_leaf.mean() < _FEWEST_LEAVES:
+        return None
     own = Inheritance(
         np.where(is_leaf, inheritance.parents[:, level], -1),
         inheritance.shares[:, level] * is_leaf,
@@ -108,9 +128,10 @@ def _find_leaves(levels: np.ndarray, inheritance: Inheritance) -> Leaves:
     return Leaves(own, link)
 
 
-def _make_tiles(levels: np.ndarray, inheritance: Inheritance, leaves: Leaves) -> Tile:
+def _make_tiles(levels: np.ndarray, inheritance: Inheritance, leaves: Leaves | None) -> tuple[np.ndarray, Tile]:
     is_leaf = np.zeros(inheritance.size)
-    is_leaf[levels[leaves.link, leaves.inheritance.deviation > 0]] = 1
+    if leaves is not None:
+        is_leaf[levels[leaves.link, leaves.inheritance.deviation > 0]] = 1
     core = np.flatnonzero(is_leaf == 0)
     equations = inheritance.whitening()[core][:, core]
     inverse = (equations.T @ equations).tocoo()
@@ -124,14 +145,25 @@ def _make_tiles(levels: np.ndarray, inheritance: Inheritance, leaves: Leaves) ->
     tile = colour((abs(inverse) + reach.T @ reach).tocsr(), work)
     tiles, tie = tile.max(initial=0) + 1, inverse.row != inverse.col
     slots, ties, edges = Layout(tile, tiles), *(Layout(tile[of], tiles, of) for of in (inverse.row[tie], reach.col))
-    shares = [link.tocsr()[reach.row, reach.col] if reach.nnz else np.zeros(0) for link in reached]
-    return Tile(
+    kinds, kind, share = _kinds([link.tocsr()[reach.row, reach.col] if reach.nnz else np.zeros(0) for link in reached])
+    return kinds, Tile(
         level=slots.pad(core, -1),
         diagonal=slots.pad(inverse.diagonal(), 1),
         relative_slot=ties.pad(slots.slot[inverse.row[tie]], -1),
         relative=ties.pad(core[inverse.col[tie]], -1),
         relative_weight=ties.pad(inverse.data[tie], 0),
-        cell_slot=edges.pad(slots.slot[reach.col], -1),
+        kind_and_slot=edges.pad(kind * slots.shape[1] + slots.slot[reach.col], -1),
         cell=edges.pad(reach.row, -1),
-        cell_shares=edges.pad(np.array(shares), 0),
+        share=edges.pad(share, 0),
     )
+
+
+def _kinds(by_link: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct proportions between the links' shares, and each edge's kind and largest share."""
+    share, kind = np.max(by_link, axis=0), np.zeros(len(by_link[0]), int)
+    for own in by_link:
+        codes, distinct = pd.factorize(own / share)
+        kind = pd.factorize(kind * len(distinct) + codes)[0]
+    first = np.unique(kind, return_index=True)[1]
+    kinds = (np.array(by_link)[:, first] / share[first]).T
+    return kinds if len(kinds) else np.ones((1, len(by_link))), kind, share

@@ -3,125 +3,17 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from jaxgen.errors import InputError, suggest
 from jaxgen.results.folder import check_destination
-from jaxgen.simulation.herdbook import Herdbook, breed, correlated
-
-
-class Example(NamedTuple):
-    model: str
-    data: pd.DataFrame
-    pedigree: pd.DataFrame
-    truth: dict[str, float]
-
-
-def _calves(rng: np.random.Generator, scale: float) -> tuple[Herdbook, np.ndarray, pd.DataFrame, np.ndarray]:
-    """A herdbook, the animals born into it, their table, and the number of each one's herd-year."""
-    book = breed(rng, round(600 * scale), years=8, herds=round(20 * scale) or 1, sires=max(4, round(25 * scale)))
-    calf = np.flatnonzero(book.year > 0)
-    table = pd.DataFrame({"id": book.ids(calf), "sex": np.where(book.male[calf], "M", "F")})
-    table = table.assign(herd=[f"H{herd + 1}" for herd in book.herd[calf]], year=2015 + book.year[calf])
-    return book, calf, table, table.groupby(["herd", "year"]).ngroup().to_numpy()
-
-
-def _shared(rng: np.random.Generator, variance: float, group: np.ndarray) -> np.ndarray:
-    return correlated(rng, variance, group.max() + 1)[0, group]
-
-
-def growth(rng: np.random.Generator, scale: float) -> Example:
-    book, calf, table, group = _calves(rng, scale)
-    age = rng.integers(330, 400, len(calf))
-    weight = 380 + 45 * book.male[calf] + 0.9 * (age - 365) + _shared(rng, 300, group)
-    weight += book.breeding_values(rng, 400)[0, calf] + correlated(rng, 600, len(calf))[0]
-    model = """\
-# Yearling weight in beef cattle: an animal model with random herd-years.
-[[trait]]
-formula = "weight ~ sex + linear(age) + (1 | herd:year) + animal(id)"
-
-[derived]
-h2_within = "var[weight.animal] / (var[weight.animal] + var[weight.residual])"
-"""
-    truth = {"var[weight.herd:year]": 300.0, "var[weight.animal]": 400, "var[weight.residual]": 600}
-    return Example(model, table.assign(age=age, weight=weight), book.table(), truth)
-
-
-def dairy(rng: np.random.Generator, scale: float) -> Example:
-    book, calf, table, _ = _calves(rng, scale)
-    row = np.repeat(np.arange(len(calf)), np.where(book.male[calf], 0, rng.integers(1, 5, len(calf))))
-    cow, table = calf[row], table.iloc[row].drop(columns="sex")
-    lactation = table.groupby("id").cumcount().to_numpy() + 1
-    table = table.assign(lactation=lactation, year=table["year"] + 1 + lactation)
-    milk = 8000 + 900 * np.log(lactation) + _shared(rng, 5e5, table.groupby(["herd", "year"]).ngroup().to_numpy())
-    milk += book.breeding_values(rng, 3e5)[0, cow] + _shared(rng, 2e5, cow) + correlated(rng, 6e5, len(cow))[0]
-    model = """\
-# Milk yield over several lactations: fixed herd-years, and a permanent environment beside each cow's genes.
-[[trait]]
-formula = "milk ~ herd:factor(year) + factor(lactation) + (1 | id) + animal(id)"
-"""
-    truth = {"var[milk.id]": 2e5, "var[milk.animal]": 3e5, "var[milk.residual]": 6e5}
-    return Example(model, table.assign(milk=milk), book.table(), truth)
-
-
-def maternal(rng: np.random.Generator, scale: float) -> Example:
-    book, calf, table, group = _calves(rng, scale)
-    dam, merit = book.pedigree.parents[1, calf], book.breeding_values(rng, [[150, -30], [-30, 90]])
-    weight = 220 + 20 * book.male[calf] + _shared(rng, 200, group) + merit[0, calf] + merit[1, dam]
-    weight += _shared(rng, 60, dam) + correlated(rng, 300, len(calf))[0]
-    model = """\
-# Weaning weight: the calf's own genes, its dam's genes for mothering, and her permanent environment.
-[[trait]]
-formula = "weaning ~ sex + herd:factor(year) + animal(id) + maternal(dam) + (1 | dam)"
-"""
-    truth = {"var[weaning.animal]": 150.0, "var[weaning.maternal]": 90, "cov[weaning.animal,weaning.maternal]": -30}
-    truth |= {"var[weaning.dam]": 60, "var[weaning.residual]": 300}
-    return Example(model, table.assign(dam=book.ids(dam), weaning=weight), book.table(), truth)
-
-
-def sires(rng: np.random.Generator, scale: float) -> Example:
-    book, calf, table, group = _calves(rng, scale)
-    sire, dam = book.pedigree.parents
-    grandsire, merit = np.where(dam < 0, -1, sire[dam]), book.breeding_values(rng, [[2, 1.2], [1.2, 1.5]])
-    from_grandsire = np.where(grandsire[calf] < 0, correlated(rng, 1.5, len(calf))[0], merit[1, grandsire[calf]])
-    days = 283 + 1.5 * book.male[calf] + _shared(rng, 2, group) + merit[0, sire[calf]] + from_grandsire
-    days += correlated(rng, 16, len(calf))[0]
-    bull = np.unique(sire[calf])
-    model = """\
-# Gestation length under a sire and maternal-grandsire model, with a pedigree of bulls only.
-[[trait]]
-formula = "gestation ~ sex + (1 | herd:year) + sire(sire) + mgs(mgs)"
-"""
-    data = table.drop(columns="id").assign(sire=book.ids(sire[calf]), mgs=book.ids(grandsire[calf]), gestation=days)
-    pedigree = pd.DataFrame({"id": book.ids(bull), "sire": book.ids(sire[bull]), "mgs": book.ids(grandsire[bull])})
-    truth = {"var[gestation.sire]": 2, "var[gestation.mgs]": 1.5, "cov[gestation.sire,gestation.mgs]": 1.2}
-    return Example(model, data, pedigree, truth | {"var[gestation.herd:year]": 2, "var[gestation.residual]": 16})
-
-
-def traits(rng: np.random.Generator, scale: float) -> Example:
-    book, calf, table, group = _calves(rng, scale)
-    own = book.breeding_values(rng, [[8, 30], [30, 400]])[:, calf] + correlated(rng, [[12, 20], [20, 600]], len(calf))
-    birth = 36 + 3 * book.male[calf] + _shared(rng, 4, book.herd[calf]) + own[0]
-    yearling = 380 + 45 * book.male[calf] + _shared(rng, 300, group) + own[1]
-    model = """\
-# Birth and yearling weight together. The lightest calves were sold, so their second record is missing.
-[[trait]]
-formula = "birth ~ sex + herd + animal(id)"
-
-[[trait]]
-formula = "yearling ~ sex + (1 | herd:year) + animal(id)"
-"""
-    data = table.assign(birth=birth, yearling=np.where(birth > np.quantile(birth, 0.3), yearling, np.nan))
-    truth = {"var[birth.animal]": 8.0, "var[yearling.animal]": 400, "cov[birth.animal,yearling.animal]": 30}
-    truth |= {"var[birth.residual]": 12, "var[yearling.residual]": 600, "cov[birth.residual,yearling.residual]": 20}
-    return Example(model, data, book.table(), truth | {"var[yearling.herd:year]": 300})
-
+from jaxgen.simulation.designs import Example
+from jaxgen.simulation.linear import dairy, growth, maternal, sires, traits
+from jaxgen.simulation.threshold import ease, ease_herds, ease_t, ease_weight
 
 EXAMPLES: dict[str, Callable[[np.random.Generator, float], Example]] = {
-    build.__name__: build for build in (growth, dairy, maternal, sires, traits)
+    build.__name__: build for build in (growth, dairy, maternal, sires, traits, ease, ease_t, ease_herds, ease_weight)
 }
 
 
@@ -130,12 +22,13 @@ def write_example(name: str, folder: Path, overwrite: bool = False, seed: int = 
     if name not in EXAMPLES:
         raise InputError(f"There is no example '{name}'. {suggest(name, EXAMPLES)}")
     example = EXAMPLES[name](np.random.default_rng(seed), scale)
+    tables = {name: table for name in ("data", "pedigree") if (table := getattr(example, name)) is not None}
     files = {
-        "model.toml": f'data = "data.csv"\npedigree = "pedigree.csv"\n\n{example.model}',
-        "data.csv": example.data.to_csv(index=False, float_format="%.5g", lineterminator="\n"),
-        "pedigree.csv": example.pedigree.to_csv(index=False, lineterminator="\n"),
-        "truth.json": json.dumps(example.truth, indent=2) + "\n",
+        f"{name}.csv": table.to_csv(index=False, float_format="%.5g", lineterminator="\n")
+        for name, table in tables.items()
     }
+    files["model.toml"] = "".join(f'{name} = "{name}.csv"\n' for name in tables) + f"\n{example.model}"
+    files["truth.json"] = json.dumps(example.truth, indent=2) + "\n"
     check_destination(folder, overwrite, inputs=(), names=files)
     folder.mkdir(parents=True, exist_ok=True)
     for file, text in files.items():

@@ -1,0 +1,158 @@
+"""DIC, CPO and PSIS-LOO against exact answers, and the choices that they lead to."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from arviz_stats.base import array_stats
+from scipy import special, stats
+from typer.testing import CliRunner
+
+import jaxgen
+from jaxgen.cli import app
+from jaxgen.results.pareto import smoothed_loo
+from jaxgen.sampler.storage import Extremes
+from jaxgen.simulation.herdbook import breed
+from tests import cases, dense
+
+
+def test_streamed_extremes_give_the_harmonic_mean_and_arvizs_smoothing():
+    log_densities = -(np.random.default_rng(0).normal(size=(1, 200, 1, 6)) ** 2) * np.arange(1, 7) / 10
+    extremes = Extremes()
+    for piece in np.split(log_densities, [1, 30, 140], axis=1):
+        extremes.add(piece)
+    whole = log_densities[0, :, 0].T
+    total = np.logaddexp(special.logsumexp(extremes.largest[0], axis=1), extremes.others[0])
+    np.testing.assert_allclose(total, special.logsumexp(-whole, axis=1))
+
+    loo, k = smoothed_loo(extremes.largest[0], extremes.others[0], draws=200, tail=40)
+    for record, own in enumerate(whole):
+        weights, expected_k = array_stats.psislw(own)
+        assert k[record] == pytest.approx(expected_k, abs=0.01)
+        assert loo[record] == pytest.approx(special.logsumexp(weights + own), abs=1e-3)
+
+
+@pytest.mark.parametrize("traits", ["y", "yw"])
+def test_cpo_and_loo_are_the_exact_leave_one_out_densities(traits):
+    """With one record of each animal, the ratios are tame only because its own effect is integrated out."""
+    rng = np.random.default_rng(5)
+    pedigree = breed(rng, births=30, years=4, herds=1, sires=4).table()
+    data = pd.DataFrame(
+        {"id": pedigree["id"], "wt": rng.uniform(1, 3, 150)} | {t: rng.normal(9, 2.5, 150) for t in traits}
+    )
+    data.loc[::7, traits[-1]] = np.nan
+    case = cases.Case(
+        [f"{trait} ~ animal(id)" for trait in traits],
+        data,
+        pedigree,
+        {trait: [("", "")] for trait in traits},
+        {"genetic": [(f"{trait}.animal", "id", "") for trait in traits]},
+        dict.fromkeys(["genetic", "residual"]),
+        {"y": "wt"},
+    )
+    fit = jaxgen.fit(case.model(known=True), chains=16, cycles=20_000, quiet=True)
+    exact = dense.MixedModel(case).leave_one_out({matrix: case.typical(matrix) for matrix in case.orders})
+    records = fit.records().set_index(["trait", fit.records()["row"] - 1])
+    sound = records[records["pareto_k"] < 0.5]
+    assert len(sound) > 0.8 * len(records)
+    # Importance ratios with a Pareto k of under ½ have a CV of a few at most, and there are 64,000 of them.
+    for column in "log_cpo", "log_loo":
+        np.testing.assert_allclose(sound[column], exact[sound.index], atol=4 * 3 / np.sqrt(64_000))
+
+
+def test_dic_of_two_correlated_traits_with_gaps():
+    rng, r = np.random.default_rng(1), np.array([[4, 3], [3, 9]])
+    data = pd.DataFrame(rng.multivariate_normal([50, -5], r, 60), columns=["a", "b"])
+    data.loc[:9, "b"] = np.nan
+    known = {"residual": {"known": r, "order": ["a.residual", "b.residual"]}}
+    fit = jaxgen.fit(jaxgen.Model("a ~ 1", "b ~ 1", data=data, covariance=known), cycles=10_000, quiet=True)
+    means = fit.effects()["mean"].to_numpy()
+    deviance = -2 * (
+        stats.norm.logpdf(data["a"][:10], means[0], 2).sum()
+        + stats.multivariate_normal.logpdf(data[10:], means, r).sum()
+    )
+    error = 4 * 2 * np.sqrt(1.3 / 8000)  # a χ² of SD 2, with 8,000 looks
+    assert fit.run["criteria"]["effective_parameters"] == pytest.approx(2, abs=error)
+    assert fit.run["criteria"]["dic"] == pytest.approx(deviance + 4, abs=2 * error)
+
+
+def thesis_design(seed, ordinal, nu=None, alpha=None):
+    """Kizilkaya's simulations: 2,500 records of 50 sires, with t errors or with variances that differ by sex and herd."""
+    rng = np.random.default_rng(seed)
+    sire, herd, male = np.repeat(np.arange(50), 50), rng.integers(100, size=2500), rng.random(2500) < 0.5
+    y = rng.standard_t(nu, 2500) if nu else rng.standard_normal(2500)
+    if alpha:
+        y *= np.sqrt(1.25**male * (alpha - 1) / rng.gamma(alpha, size=100)[herd])
+        y += male + rng.normal(0, 0.5, 100)[herd]
+    y += rng.normal(0, 0.1**0.5, 50)[sire]
+    return {"y": np.searchsorted([-0.5, 1, 2], y) if ordinal else y, "sire": sire, "herd": herd, "sex": male}
+
+
+def assert_chooses(true, other, formula, data, **keys):
+    fits = {
+        name: jaxgen.fit(formula, data=data, quiet=True, ess=1000, **keys, **own)
+        for name, own in {"true": true, "other": other}.items()
+    }
+    table = jaxgen.compare(**fits).criteria()
+    assert table.index[0] == "true"
+    assert table.loc["other", "dic_difference"] > 7
+    assert table.loc["other", "lpml_difference"] < -3.5
+
+
+SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.validation) for seed in (2, 3))]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("nu", [4, None])
+def test_the_criteria_tell_t_errors_from_normal_ones(seed, nu):
+    models = [{"tails": "t", "nu": 4}, {}]
+    assert_chooses(*models[:: 1 if nu else -1], "y ~ (1 | sire)", thesis_design(seed, ordinal=False, nu=nu))
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(("family", "alpha"), [("gaussian", 3), ("gaussian", 12), ("ordinal", 3)])
+def test_the_criteria_find_variances_that_differ_by_herd(seed, family, alpha):
+    data = thesis_design(seed, family == "ordinal", alpha=alpha)
+    assert_chooses({"variance": "sex + scaling(herd)"}, {}, "y ~ sex + (1 | herd) + (1 | sire)", data, family=family)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    folder, case = tmp_path_factory.mktemp("runs"), cases.case("animal")
+    fits = {
+        "full": (case.formulas[0], case.data),
+        "bare": ("y ~ animal(id)", case.data),
+        "fewer": ("y ~ animal(id)", case.data[1:]),
+    }
+    for name, (formula, data) in fits.items():
+        jaxgen.fit(formula, data=data, pedigree=case.pedigree, out=folder / name, quiet=True)
+    return folder
+
+
+def test_compare_reports_criteria_and_rankings(runs):
+    result = CliRunner().invoke(app, ["compare", str(runs / "full"), str(runs / "bare"), "--by-chain", "--top", "5"])
+    assert result.exit_code == 0
+    assert all(word in result.stdout for word in ("rank_correlation", "loo_difference_se", "chain"))
+
+    comparison = jaxgen.compare(runs / "full", runs / "bare")
+    assert len(comparison.by_chain()) == 8
+    fits = list(comparison.fits.values())
+    proven = fits[0].animals()["progeny"] >= 2
+    assert set(fits[0].animals()["id"][proven]) == {"a", "b", "c", "d", "e", "g", "h", "l"}
+    first, second = (fit.breeding_values()["mean"][proven] for fit in fits)
+    row = comparison.rankings(top=3, min_progeny=2).iloc[0]
+    assert row["rank_correlation"] == pytest.approx(stats.spearmanr(first, second).statistic)
+    assert row["shared_highest"] == len(set(first.nlargest(3).index) & set(second.nlargest(3).index))
+
+
+def test_compare_refuses_criteria_of_different_records_but_still_ranks(runs):
+    result = CliRunner().invoke(app, ["compare", str(runs / "bare"), str(runs / "fewer")])
+    assert result.exit_code == 2
+    assert "has 14 records" in result.stderr
+    assert "rank_correlation" in result.stdout
+
+
+def test_a_probability_is_not_compared_with_a_density():
+    data = {"y": [1, 2, 3] * 10}
+    fits = [jaxgen.fit("y ~ 1", data=data, family=family, quiet=True) for family in ("gaussian", "ordinal")]
+    with pytest.raises(jaxgen.InputError, match=r"'y 1\.0 exact' in fit 1 but 'y 1\.0 category' in fit 2"):
+        jaxgen.compare(*fits).criteria()

@@ -1,0 +1,107 @@
+"""The normal, t, slash and gamma distributions in float32, against SciPy and far into the tails."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from jaxgen.model import mixing, normal
+from jaxgen.model.tails import Slash, StudentT
+from jaxgen.sampler import devices
+from jaxgen.sampler.noise import Noise
+
+LEVEL, FAR = 1e-4, normal.FAR
+INTERVALS = [(-FAR, FAR), (-1, 2), (0, FAR), (4, FAR), (-FAR, -13), (-FAR, 6), (12, 12.5), (40, FAR), (-3, -2.99)]
+
+
+@pytest.fixture(scope="module")
+def uniform():
+    """A sample whose last two are the most extreme that can be drawn."""
+    return Noise(jax.random.key(3), "float32").uniform(100_000).at[-2:].set(jnp.array([2.0**-32, 1 - 2.0**-24]))
+
+
+def tabulated(tails):
+    return devices.put(tails.tabulate(), "float32", jax.devices()[0])
+
+
+def assert_follows(draws, cdf, low, high):
+    assert ((low <= draws) & (draws <= high)).all()
+    assert stats.kstest(np.float64(draws), cdf).pvalue > LEVEL
+
+
+@pytest.mark.parametrize(("lower", "upper"), INTERVALS)
+def test_truncated_normal(uniform, lower, upper):
+    draws, exact = normal.truncated(uniform, 0 * uniform + lower, 0 * uniform + upper), stats.truncnorm(lower, upper)
+    assert_follows(draws, exact.cdf, max(lower, exact.ppf(1e-11)), min(upper, exact.isf(1e-11)))
+
+    middle = exact.median()
+    value, slopes = jax.value_and_grad(normal.log_mass, (0, 1))(jnp.float32(lower), jnp.float32(upper))
+    assert value == pytest.approx(stats.norm.logpdf(middle) - exact.logpdf(middle), rel=2e-6, abs=2e-6)
+    assert slopes == pytest.approx((-exact.pdf(lower), exact.pdf(upper)), rel=1e-4, abs=1e-12)
+
+
+def test_a_truncated_normal_is_finite_absurdly_far_out(uniform):
+    for bound in 1e3, 1e6:
+        draws = normal.truncated(uniform, 0 * uniform + bound, 0 * uniform + FAR)
+        assert ((bound <= draws) & (draws <= bound * (1 + 1e-6) + 25 / bound)).all()
+
+
+@pytest.mark.parametrize("nu", [1, 2.05, 4, 60, 1000])
+@pytest.mark.parametrize(("lower", "upper"), [(-FAR, FAR), (-0.5, 1), (30, FAR), (-200, -20)])
+def test_truncated_t(uniform, nu, lower, upper):
+    law, exact = tabulated(StudentT).law(jnp.float32(nu)), stats.t(nu)
+    scores = [law.score(0 * uniform + bound) for bound in (lower, upper)]
+    side = 1 if lower + upper > 0 else -1
+    beyond = lambda x: exact.sf(side * x)  # noqa: E731
+    mass = beyond(upper) - beyond(lower)
+    draws = jnp.clip(law.unscore(normal.truncated(uniform, *scores)), lower, upper)
+    assert_follows(draws, lambda x: (beyond(x) - beyond(lower)) / mass, lower, upper)
+    assert normal.log_mass(*scores)[0] == pytest.approx(np.log(abs(mass)), rel=1e-5, abs=1e-5)
+
+
+def slash_integral(function, x, nu):
+    return integrate.quad(
+        lambda v: nu * np.exp(-nu * v) * function(x, scale=np.exp(v / 2)), 0, 60, points=[1 / nu, 1, 8], epsabs=0
+    )[0]
+
+
+@pytest.mark.parametrize("nu", [1.02, 2.5, 12])
+def test_densities_and_tail_areas_and_their_slopes_in_nu(nu):
+    x = np.array([0, 0.3, -1, 2.5, 6, -40, 900])
+    exact = {
+        StudentT: lambda nu: [stats.t.logpdf(x, nu), stats.t.logsf(x, nu)],
+        Slash: lambda nu: np.log([[slash_integral(f, own, nu) for own in x] for f in (stats.norm.pdf, stats.norm.sf)]),
+    }
+    for tails, expected in exact.items():
+
+        def found(nu, tails=tails):
+            law, at = tabulated(tails).law(nu), jnp.float32(x)
+            return jnp.stack([law.log_density(at), normal.log_mass(law.score(at), 0 * at + FAR)])
+
+        value, slope = jax.jvp(found, (jnp.float32(nu),), (jnp.float32(1),))
+        np.testing.assert_allclose(value, expected(nu), rtol=1e-5, atol=1e-4)
+        np.testing.assert_allclose(
+            slope, np.subtract(expected(nu + 1e-3), expected(nu - 1e-3)) / 2e-3, rtol=2e-2, atol=2e-2
+        )
+
+
+@pytest.mark.parametrize("nu", [1, 3.3, 40])
+@pytest.mark.parametrize("x", [0.01, 1, 5, 1e4])
+def test_weights_are_gamma_and_truncated_gamma(uniform, nu, x):
+    t, slash = (
+        np.exp(-np.float64(tabulated(tails).draw_given(jnp.float32(nu), 0 * uniform + x, uniform)))
+        for tails in (StudentT, Slash)
+    )
+    assert_follows(t, stats.gamma((nu + 1) / 2, scale=2 / (nu + x**2)).cdf, 1e-30, 1e3)
+    whole = stats.gamma(nu + 0.5, scale=2 / x**2)
+    assert_follows(slash, lambda w: whole.cdf(w) / whole.cdf(1), 1e-30, 1)
+
+
+@pytest.mark.parametrize("alpha", [1.01, 3, 7.9, 8.1, 1e5])
+def test_the_density_of_log_scalings(alpha):
+    values = np.linspace(-3, 3, 7) / np.sqrt(alpha)
+    found = mixing.scaling_prior(jnp.float32(np.log(alpha - 1))).log_density(jnp.float32(values))
+    np.testing.assert_allclose(
+        found, stats.invgamma.logpdf(np.exp(values), alpha, scale=alpha - 1) + values, rtol=1e-5, atol=2e-4
+    )
