@@ -34,13 +34,13 @@ def on_cpu(work: Workload, folder: Path, reference: Path) -> Row:
     }
     peers = {"single-site": measure.baseline(reference, folder, work.baseline)} if work.baseline else {}
     peers |= {name: measure.peer(name, work.name, folder) for name in work.peers}
-    speeds = sorted(((speed.ess_per_second, name) for name, speed in peers.items() if speed), reverse=True)
-    absent = [f"{name} not installed" for name, speed in peers.items() if not speed]
-    return row | {
-        "peers' ESS/s": ", ".join([*(f"{name} {speed:.3g}" for speed, name in speeds), *absent]),
-        "ratio to fastest": f"{one.ess_per_second / speeds[0][0]:.1f}×" if speeds else "",
-        "its time to ESS 400, s": f"{400 / speeds[0][0]:.0f}" if speeds else "",
-    }
+    ratios = (
+        f"{one.ess_per_second / speed.ess_per_second:.3g}× {name} ({speed.ess_per_second:,.1f})"
+        if speed
+        else f"no {name}"
+        for name, speed in peers.items()
+    )
+    return row | {"against peers (their ESS/s)": "; ".join(ratios)}
 
 
 def on_accelerator(folders: dict[str, Path], platform: str, deadline: float) -> Iterator[Row]:

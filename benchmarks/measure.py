@@ -52,10 +52,10 @@ def baseline(reference: Path, folder: Path, options: str) -> Speed:
 def peer(name: str, workload: str, folder: Path) -> Speed | None:
     """None if the peer is not installed."""
     here = Path(__file__).parent
-    if name == "NUTS" and find_spec("numpyro"):
-        done = python(here / "peers/nuts.py", workload, folder, cores=1)
+    if name.startswith("NUTS") and find_spec("numpyro"):
+        done = python(here / "peers/nuts.py", workload, folder, *name.split()[1:], cores=1)
     elif name == "MCMCglmm" and shutil.which("Rscript") and "TRUE" in run("Rscript", "-e", _HAS_MCMCGLMM).output:
-        done = run("Rscript", here / "peers/mcmcglmm.R", folder, 60, cores=1)
+        done = run("Rscript", here / "peers/mcmcglmm.R", folder, 45, cores=1)
     else:
         return None
     found = json.loads(done.output.splitlines()[-1])

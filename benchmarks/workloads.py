@@ -48,6 +48,6 @@ def workloads(reference: Path) -> list[Workload]:
         Workload("milk", partial(_milk, reference), milk),
         yardstick("calving", peers=("NUTS", "MCMCglmm")),
         yardstick("calving_herds", peers=("NUTS", "MCMCglmm")),
-        yardstick("t_link", peers=("NUTS",)),
+        yardstick("t_link", peers=("NUTS", "NUTS lent")),
         *examples,
     ]

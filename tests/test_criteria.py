@@ -76,7 +76,7 @@ def test_dic_of_two_correlated_traits_with_gaps():
 
 
 def thesis_design(seed, ordinal, nu=None, alpha=None):
-    """Kizilkaya's simulations: 2,500 records of 50 sires, with t errors or with variances that differ by sex and herd."""
+    """Kizilkaya's simulations: 2,500 records of 50 sires, with t errors or variances by sex and herd."""
     rng = np.random.default_rng(seed)
     sire, herd, male = np.repeat(np.arange(50), 50), rng.integers(100, size=2500), rng.random(2500) < 0.5
     y = rng.standard_t(nu, 2500) if nu else rng.standard_normal(2500)

@@ -133,6 +133,10 @@ def test_bad_records_are_refused(values, keys, message):
         jaxgen.check("y ~ 1", data={"y": values, "n": [1, 0.5, 2]}, **{"family": "ordinal"} | keys)
 
 
+def test_a_score_that_never_occurs_is_pointed_out():
+    assert "no record with score 3" in jaxgen.check("y ~ 1", family="ordinal", data={"y": [1, 2, 4, 5]})
+
+
 def test_counts_are_repeated_records():
     rng = np.random.default_rng(0)
     cells = pd.DataFrame({"pen": np.repeat(list("abcdef"), 3), "y": [1, 2, 3] * 6, "n": rng.integers(1, 9, 18)})

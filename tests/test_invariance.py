@@ -20,7 +20,7 @@ from jaxgen.sampler.move import Cycle, Move, State
 from jaxgen.sampler.random_terms import DrawTerm, Step
 from jaxgen.sampler.traits import DrawTrait, TraitStep
 from tests import cases
-from tests.worlds import WORLDS, worlds
+from tests.worlds import worlds
 
 REPEATS = 5
 FALSE_ALARM = 1e-4  # for each move
@@ -47,7 +47,7 @@ def statistics(problem, positions, residual):
     if (prior := problem.fixed.prior) is not None:
         groups.append(((positions.fixed - prior.centre) * np.sqrt(prior.precision))[:, None])
     for values in groups:
-        parts.append(values.reshape(WORLDS, -1))
+        parts.append(values.reshape(len(values), -1))
         products = values @ values.swapaxes(1, 2) / values.shape[2]
         totals += [products[:, *np.tril_indices(values.shape[1])] - 0.5, values.sum(axis=2) / np.sqrt(values.shape[2])]
     single, total = np.tanh(np.hstack(parts)), np.tanh(np.hstack(totals))
@@ -72,7 +72,10 @@ def _repeat(move, design, key, position, records):
 def excess(name, move):
     """The largest z-score of a change in a statistic's mean, as a multiple of its Bonferroni bound."""
     posterior, positions, records = worlds(name)
-    options, keys = devices.compiler_options(jax.default_backend()), jax.random.split(jax.random.key(0), WORLDS)
+    options, keys = (
+        devices.compiler_options(jax.default_backend()),
+        jax.random.split(jax.random.key(0), len(records[0])),
+    )
     run = jax.jit(jax.vmap(lambda *own: _repeat(*own), (None, None, 0, 0, 0)), compiler_options=options)
     first, end, last, stale = jax.tree.map(np.float64, run(move, posterior.design, keys, positions, records))
     assert np.quantile(np.abs(stale).max(axis=(1, 2)), 0.99) < 1e-3, "the residuals are stale"
@@ -80,13 +83,15 @@ def excess(name, move):
     redraws_only = isinstance(move, DrawTrait) and not any(isinstance(step, Explore) for step in move.steps)
     watched = (lambda own: own) if redraws_only else lambda own: (own.fixed, own.random, own.dispersion)
     pairs = zip(*(jax.tree.leaves(watched(own)) for own in (positions, end)), strict=True)
-    assert np.any([(a != b).reshape(WORLDS, -1).any(axis=1) for a, b in pairs], axis=0).mean() > 0.25, "it hardly moves"
+    assert np.any([(a != b).reshape(len(keys), -1).any(axis=1) for a, b in pairs], axis=0).mean() > 0.25, (
+        "it hardly moves"
+    )
 
     before = statistics(posterior.problem, jax.tree.map(np.float64, positions), first)
     change = statistics(posterior.problem, end, last) - before
     assert np.isfinite(change).all()
     # The floor keeps float32's rounding, in statistics that a move leaves alone, from counting as a change.
-    z = change.mean(axis=0) / np.maximum(change.std(axis=0) / np.sqrt(WORLDS), 1e-6)
+    z = change.mean(axis=0) / np.maximum(change.std(axis=0) / np.sqrt(len(keys)), 1e-6)
     return np.abs(z).max() / stats.norm.isf(FALSE_ALARM / (2 * z.size))
 
 

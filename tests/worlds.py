@@ -17,8 +17,6 @@ from jaxgen.sampler.explore import Tuning
 from jaxgen.sampler.tuning import _tunable
 from tests import cases, dense
 
-WORLDS = 20_000
-
 
 def _posterior(case):
     """With priors narrow enough that the records are seldom all alike, and Hamiltonian steps long enough to tell."""
@@ -42,38 +40,38 @@ def _posterior(case):
     return posterior
 
 
-def _root(case, problem, matrix, rng):
+def _root(case, problem, matrix, rng, count):
     """Where R is constrained, the prior is conditioned on that by keeping the draws that come close."""
     if matrix.prior is None:
-        return np.broadcast_to(matrix.known_root, (WORLDS, *matrix.known_root.shape))
+        return np.broadcast_to(matrix.known_root, (count, *matrix.known_root.shape))
     p, observed = len(matrix.components), problem.design.residuals.observed
     zero, unit = np.zeros((p, p), bool), np.zeros(p, bool)
     if matrix.name == "residual":
         zero, unit = ~(observed @ observed.T), np.isin(range(p), list(problem.records.categories))
-    draws = dense.draw_prior(case.prior(matrix.name), rng, WORLDS * (100 if zero.any() or unit.any() else 1))
+    draws = dense.draw_prior(case.prior(matrix.name), rng, count * (100 if zero.any() or unit.any() else 1))
     deviation = np.sqrt(np.diagonal(draws, axis1=1, axis2=2))
     correlation = draws / deviation[:, None] / deviation[..., None]
     distance = np.maximum(np.abs(correlation * zero).max(axis=(1, 2)), np.abs(np.log(deviation) * unit).max(axis=1))
-    near = np.argsort(distance, kind="stable")[:WORLDS]
+    near = np.argsort(distance, kind="stable")[:count]
     return (
         np.linalg.cholesky(correlation[near] * ~zero) * (np.where(unit, 1, deviation[near]) / matrix.units)[..., None]
     )
 
 
-def _unknowns(labelled, rows, rng):
+def _unknowns(labelled, rows, rng, count):
     """A trait's own unknowns, and the multipliers of its rows' residual variances."""
     family, blank = labelled.family, labelled.blank
-    gaps = np.abs(rng.normal(0, family.gap_precision**-0.5, (WORLDS, len(blank.thresholds))))
+    gaps = np.abs(rng.normal(0, family.gap_precision**-0.5, (count, len(blank.thresholds))))
     least = {"t": 2, "slash": 1}.get(labelled.trait.tails, 0)
-    nu = 1 / rng.uniform(1 / 1001, 1 / (1 + least), (WORLDS, len(blank.log_nu))) - 1
-    alpha = 2 / rng.random((WORLDS, len(blank.log_excess))) - 1
-    coefficients = rng.normal(0, family.variance_precision**-0.5, (WORLDS, len(blank.variance)))
+    nu = 1 / rng.uniform(1 / 1001, 1 / (1 + least), (count, len(blank.log_nu))) - 1
+    alpha = 2 / rng.random((count, len(blank.log_excess))) - 1
+    coefficients = rng.normal(0, family.variance_precision**-0.5, (count, len(blank.variance)))
     multiplier, scalings, inflation = np.exp(coefficients @ family.variance_columns), [], None
     for own, cell in zip(alpha.T, family.scalings, strict=True):
-        scalings.append((own[:, None] - 1) / rng.gamma(own[:, None], size=(WORLDS, cell.max() + 1)))
+        scalings.append((own[:, None] - 1) / rng.gamma(own[:, None], size=(count, cell.max() + 1)))
         multiplier *= scalings[-1][:, cell]
     if least:
-        weights = rng.gamma(nu / 2, 2 / nu, (WORLDS, rows)) if least == 2 else rng.beta(nu, 1, (WORLDS, rows))
+        weights = rng.gamma(nu / 2, 2 / nu, (count, rows)) if least == 2 else rng.beta(nu, 1, (count, rows))
         multiplier, inflation = multiplier / weights, -np.log(weights)
     shape = Shape(np.cumsum(gaps, axis=1), np.log(nu), coefficients, np.log(alpha - 1))
     return Unknowns(shape, tuple(map(np.log, scalings)), None, inflation), multiplier
@@ -100,23 +98,26 @@ def _observe(family, own, latent, rng):
 def worlds(name):
     """A posterior, then positions, and then records in the sampler's units: responses and each trait's intervals."""
     case, rng = cases.case(name), np.random.default_rng(7)
+    count = 5_000 if case.keys else 20_000  # each world with heavy tails needs tables of its own
     posterior, model = _posterior(case), dense.MixedModel(case)
     problem, random, scale = posterior.problem, [], posterior.problem.design.residuals.scale
-    *roots, residual_root = (_root(case, problem, matrix, rng) for matrix in problem.parameters.matrices)
+    *roots, residual_root = (_root(case, problem, matrix, rng, count) for matrix in problem.parameters.matrices)
     for term, root in zip(problem.terms, roots, strict=True):
         levels = term.levels[term.held]
         a = np.linalg.cholesky(model.structure(term.matrix.name).loc[levels, levels])
         random.append(Effects(rng.standard_normal((*root.shape[:2], len(levels))) @ a.T, root))
-    effects = np.zeros((WORLDS, problem.fixed.size))
+    effects = np.zeros((count, problem.fixed.size))
     if (prior := problem.fixed.prior) is not None:
         proper = prior.precision > 0
-        effects[:, proper] = rng.normal(prior.centre[proper], prior.precision[proper] ** -0.5, (WORLDS, proper.sum()))
+        effects[:, proper] = rng.normal(prior.centre[proper], prior.precision[proper] ** -0.5, (count, proper.sum()))
         for factor in problem.fixed.factors:
             effects[:, factor.place] *= factor.free.ravel()
 
-    traits, multipliers = zip(*(_unknowns(family, scale.shape[1], rng) for family in problem.families), strict=True)
+    traits, multipliers = zip(
+        *(_unknowns(family, scale.shape[1], rng, count) for family in problem.families), strict=True
+    )
     positions = Position(effects, tuple(random), residual_root, traits)
-    errors = residual_root @ rng.standard_normal((WORLDS, *scale.shape)) * np.stack(multipliers, axis=1) ** 0.5
+    errors = residual_root @ rng.standard_normal((count, *scale.shape)) * np.stack(multipliers, axis=1) ** 0.5
     no_records = replace(posterior.design, response=0 * posterior.design.response)
     latent = errors / np.where(scale, scale, 1) - np.asarray(jax.jit(jax.vmap(no_records.residual))(positions))
     by_trait = list(zip(problem.design.families, traits, latent.swapaxes(0, 1), strict=True))

@@ -31,7 +31,7 @@ run <- function(cycles) {
 }
 set.seed(1)
 setup <- run(1)$seconds
-per_cycle <- max((run(6)$seconds - setup) / 5, 1e-3)
+per_cycle <- max((run(3)$seconds - setup) / 2, 1e-2)
 cycles <- max(10, round(as.numeric(arguments[2]) / per_cycle))
 timed <- run(cycles)
 draws <- cbind(timed$fit$VCV[, colnames(timed$fit$VCV) != "units"], timed$fit$CP)

@@ -53,6 +53,13 @@ def _inferred(trait: Trait, column: Column) -> tuple[list[str], dict[object, int
     return categories, {key: at for at, key in enumerate(first)}
 
 
+def skipped_scores(categories: list[str]) -> list[int]:
+    """The gaps in a scale of whole numbers that otherwise counts in ones."""
+    scores = [int(label) for label in categories if label.isdecimal() and len(label) < 4]
+    counts_in_ones = len(scores) == len(categories) and 1 in np.diff(scores)
+    return sorted(set(range(scores[0], scores[-1])) - set(scores)) if counts_in_ones else []
+
+
 def read_sides(column: Column) -> np.ndarray:
     """LEFT where the true value is at most the record, RIGHT where it is at least that, and otherwise 0."""
     sides = np.array([{"left": LEFT, "right": RIGHT}.get(label.casefold(), 0) for label in column.labels], int)

@@ -95,6 +95,8 @@ def read_records(model: Model) -> Records:
     for at, (trait, usable) in enumerate(zip(model.trait, weight > 0, strict=True)):
         if trait.is_ordinal:
             categories[at], response[at] = observations.read_categories(trait, table[trait.name].where(usable))
+            if not trait.categories and (skipped := observations.skipped_scores(categories[at])):
+                dropped.append(f"{trait.name} has no record with score {listing(skipped)}, so that is not a category")
         else:
             response[at] = np.where(usable, table[trait.name].numbers(), 0)
         if trait.censored:

@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 from jaxgen.model.arrays import Data, take
 
 _PIECES, _SHAPES = 256, 48
+_COARSE = 8  # comparing with every eighth knot vectorises, and beats five steps of bisection
 
 
 @jax.custom_jvp
@@ -58,10 +59,12 @@ class Curve(NamedTuple):
         return self._read(x, derivative=True) * (_PIECES / (self.span[1] - self.span[0]))
 
     def inverse(self, y: Float[Array, " row"]) -> Float[Array, " row"]:
-        """By bisection to the piece, and Newton's method inside it."""
-        piece, step = jnp.zeros(y.shape, jnp.int32), _PIECES
+        """By a search for the piece, and Newton's method inside it."""
+        knots, step = self.coefficients[3], _COARSE
+        piece = sum(jnp.where(knots[at] <= y, np.int32(step), np.int32(0)) for at in range(step, _PIECES, step))
+        piece = jax.lax.optimization_barrier(piece)
         while step := step // 2:
-            piece = jnp.where(take(self.coefficients[3], piece + step) <= y, piece + step, piece)
+            piece = jnp.where(take(knots, piece + step) <= y, piece + step, piece)
         own = jax.lax.optimization_barrier([take(row, piece) for row in self.coefficients])
         t = jnp.zeros_like(y)
         for _ in range(3):

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
 
 from jaxgen.errors import InputError, suggest
 from jaxgen.model.arrays import elided
@@ -81,3 +82,4 @@ def keep_compiled_code() -> None:
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+        compilation_cache.reset_cache()  # JAX decides once, at its first compilation, whether it has a cache

@@ -19,7 +19,7 @@ class Diagnostics(NamedTuple):
 
 
 def diagnose(draws: np.ndarray) -> Diagnostics:
-    draws = np.minimum(draws, 1e300)  # ranks serve an infinite value as well as any other
+    draws = np.minimum(np.asarray(draws, float), 1e300)  # ranks serve an infinite value as well as any other
     low, high = np.quantile(draws, [0.05, 0.95], axis=(1, 2), keepdims=True)
     halves = _split(draws)
     scores = _normal_scores(halves)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
@@ -17,7 +18,6 @@ from jaxgen.sampler.chart import Atlas, Chart, Moved, Point
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.traits import Distinct, TraitStep
 
-_LEAPFROG_STEPS = 2
 _JITTER = 0.25  # the SD of the log step size
 _LONGEST_STEP = 1.1
 _ACCEPTANCE, _TRIALS = 0.75, 48
@@ -41,6 +41,7 @@ class Explore(TraitStep):
     atlas: Atlas
     stiffness: Point
     tuning: Tuning
+    leapfrog_steps: int = eqx.field(static=True)
 
     def __call__(self, noise: Noise, distinct: Distinct, position: Position, design: Design) -> Position:
         chart = Chart(self.atlas, distinct, position, design)
@@ -63,7 +64,7 @@ class Explore(TraitStep):
 
         origin = jnp.zeros_like(tuning.axes[0])
         step_size = tuning.step_size * jnp.exp(_JITTER * noise.normal(()))
-        kernel = blackjax.hmc(log_density, step_size, origin + 1, _LEAPFROG_STEPS)
+        kernel = blackjax.hmc(log_density, step_size, origin + 1, self.leapfrog_steps)
         end, info = kernel.step(noise.key(), kernel.init(origin))
         return end.position, info
 

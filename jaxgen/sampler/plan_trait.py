@@ -10,6 +10,7 @@ from jaxgen.sampler.explore import Explore, Tuning
 from jaxgen.sampler.traits import Distinct, DrawTrait, TraitStep, Walk
 
 _INFORMATION = {False: 0.5, True: 0.2}  # of a record about its log variance, by whether it is ordinal
+_OVERHEAD = 1000  # rows that cost as much as a cycle's many small kernels
 
 
 def plan_trait(trait: int, problem: Problem) -> DrawTrait:
@@ -20,9 +21,10 @@ def plan_trait(trait: int, problem: Problem) -> DrawTrait:
     ]
     if family.tails and not family.alone:
         steps.append(Walk(None, information))
-    if explore := _explore(trait, problem):
+    distinct = _distinct(trait, problem)
+    if explore := _explore(distinct, problem):
         steps.append(explore)
-    return DrawTrait(_distinct(trait, problem), tuple(steps))
+    return DrawTrait(distinct, tuple(steps))
 
 
 def _distinct(trait: int, problem: Problem) -> Distinct:
@@ -37,7 +39,8 @@ def _distinct(trait: int, problem: Problem) -> Distinct:
     return Distinct(trait, np.unique(kind, return_index=True)[1], np.bincount(kind, family.count))
 
 
-def _explore(trait: int, problem: Problem) -> Explore | None:
+def _explore(distinct: Distinct, problem: Problem) -> Explore | None:
+    trait = distinct.trait
     design, fixed, family = problem.design, problem.fixed, problem.design.families[trait]
     basis, shape = fixed.bases[trait], problem.families[trait].blank
     terms = [at for at, term in enumerate(design.random) if term.prior is not None and trait in term.grouping.traits]
@@ -65,8 +68,10 @@ def _explore(trait: int, problem: Problem) -> Explore | None:
     if not (size := sum(part.size for part in stiffness)):
         return None
     untuned = Tuning(np.eye(size) / np.sqrt(family.count.sum() + 1), np.float64(0.3), np.float64(0))
+    # Where a step is cheap beside the rest of a cycle, longer paths are worth their cost.
+    leapfrog_steps = int(np.clip(2 * np.sqrt((len(family.count) + _OVERHEAD) / len(distinct.rows)), 2, 4))
     first_column, average = sum(map(len, fixed.columns.by_trait[:trait])), problem.families[trait].classes[""]
-    return Explore(Atlas(first_column, absorber, tuple(terms), average), stiffness, untuned)
+    return Explore(Atlas(first_column, absorber, tuple(terms), average), stiffness, untuned, leapfrog_steps)
 
 
 def _stiffness(prior: Prior | None) -> float:
