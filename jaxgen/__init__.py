@@ -4,12 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxgen import theory
     from jaxgen.errors import ConvergenceWarning, InputError, SamplingError
     from jaxgen.fitting import check, fit
     from jaxgen.posterior import Posterior
     from jaxgen.results.comparison import Comparison, compare
     from jaxgen.results.fit import Fit, load
-    from jaxgen.spec.model import Covariance, Mcmc, Model, Trait
+    from jaxgen.spec.model import Mcmc, Model
+    from jaxgen.spec.priors import Covariance
+    from jaxgen.spec.trait import Trait
 
 __all__ = [
     "Comparison",
@@ -26,6 +29,7 @@ __all__ = [
     "compare",
     "fit",
     "load",
+    "theory",
 ]
 
 _MODULES = ("errors", "spec.model", "results.fit", "results.comparison", "fitting", "posterior")  # lightest first
@@ -35,6 +39,8 @@ def __getattr__(name: str) -> Any:
     """Names are imported on first use, so that `jaxgen --help` does not wait for JAX."""
     if name == "__version__":
         return import_module("importlib.metadata").version("jaxgen")
+    if name == "theory":
+        return import_module("jaxgen.theory")
     if name not in __all__:
         raise AttributeError(f"module 'jaxgen' has no attribute '{name}'")
     return next(getattr(module, name) for path in _MODULES if hasattr(module := import_module(f"jaxgen.{path}"), name))

@@ -13,12 +13,17 @@ import jax
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import ConvergenceWarning
 from jaxgen.progress import Display
+from jaxgen.results.animals import animals_table
 from jaxgen.results.criteria import Criteria
 from jaxgen.results.description import describe
-from jaxgen.results.draws import posterior_dataset
+from jaxgen.results.draws import checks_dataset, posterior_dataset
+from jaxgen.results.effects import EffectTables
+from jaxgen.results.findings import mixture_warnings, typical_records
 from jaxgen.results.fit import FORMAT, Fit
 from jaxgen.results.folder import check_destination
-from jaxgen.results.tables import Tables, summary_table
+from jaxgen.results.records import records_table
+from jaxgen.results.scales import Scales
+from jaxgen.results.summary import checks_table, summary_table
 from jaxgen.sampler import devices
 from jaxgen.sampler.chains import Chains
 from jaxgen.sampler.run import Run, Runner
@@ -58,18 +63,9 @@ def fit(
         chains.compile()
         seconds = {"prepare": prepared - began, "compile": time.perf_counter() - prepared}
         run = Runner(problem, chains, display.show).run()
-        criteria, tables = Criteria(problem, run), Tables(problem, run)
+        setting = {"device": chosen.platform, "device_kind": chosen.device_kind, "precision": precision}
+        result = _gathered(problem, run, _record(problem, run, setting, seconds))
 
-    frames = {
-        "summary": summary_table(run.parameters),
-        "breeding_values": tables.breeding_values(),
-        "animals": tables.animals(),
-        "probabilities": tables.probabilities(),
-        "effects": tables.effects(),
-        "records": tables.records(criteria.pointwise),
-    }
-    setting = {"device": chosen.platform, "device_kind": chosen.device_kind, "precision": precision}
-    result = Fit(frames, posterior_dataset(problem, run), _record(problem, run, setting, seconds) | criteria.record)
     if out is not None:
         result.save(out, overwrite)
     if not result.converged:
@@ -77,8 +73,26 @@ def fit(
     return result
 
 
+def _gathered(problem: Problem, run: Run, record: dict[str, Any]) -> Fit:
+    criteria, averages, (checks,) = Criteria(problem, run), run.moments.averages(), run.moments.checks.arrays()
+    effects = EffectTables(problem, run.moments.effects(), run.parameters)
+    tables = {
+        "summary": summary_table(run.parameters),
+        "breeding_values": effects.breeding_values(),
+        "animals": animals_table(problem),
+        "probabilities": effects.probabilities(averages),
+        "effects": effects.effects(),
+        "records": records_table(problem, averages, Scales(problem, run.parameters), criteria.pointwise),
+        "trend": effects.trend(),
+        "checks": checks_table(problem.reporting.checks, checks),
+    }
+    record |= criteria.record | {"warnings": list(mixture_warnings(problem, run.parameters))}
+    record["boxcox"] = typical_records(problem, averages, run.parameters)
+    return Fit(tables, posterior_dataset(problem, run), checks_dataset(problem.reporting.checks, checks), record)
+
+
 def _inputs(problem: Problem) -> list[str]:
-    sources = filter(None, (problem.model.data, problem.model.pedigree))
+    sources = problem.model.sources
     return [str(Path(source.path).absolute()) for source in sources if isinstance(source.path, str)]
 
 
@@ -105,5 +119,5 @@ def _record(problem: Problem, run: Run, setting: dict[str, str], seconds: dict[s
             m.name: {"components": [c.name for c in m.components], "prior": m.description} for m in matrices
         },
         "dropped": problem.records.dropped,
-        "aliased": problem.reporting.aliasing,
+        "aliased": problem.fixed.contrasts.aliasing,
     }

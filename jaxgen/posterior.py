@@ -11,11 +11,12 @@ from jaxtyping import Array, Float
 
 from jaxgen.design.problem import read_problem
 from jaxgen.errors import InputError
-from jaxgen.model.joint import Design, Position
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Position
 from jaxgen.sampler import devices
 from jaxgen.sampler.move import Cycle, Move, State
 from jaxgen.sampler.plan import plan_cycle
-from jaxgen.sampler.start import dispersed_start
+from jaxgen.sampler.start import Starts
 from jaxgen.sampler.tuning import tuned
 from jaxgen.spec.modelfile import ModelLike
 
@@ -41,7 +42,7 @@ class Posterior:
 
     def start(self, seed: int = 0) -> State:
         """A dispersed starting state."""
-        position = dispersed_start(self.problem, np.random.default_rng(seed))
+        position = Starts(self.problem).draw(np.random.default_rng(seed))
         return State.at(devices.put(position, *self._setting), self.design)
 
     def tune(self, positions: Position, seed: int = 0) -> None:
@@ -61,11 +62,11 @@ class Posterior:
 
     def effects(self, position: Position) -> pd.DataFrame:
         """One position's effects in the user's units. Animals that were integrated out of the chain have no row."""
-        reporting, position = self.problem.reporting, jax.tree.map(np.float64, position)
-        fixed = reporting.contrasts @ position.fixed
-        tables = [reporting.fixed[["component", "level"]].assign(value=reporting.fixed["offset"] + fixed)]
+        (fixed, matrix, _), position = self.problem.fixed.contrasts, jax.tree.map(np.float64, position)
+        tables = [fixed[["component", "level"]].assign(value=fixed["offset"] + matrix @ position.fixed)]
         for term, (z, root) in zip(self.problem.terms, position.random, strict=True):
-            labels = np.array([*term.levels, None])[np.minimum(term.held, len(term.levels))]
+            nameless = [None] * (term.size - len(term.levels) - len(term.groups))
+            labels = np.array([*term.levels, *nameless, *term.groups], object)[term.held]
             for component, values in zip(term.matrix.components, np.tril(root) @ z, strict=True):
                 tables.append(
                     pd.DataFrame({"component": component.name, "level": labels, "value": values * component.unit})

@@ -12,7 +12,7 @@ from jaxgen.data.pedigree import read_pedigree
 from jaxgen.design.pruning import prune
 from jaxgen.sampler.colouring import colour
 from jaxgen.simulation.herdbook import breed
-from jaxgen.spec.model import Source
+from jaxgen.spec.values import Source
 from tests import dense
 
 

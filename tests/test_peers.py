@@ -12,7 +12,7 @@ from scipy import stats
 
 import jaxgen
 from jaxgen.data.pedigree import read_pedigree
-from jaxgen.spec.model import Source
+from jaxgen.spec.values import Source
 
 
 def bound(count):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import jaxgen
 from jaxgen.data.reading import read_table
 from jaxgen.design.problem import read_problem
-from jaxgen.spec.model import Source
+from jaxgen.spec.values import Source
 
 CLEAN = "id,sex,gain\n007,M,1.5\nNa,F,NA\n7,F,-2.25\n"
 

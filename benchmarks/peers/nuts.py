@@ -27,7 +27,7 @@ from jaxgen.model.normal import log_mass
 from jaxgen.model.tails import StudentT
 from jaxgen.sampler.devices import compiler_options
 from jaxgen.sampler.diagnostics import diagnose
-from jaxgen.spec.model import Source
+from jaxgen.spec.values import Source
 
 WARMUP, DRAWS = 400, 1000
 

@@ -5,22 +5,29 @@ import numpy as np
 from jaxgen.data.compiled import compiled_when_large
 
 
-def inbreeding(parents: np.ndarray, shares: tuple[float, float], generation: np.ndarray) -> np.ndarray:
-    """F of every animal, from the relationship between its two listed ancestors (−1 where unknown)."""
+def inbreeding(
+    parents: np.ndarray, shares: tuple[float, float], generation: np.ndarray, outbred: np.ndarray | None = None
+) -> np.ndarray:
+    """F of every animal, from the relationship between its two listed ancestors (−1 where unknown).
+
+    Where animals would not all have variance 1 without inbreeding, but `outbred`, it is what inbreeding adds to that.
+    """
+    outbred = np.append(np.ones(len(generation)) if outbred is None else outbred, 0)
     crossed = np.flatnonzero((parents >= 0).all(axis=0))
     sires = parents[0, crossed]
     by_sire = crossed[np.lexsort((sires, generation[sires]))]
     ends = np.flatnonzero(np.diff(parents[0, by_sire], append=-1)) + 1
-    return _by_sire(np.ascontiguousarray(parents.T, np.int32), *shares, by_sire, ends)[:-1]
+    return _by_sire(np.ascontiguousarray(parents.T, np.int32), *shares, by_sire, ends, outbred)[:-1]
 
 
 @compiled_when_large
-def _by_sire(parents: np.ndarray, first: float, second: float, offspring: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _by_sire(
+    parents: np.ndarray, first: float, second: float, offspring: np.ndarray, ends: np.ndarray, outbred: np.ndarray
+) -> np.ndarray:
     """For each sire, older ones first, form his column of A = T D T′ over his and his mates' ancestors alone."""
     size = len(parents)
-    # The spare last slot serves unknown parents, for whom 1 + F = 0.
+    # The spare last slot serves unknown parents, who pass on no variance.
     f, column, visitor = np.zeros(size + 1), np.zeros(size + 1), np.zeros(size + 1, np.int32)
-    f[size] = -1.0
     ancestors, stack = np.zeros(size, np.int32), np.zeros(size, np.int32)
     start = 0
     for turn in range(1, len(ends) + 1):
@@ -48,7 +55,8 @@ def _by_sire(parents: np.ndarray, first: float, second: float, offspring: np.nda
                     one, other = parents[animal, 0], parents[animal, 1]
                     column[one] += first * column[animal]
                     column[other] += second * column[animal]
-                    column[animal] *= 1 - first * first * (1 + f[one]) - second * second * (1 + f[other])
+                    passed = first * first * (outbred[one] + f[one]) + second * second * (outbred[other] + f[other])
+                    column[animal] *= outbred[animal] - passed
                 column[size] = 0.0
             for place in range(listed, count):
                 animal = ancestors[place]

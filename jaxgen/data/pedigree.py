@@ -1,6 +1,7 @@
 """A pedigree, read in any order and checked."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -10,15 +11,16 @@ import pandas as pd
 
 from jaxgen.data.inbreeding import inbreeding
 from jaxgen.data.reading import read_table
-from jaxgen.data.table import MISSING, Column, Origin
+from jaxgen.data.table import MISSING, Column, Origin, Table
 from jaxgen.errors import InputError
-from jaxgen.spec.model import Source
+from jaxgen.spec.values import Source
 
 UNKNOWN = MISSING
 MAX_GENERATIONS = 5_000
 
 _HEADINGS = {"id": ("id", "animal"), "sire": ("sire", "father"), "dam": ("dam", "mother"), "mgs": ("mgs",)}
-_SHARES = {"dam": (0.5, 0.5), "mgs": (0.5, 0.25)}
+_NEGATIVE = re.compile(r"-\d+")
+SHARES = {"dam": (0.5, 0.5), "mgs": (0.5, 0.25)}
 _PLACEHOLDER = re.compile(r"0+|-+|\?+|\*|-9+|#?n/a|nan|null|none|<na>|unk(nown)?", re.IGNORECASE)
 
 
@@ -26,7 +28,8 @@ _PLACEHOLDER = re.compile(r"0+|-+|\?+|\*|-9+|#?n/a|nan|null|none|<na>|unk(nown)?
 class Pedigree:
     """Listed animals in the order of their rows, then parents that have no row, then any added founders.
 
-    `parents` holds each animal's sire and its dam or, where `second` is "mgs", its maternal grandsire.
+    `parents` holds each animal's sire and its dam or, where `second` is "mgs", its maternal grandsire. `table` has a
+    row for each listed animal, with any other columns that the model reads.
     """
 
     name: str
@@ -36,6 +39,7 @@ class Pedigree:
     parents: np.ndarray
     generation: np.ndarray
     inbreeding: np.ndarray
+    table: Table
 
     def __len__(self) -> int:
         return self.parents.shape[1]
@@ -43,12 +47,30 @@ class Pedigree:
     @property
     def shares(self) -> np.ndarray:
         """What an animal expects of each parent's value: 0 where the parent is unknown."""
-        return np.array(_SHARES[self.second])[:, None] * (self.parents != UNKNOWN)
+        return np.array(SHARES[self.second])[:, None] * (self.parents != UNKNOWN)
 
     @property
     def mendelian(self) -> np.ndarray:
         """Each animal's variance given its known parents, as a share of the genetic variance."""
-        return 1 - (self.shares**2 * (1 + self.inbreeding[self.parents])).sum(axis=0)
+        return self.given_parents(np.ones(len(self)), 1 + self.inbreeding)
+
+    def variances(self, outbred: np.ndarray) -> np.ndarray:
+        """Each animal's variance, from what it would be without inbreeding."""
+        return outbred + inbreeding(self.parents, SHARES[self.second], self.generation, outbred)
+
+    def given_parents(self, outbred: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        return outbred - (self.shares**2 * variances[self.parents]).sum(axis=0)
+
+    def by_generation(self) -> list[np.ndarray]:
+        return by_generation(self.generation)
+
+    def first_offspring(self, first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The slot and the animal that first name each parent from `first` on, with offspring before their parents."""
+        child, slot = np.nonzero(first <= self.parents.T)
+        earliest = np.unique(self.parents[slot, child], return_index=True)[1]
+        slot, child = slot[earliest], child[earliest]
+        for own in child < first, child >= first:
+            yield slot[own], child[own]
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -67,15 +89,20 @@ class Pedigree:
         return replace(self, parents=parents, generation=generation, inbreeding=np.pad(self.inbreeding, (0, count)))
 
 
-def read_pedigree(source: Source) -> Pedigree:
-    table = read_table(source, "pedigree", _HEADINGS, optional=("dam", "mgs"))
-    second = next((name for name in _SHARES if name in table.columns), None)
+def read_pedigree(source: Source, others: Sequence[str] = (), negative_codes: bool = False) -> Pedigree:
+    """With `negative_codes`, parents like -3 are unknown, and the table keeps them under the parents' headings."""
+    table = read_table(source, "pedigree", {name: (name,) for name in others} | _HEADINGS, optional=("dam", "mgs"))
+    second = next((name for name in SHARES if name in table.columns), None)
     if second is None:
         raise InputError(
             f"{table.origin.name} has no column 'dam' or 'mgs'. Add one (it may be empty), or map its heading "
             "under 'columns'."
         )
     columns = [table[name].without(["0"]) for name in ("id", "sire", second)]
+    kept = {name: table[name] for name in others}
+    for at, column in enumerate(columns[1:] if negative_codes else [], 1):
+        columns[at] = column.without([label for label in column.labels if _NEGATIVE.fullmatch(label)])
+        kept[column.name] = column.where(~columns[at].present)
     codes, ids = pd.factorize(np.concatenate([column.labels for column in columns]))
     by_column = np.split(codes, np.cumsum([len(column.labels) for column in columns[:-1]]))
     animal, *pair = (np.append(own, UNKNOWN)[column.codes] for own, column in zip(by_column, columns, strict=True))
@@ -99,6 +126,14 @@ def read_pedigree(source: Source) -> Pedigree:
             "Delete the wrong row, or give one of the two animals another ID."
         )
 
+    for column in kept.values():
+        for row in rows[column.codes[rows] != column.codes[first_row[animal[rows]]]][:1]:
+            raise InputError(
+                f"{table.origin.at(row)}: {ids[animal[row]]} has another '{column.name}' on {table.origin.unit} "
+                f"{table.origin.numbers[first_row[animal[row]]]}. Delete the wrong row."
+            )
+    table = Table(table.origin, kept).at(first_row)
+
     generation = generations(parents)
     if generation.max() >= MAX_GENERATIONS:
         raise InputError(
@@ -106,9 +141,15 @@ def read_pedigree(source: Source) -> Pedigree:
             "is the limit. Check that the parents' columns are not shifted by a row."
         )
     if (generation < 0).any():
-        raise _loop_error(parents, generation, ids, replace(table.origin, numbers=table.origin.numbers[first_row]))
-    f = inbreeding(parents, _SHARES[second], generation)
-    return Pedigree(table.origin.name, ids, listed, second, parents, generation, f)
+        raise _loop_error(parents, generation, ids, table.origin)
+    f = inbreeding(parents, SHARES[second], generation)
+    return Pedigree(table.origin.name, ids, listed, second, parents, generation, f, table)
+
+
+def by_generation(generation: np.ndarray) -> list[np.ndarray]:
+    """The animals of each generation, oldest first."""
+    by_age = np.argsort(generation, kind="stable")
+    return np.split(by_age, np.flatnonzero(np.diff(generation[by_age])) + 1)
 
 
 def generations(parents: np.ndarray) -> np.ndarray:
@@ -139,7 +180,7 @@ def _check_unlisted(column: Column, unlisted: np.ndarray, listed_ids: np.ndarray
     listed = {respelt(label): label for label in listed_ids}
     for at, label in zip(np.flatnonzero(unlisted), column.labels[unlisted], strict=True):
         if _PLACEHOLDER.fullmatch(label):
-            doubt = "looks like a code for an unknown parent. If it is, list it under 'missing'"
+            doubt = "looks like a code for an unknown parent. If it is, list it under 'missing' or use 'groups'"
         elif respelt(label) in listed:
             doubt = f"has no row, but '{listed[respelt(label)]}' has. If they are one animal, spell them alike"
         else:

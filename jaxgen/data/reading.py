@@ -12,7 +12,7 @@ import pandas as pd
 
 from jaxgen.data.table import Column, Origin, Table
 from jaxgen.errors import InputError, listing, suggest
-from jaxgen.spec.model import Source
+from jaxgen.spec.values import Source
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEADER_WITHIN = 100  # lines

@@ -113,6 +113,15 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         return self.columns[name]
 
+    def at(self, rows: np.ndarray) -> "Table":
+        """These rows, which may repeat."""
+        origin, kept = (
+            replace(self.origin, numbers=self.origin.numbers[rows]),
+            np.bincount(rows, minlength=len(self)) > 0,
+        )
+        columns = {name: column.where(kept) for name, column in self.columns.items()}
+        return Table(origin, {name: replace(c, origin=origin, codes=c.codes[rows]) for name, c in columns.items()})
+
 
 def _text(value: Any) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():

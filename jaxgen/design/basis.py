@@ -102,6 +102,10 @@ class Basis:
         coordinates = np.concatenate([dense, means])
         return np.pad(coordinates, (0, self.size - len(coordinates))), centred - dense @ self.columns
 
+    def average_row(self, records: Records) -> np.ndarray:
+        """The mean of the dense columns, if the records' covariates were these. There must be no large terms."""
+        return _dense_columns(list(self.terms), records, self.rows)[1][self._kept].mean(axis=1) @ self._to_natural
+
     def base_directions(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each other large factor, the coordinates and the column of a change in the levels that are held at 0.
 

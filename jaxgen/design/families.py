@@ -4,95 +4,160 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
-from jaxgen.design.basis import Basis, typical_sizes
+from jaxgen.design.beliefs import Beliefs, read_beliefs
+from jaxgen.design.components import channels
 from jaxgen.design.observations import LEFT, RIGHT
+from jaxgen.design.power import Power
 from jaxgen.design.records import Records
-from jaxgen.design.variables import Classes
-from jaxgen.model.family import Family, Intervals, Shape
+from jaxgen.design.side_terms import SIDE_SD, SideTerms
+from jaxgen.design.stated import Stated
+from jaxgen.model.boxcox import BoxCox
+from jaxgen.model.family import Family, Intervals
+from jaxgen.model.mixture import Mixture
 from jaxgen.model.normal import FAR
 from jaxgen.model.tails import TAILS
-from jaxgen.spec.formula import Term
-from jaxgen.spec.model import Trait
+from jaxgen.model.unknowns import Shape
+from jaxgen.spec.formula import SCALING
+from jaxgen.spec.model import RESIDUAL, Model
+from jaxgen.spec.trait import Trait
 
 GAP_SD = 10.0  # of the half-normal prior on the gaps between thresholds
-LOG_VARIANCE_SD = 2.5  # of the normal prior on each effect in `variance`
+SHIFT_SD = 5.0  # of that on the gaps between a mixture's components, in SDs of the records
 
 
 @dataclass(frozen=True)
 class LabelledFamily:
-    """`ratios` and `classes` give log multipliers of the residual variance, as weights on its coefficients.
-
-    `classes` holds the average record of each class, under a name like `.sex=M`, and of all records, under ''.
-    """
+    """`blank` is a shape of the right sizes. `scalings` holds the levels of each factor."""
 
     trait: Trait
     family: Family
-    ratios: dict[str, np.ndarray]
-    classes: dict[str, np.ndarray]
+    blank: Shape
+    variance: SideTerms
+    membership: SideTerms
     scalings: dict[str, np.ndarray]
-
-    @property
-    def blank(self) -> Shape:
-        """A shape of the right sizes, with thresholds one apart and no variance effects."""
-        family = self.family
-        thresholds = 1.0 + np.arange(0 if family.intervals is None else len(family.intervals.lower_threshold))
-        log_nu = np.log([self.trait.nu or 8.0] * (family.tails is not None))
-        return Shape(thresholds, log_nu, np.zeros(len(family.variance_columns)), np.zeros(len(self.scalings)))
+    beliefs: Beliefs
+    power: Power | None
+    unit: float
 
     def parameters(self, shape: Shape) -> Iterator[tuple[str, np.ndarray]]:
         name = self.trait.name
-        yield from ((f"threshold[{name}.{k + 2}]", shape.thresholds[..., k]) for k in range(shape.thresholds.shape[-1]))
+        yield from ((f"threshold[{name}.{k}]", own) for k, own in enumerate(_each(shape.thresholds), 2))
         if self.family.tails is not None:
             yield f"nu[{name}]", self._nu(shape)
-        yield from ((f"ratio[{name}.{label}]", np.exp(shape.variance @ own)) for label, own in self.ratios.items())
-        for at, group in enumerate(self.scalings):
-            alpha = 1 + np.exp(shape.log_excess[..., at])
-            yield f"alpha[{name}.{group}]", alpha
-            yield f"cv[{name}.{group}]", np.maximum(alpha - 2, 0) ** -0.5
+        if self.power is not None:
+            yield f"boxcox[{name}]", self._power(shape)
+        yield from ((f"shift[{name}.{k}]", own) for k, own in enumerate(self.shifts(shape)[1:], 2))
+        yield from ((f"ratio[{name}.{k}]", np.exp(own)) for k, own in enumerate(_each(shape.log_ratios), 2))
+        for label, weights in self.membership.contrasts.items():
+            yield f"membership[{name}.{label}]", shape.membership @ weights
+        for label, weights in self.variance.contrasts.items():
+            yield f"ratio[{name}.{label}]", np.exp(shape.variance @ weights)
+        for group, log_excess in zip(self.scalings, _each(shape.log_excess), strict=True):
+            yield f"alpha[{name}.{group}]", 1 + np.exp(log_excess)
+            yield f"cv[{name}.{group}]", np.maximum(np.expm1(log_excess), 0) ** -0.5
 
     def _nu(self, shape: Shape) -> np.ndarray:
         held = np.exp(shape.log_nu[..., 0])
         return held if self.trait.nu is None else np.full_like(held, self.trait.nu)
 
-    def variance_multipliers(self, shape: Shape) -> dict[str, np.ndarray]:
-        """By class, the residual's marginal variance over the diagonal of R. There are none if it is infinite."""
-        tails, widening = self.family.tails, 1.0
-        if tails is not None:
-            if self.trait.nu is not None and self.trait.nu <= tails.least:
-                return {}
-            widening = self._nu(shape) / np.maximum(self._nu(shape) - tails.least, 1e-7)
-        return {label: np.exp(shape.variance @ own) * widening for label, own in self.classes.items()}
+    def _power(self, shape: Shape) -> np.ndarray:
+        assert self.power is not None
+        return shape.power[..., 0] if self.power.is_estimated else np.full(shape.power.shape[:-1], self.power.value)
+
+    def factor(self, shape: Shape) -> np.ndarray:
+        """What carries effects on the mean to each draw's own Box-Cox scale."""
+        return np.ones(shape.power.shape[:-1]) * (1 if self.power is None else self.power.factor(self._power(shape)))
+
+    def shifts(self, shape: Shape) -> list[np.ndarray]:
+        """Of each component from the first, in the user's units."""
+        factor = self.unit * self.factor(shape)
+        return [0 * factor, *(shift * factor for shift in _each(shape.shifts))]
+
+    def ratios(self, shape: Shape) -> list[np.ndarray | float]:
+        """Of each component's residual variance to the first's."""
+        return [
+            1.0,
+            *(np.exp(_each(shape.log_ratios)) if shape.log_ratios.shape[-1] else [1.0] * (self.trait.mixed - 1)),
+        ]
+
+    def proportions(self, shape: Shape, variance: np.ndarray | float) -> list[np.ndarray]:
+        """`variance` is that of the random effects on membership. The fixed ones count as if they were normal too."""
+        spread = np.sqrt(1 + variance + (shape.membership**2).sum(axis=-1))
+        return _each(np.diff(special.ndtr(shape.cuts / spread[..., None]), prepend=0, append=1))
+
+    def widening(self, shape: Shape) -> np.ndarray | float | None:
+        """The errors' variance over their squared scale, or None if it is infinite."""
+        if (tails := self.family.tails) is None:
+            return 1.0
+        if self.trait.nu is not None and self.trait.nu <= tails.least:
+            return None
+        return self._nu(shape) / np.maximum(self._nu(shape) - tails.least, 1e-7)
 
 
-def build_family(at: int, trait: Trait, records: Records, response: np.ndarray) -> LabelledFamily:
+def _each(values: np.ndarray) -> list[np.ndarray]:
+    return list(np.moveaxis(values, -1, 0))
+
+
+def build_family(at: int, model: Model, records: Records, response: np.ndarray, stated: Stated) -> LabelledFamily:
     """`response` is in the sampler's units."""
-    rows, terms = records.observed[at], trait.variance_terms
-    columns, ratios, classes = _variance_model(terms.fixed, records, rows)
-    on_all_rows = np.zeros((len(columns), len(records)))
-    on_all_rows[:, rows] = columns
-    scalings = {term.group: records.groups(term).among(rows) for term in terms.random}
+    trait, rows, unit, power = model.trait[at], records.observed[at], records.units[at], records.powers.get(at)
+    variance = SideTerms(trait.variance_terms.fixed, records, rows, from_base=True)
+    membership = SideTerms(trait.membership_terms.fixed, records, rows, from_base=False)
+    scalings = {t.group: records.groups(t).among(rows) for t in trait.variance_terms.random if t.role == SCALING}
     cells = np.full((len(scalings), len(records)), -1)
     cells[:, rows] = np.reshape([levels.codes for levels in scalings.values()], (-1, rows.sum()))
 
-    intervals = None
-    if trait.is_ordinal:
-        intervals = category_intervals(records.response[at].astype(int), len(records.categories[at]))
-    elif records.sides[at].any():
-        intervals = censoring_intervals(response, records.sides[at])
+    blank = Shape(
+        thresholds=1.0 + np.arange(len(records.categories[at]) - 2 if trait.is_ordinal else 0),
+        log_nu=np.log([trait.nu or 8.0] * (trait.tails in TAILS)),
+        variance=np.zeros(len(variance.columns)),
+        log_excess=np.zeros(len(scalings)),
+        power=np.array([power.value] if power and power.is_estimated else []),
+        shifts=np.arange(1.0, trait.mixed),
+        log_ratios=np.zeros((trait.mixed - 1) * (RESIDUAL in trait.by_component)),
+        cuts=special.ndtri(np.arange(1, trait.mixed) / trait.mixed),
+        membership=np.zeros(len(membership.columns)),
+    )
+    beliefs = read_beliefs(trait, blank, variance, (unit, unit / records.stretch(at)), stated)
     family = Family(
         count=records.count * rows,
-        intervals=intervals,
+        intervals=_intervals(at, records, response),
         tails=TAILS[trait.tails].tabulate() if trait.tails in TAILS else None,
-        variance_columns=on_all_rows,
+        boxcox=_boxcox(power, records.response[at], unit) if power and power.is_estimated else None,
+        mixture=_mixture(trait, membership) if trait.mixed > 1 else None,
+        variance_columns=variance.columns,
         scalings=tuple(cells),
-        variance_precision=(typical_sizes(columns - columns.mean(axis=1, keepdims=True)) / LOG_VARIANCE_SD) ** 2,
+        variance_precision=variance.precision * (not beliefs.has_own_ratios),
         gap_precision=np.float64(GAP_SD**-2),
+        beliefs=beliefs.priors,
+        sides=tuple((part, channel) for (own, part), channel in channels(model).items() if own == at and part),
         is_ordinal=trait.is_ordinal,
         estimates_nu=trait.tails in TAILS and trait.nu is None,
         alone=bool(records.observed[:, rows].sum() == rows.sum()),
     )
-    return LabelledFamily(trait, family, ratios, classes, {group: own.labels for group, own in scalings.items()})
+    levels = {group: own.labels for group, own in scalings.items()}
+    return LabelledFamily(trait, family, blank, variance, membership, levels, beliefs, power, unit)
+
+
+def _boxcox(power: Power, records: np.ndarray, unit: float) -> BoxCox:
+    size = power.geometric_mean**power.value
+    return BoxCox(power.logs(records), power.held(records) / size, np.float64(power.value), np.float64(size / unit))
+
+
+def _mixture(trait: Trait, membership: SideTerms) -> Mixture:
+    precision = {"shifts": SHIFT_SD**-2, "cuts": SIDE_SD**-2 if trait.has_membership else 1.0}
+    return Mixture(
+        membership.columns,
+        {key: np.float64(own) for key, own in precision.items()} | {"membership": membership.precision},
+    )
+
+
+def _intervals(at: int, records: Records, response: np.ndarray) -> Intervals | None:
+    if at in records.categories:
+        return category_intervals(records.response[at].astype(int), len(records.categories[at]))
+    return censoring_intervals(response, records.sides[at]) if records.sides[at].any() else None
 
 
 def category_intervals(category: np.ndarray, categories: int) -> Intervals:
@@ -105,26 +170,3 @@ def censoring_intervals(response: np.ndarray, sides: np.ndarray) -> Intervals:
     lower, upper = np.where(sides == LEFT, -FAR, response), np.where(sides == LEFT, response, FAR)
     no_thresholds = np.zeros((0, len(sides)))
     return Intervals(lower, upper, no_thresholds, no_thresholds, (sides != LEFT) & (sides != RIGHT))
-
-
-def _variance_model(
-    terms: tuple[Term, ...], records: Records, rows: np.ndarray
-) -> tuple[np.ndarray, dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Orthogonal columns, each moved so that it is 0 at the base levels and where the covariates are 0."""
-    if len(terms) == 1:
-        return np.zeros((0, rows.sum())), {}, {"": np.zeros(0)}
-    basis = Basis(terms, records, rows, large=np.inf)
-    intercept, *tables = basis.coefficients()
-    columns = basis.columns[1:] - intercept.matrix.toarray()[0, 1:, None]
-    ratios, classes = {}, {"": columns.mean(axis=1)}
-    for table in tables:
-        name = ":".join(variable.column for variable in records.factors(table.term))
-        for label, weights in zip(table.labels, table.matrix.toarray()[:, 1:], strict=True):
-            if weights.any():
-                ratios[f"{name}={label}" if name else label] = weights
-        if name and records.factors(table.term) == table.term:
-            levels: Classes = records.classes(table.term, rows)
-            classes |= {
-                f".{name}={label}": columns[:, levels.codes == k].mean(axis=1) for k, label in enumerate(levels.labels)
-            }
-    return columns, ratios, classes

@@ -1,5 +1,8 @@
 """All traits' fixed effects, laid out in one vector."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
@@ -10,10 +13,18 @@ from jaxgen.errors import InputError, listing
 from jaxgen.model.evidence import Grouping
 from jaxgen.model.terms import Columns, Factor, FixedPrior
 from jaxgen.spec.formula import Term, term_name
-from jaxgen.spec.model import Trait
+from jaxgen.spec.trait import Trait
 
 MAX_COMPONENTS = 40
 COLUMN_SD, LEVEL_SD = 5.0, 2.5  # of the priors on an ordinal trait's small terms and large factors
+
+
+class Contrasts(NamedTuple):
+    """The rows of the effects table with their offsets, their map from the fixed vector, and notes on aliasing."""
+
+    table: pd.DataFrame
+    matrix: sparse.csr_array
+    aliasing: list[str]
 
 
 class FixedEffects:
@@ -41,7 +52,7 @@ class FixedEffects:
         self.response, self._offset = np.zeros_like(records.response), np.zeros(self.size)
         for trait, (basis, unit) in enumerate(zip(self.bases, records.units, strict=True)):
             if trait not in records.categories:
-                coordinates, self.response[trait, basis.rows] = basis.fit(records.response[trait, basis.rows] / unit)
+                coordinates, self.response[trait, basis.rows] = basis.fit(records.held[trait, basis.rows] / unit)
                 self._offset += self.placed(trait, coordinates)
         self.prior = self._liability_prior() if records.categories else None
 
@@ -62,6 +73,11 @@ class FixedEffects:
         basis = self.bases[trait]
         sums = [basis.columns.sum(axis=1), *(level_set.matrix.sum(axis=0) for level_set in basis.sets)]
         return self.placed(trait, np.concatenate(sums) / basis.rows.sum())
+
+    def constant(self, trait: int) -> np.ndarray | None:
+        """The vector that adds 1 to all of a trait's records, if its terms can."""
+        coordinates, left = self.bases[trait].fit(np.ones(self.bases[trait].rows.sum()))
+        return self.placed(trait, coordinates) if abs(left).max() < 1e-8 else None
 
     def _on_all_rows(self, trait: int, values: np.ndarray) -> np.ndarray:
         spread = np.zeros((*values.shape[:-1], len(self._records)))
@@ -101,23 +117,23 @@ class FixedEffects:
         directions = [self.placed(trait, direction) for trait, own in enumerate(found) for direction, _ in own]
         return Columns.of(columns), np.reshape(directions, (len(directions), self.size)).T
 
-    def contrasts(self) -> tuple[pd.DataFrame, sparse.csr_array, list[str]]:
-        """The rows of the effects table with their offsets, their map from the vector, and notes on aliasing."""
-        frames, matrices = (
-            [pd.DataFrame({"component": [], "level": []}, dtype=object)],
-            [sparse.csr_array((0, self.size))],
-        )
+    @cached_property
+    def contrasts(self) -> Contrasts:
+        frames = [pd.DataFrame({"component": [], "level": [], "trait": []}, dtype=object)]
+        matrices = [sparse.csr_array((0, self.size))]
         notes, select = [], sparse.eye_array(self.size, format="csr")
-        for trait, basis, places, unit in zip(self._traits, self.bases, self.places, self._records.units, strict=True):
+        for at, (trait, basis) in enumerate(zip(self._traits, self.bases, strict=True)):
             for table in basis.coefficients():
                 name = ":".join(variable.column for variable in table.term) or "intercept"
                 labels = table.labels if table.term else ["intercept"]
-                frames.append(pd.DataFrame({"component": f"{trait.name}.{name}", "level": labels}, dtype=object))
-                matrices.append(unit * table.matrix @ select[places])
+                frames.append(
+                    pd.DataFrame({"component": f"{trait.name}.{name}", "level": labels, "trait": at}, dtype=object)
+                )
+                matrices.append(self._records.units[at] * table.matrix @ select[self.places[at]])
                 if aliased := list(table.labels[table.aliased]):
                     notes.append(
                         f"{trait.name}: other terms span {term_name(table.term)} ({listing(aliased)}), held at 0"
                     )
         matrix = sparse.vstack(matrices, format="csr")
         matrix.eliminate_zeros()
-        return pd.concat(frames, ignore_index=True).assign(offset=matrix @ self._offset), matrix, notes
+        return Contrasts(pd.concat(frames, ignore_index=True).assign(offset=matrix @ self._offset), matrix, notes)

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from jaxgen.data.pedigree import UNKNOWN, Pedigree, respelt
-from jaxgen.data.table import Column
+from jaxgen.data.inverse import Inverse
+from jaxgen.data.pedigree import UNKNOWN, Pedigree
+from jaxgen.design.lookup import look_up
 from jaxgen.design.records import Records
-from jaxgen.errors import InputError, listing
-from jaxgen.spec.formula import INDEPENDENT
-from jaxgen.spec.model import Trait
+from jaxgen.errors import InputError
+from jaxgen.spec.formula import GENETIC_ROLES, INDEPENDENT
+from jaxgen.spec.trait import Trait
 
 Link = tuple[str, str]
 """A genetic role and the column that names its animal."""
@@ -15,41 +16,37 @@ Link = tuple[str, str]
 
 def find_links(traits: list[Trait], records: Records, pedigree: Pedigree) -> tuple[dict[Link, np.ndarray], Pedigree]:
     """Each link's animal by row, and the pedigree with a founder added wherever a record's parent is unknown."""
-    uses = [(term, rows) for trait, rows in zip(traits, records.observed, strict=True) for term in trait.terms.random]
-    links, blank = {}, {}
-    for role, name in dict.fromkeys((term.role, term.group) for term, _ in uses if term.role != INDEPENDENT):
-        column, on_column = records.table[name], [(term.role, rows) for term, rows in uses if term.group == name]
-        needed = np.sum([rows for own, rows in on_column if own == role], axis=0) > 0
-        links[role, name] = _look_up(column, needed, pedigree)
-        blank[role, name] = np.flatnonzero(np.any([rows for _, rows in on_column], axis=0) & ~column.present)
-
+    links, blank = _named(traits, records, pedigree, ("animal",))
     calf = np.full(len(records), UNKNOWN)
-    for (role, name), animals in links.items():
-        if role == "animal":
-            calf = np.where(calf == UNKNOWN, animals, calf)
-            for row in blank[role, name][:1]:
-                raise InputError(
-                    f"{records.table.origin.at(row)}: the record has no animal in column '{name}'. Give it an ID "
-                    "that is in the pedigree, or delete the row."
-                )
+    for (role, _), animals in links.items():
+        calf = np.where(calf == UNKNOWN, animals, calf) if role == "animal" else calf
     for link, animals in links.items():
         pedigree = _fill_unknown(link[0], animals, blank[link], calf, pedigree)
     return links, pedigree
 
 
-def _look_up(column: Column, needed: np.ndarray, pedigree: Pedigree) -> np.ndarray:
-    animals = pedigree.find(column)
-    absent = (animals == UNKNOWN) & (np.bincount(column.codes[needed] + 1, minlength=len(animals) + 1)[1:] > 0)
-    if absent.any():
-        first, *others = column.labels[absent]
-        alike = [label for label in pedigree.ids if respelt(label) == respelt(first)]
-        column.where(needed).refuse(
-            absent[np.unique(column.codes[needed & column.present])],
-            f"is not in {pedigree.name}{f', though {alike[0]!r} is' if alike else ''}"
-            f"{f'; nor are {listing(others, most=10)}' if others else ''}. "
-            "Correct the ID, or add a row for it there (its parents may be empty).",
-        )
-    return np.append(animals, UNKNOWN)[column.codes]
+def links_to_inverse(traits: list[Trait], records: Records, inverse: Inverse) -> dict[Link, np.ndarray]:
+    """A matrix has no place for a founder, so every animal must be named."""
+    return _named(traits, records, inverse, GENETIC_ROLES)[0]
+
+
+def _named(
+    traits: list[Trait], records: Records, animals: Pedigree | Inverse, required: tuple[str, ...]
+) -> tuple[dict[Link, np.ndarray], dict[Link, np.ndarray]]:
+    """The animals that the records name, and the rows that name none, which the `required` roles may not have."""
+    uses = [(term, rows) for trait, rows in zip(traits, records.observed, strict=True) for _, term in trait.random]
+    links, blank = {}, {}
+    for role, name in dict.fromkeys((term.role, term.group) for term, _ in uses if term.role != INDEPENDENT):
+        column, on_column = records.table[name], [(term.role, rows) for term, rows in uses if term.group == name]
+        needed = np.sum([rows for own, rows in on_column if own == role], axis=0) > 0
+        links[role, name] = look_up(column, needed, animals)
+        blank[role, name] = np.flatnonzero(np.any([rows for _, rows in on_column], axis=0) & ~column.present)
+        for row in blank[role, name][: role in required]:
+            raise InputError(
+                f"{records.table.origin.at(row)}: the record has no animal in column '{name}'. Give it an ID that is "
+                f"in {animals.name}, or delete the row."
+            )
+    return links, blank
 
 
 def _fill_unknown(role: str, animals: np.ndarray, rows: np.ndarray, calf: np.ndarray, pedigree: Pedigree) -> Pedigree:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxgen.data.table import Column
 from jaxgen.errors import InputError, listing
-from jaxgen.spec.model import MAX_CATEGORIES, Trait
+from jaxgen.spec.trait import MAX_CATEGORIES, Trait
 
 LEFT, RIGHT = -1, 1
 
@@ -71,6 +71,12 @@ def read_weights(column: Column) -> np.ndarray:
     weights = column.numbers()
     column.refuse(column.label_values < 0, "is negative, and a weight cannot be. Correct it.")
     return weights
+
+
+def read_items(column: Column) -> np.ndarray:
+    items = column.numbers()
+    column.refuse(column.label_values < 0, "is negative, and a number of items cannot be. Correct it.")
+    return items
 
 
 def read_counts(column: Column) -> np.ndarray:

@@ -5,29 +5,36 @@ from typing import Any
 
 import numpy as np
 
-from jaxgen.data.pedigree import Pedigree, read_pedigree
+from jaxgen.design.components import random_parts
+from jaxgen.design.covariances import Matrix, section_names
 from jaxgen.design.families import LabelledFamily, build_family
 from jaxgen.design.fixed import FixedEffects
-from jaxgen.design.links import Link, find_links
+from jaxgen.design.heritability import Heritability
+from jaxgen.design.links import Link
 from jaxgen.design.parameters import Parameters
-from jaxgen.design.random import LabelledTerm, random_terms
+from jaxgen.design.population import Population, read_population
+from jaxgen.design.random import LabelledTerm, RandomTerms
 from jaxgen.design.records import Records, read_records
+from jaxgen.design.recursion import ObservedRecursion, check_levels, with_observed_causes
 from jaxgen.design.reporting import Reporting, plan_reporting
 from jaxgen.design.residuals import build_residuals
+from jaxgen.design.stated import Stated, with_known_keys
 from jaxgen.errors import InputError, suggest
 from jaxgen.model.joint import Design
-from jaxgen.spec.model import Model
+from jaxgen.model.priors import Structured
+from jaxgen.spec.model import GENETIC, RESIDUAL, Model
 from jaxgen.spec.modelfile import ModelLike, resolve_model
 from jaxgen.spec.section import KeyProblem
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`saved` places each component whose draws are kept: its term, and its row among those that the term reports."""
+    """`saved` places each component whose draws are kept: among `reporting.random`, and among the components there."""
 
     model: Model
     records: Records
-    pedigree: Pedigree | None
+    population: Population | None
+    links: dict[Link, np.ndarray]
     fixed: FixedEffects
     terms: list[LabelledTerm]
     families: list[LabelledFamily]
@@ -35,39 +42,91 @@ class Problem:
     parameters: Parameters
     reporting: Reporting
     saved: dict[str, tuple[int, int]]
+    statements: list[str]
 
     @property
     def saved_size(self) -> int:
-        return sum(len(self.terms[term].levels) for term, _ in self.saved.values())
+        return sum(self.reporting.random[at].first.size for at, _ in self.saved.values())
 
 
 def read_problem(model: ModelLike, **overrides: Any) -> Problem:
     resolved, file = resolve_model(model, **overrides)
     try:
-        return _build(resolved)
+        return _build(with_known_keys(with_observed_causes(resolved)))
     except KeyProblem as problem:
         raise file.locate(problem) if file else problem from None
 
 
 def _build(model: Model) -> Problem:
-    records, pedigree, links = read_records(model), None, dict[Link, np.ndarray]()
-    if model.pedigree is not None:
-        links, pedigree = find_links(model.trait, records, read_pedigree(model.pedigree))
-    fixed, terms = FixedEffects(model.trait, records), random_terms(model, records, links, pedigree)
-    residuals, residual_matrix = build_residuals(model, records, fixed)
-    families = [build_family(at, trait, records, fixed.response[at]) for at, trait in enumerate(model.trait)]
-    parameters = Parameters(model, terms, families, residual_matrix, residuals.pairs)
-    names = [matrix.name for matrix in parameters.matrices]
-    for name in model.covariance.keys() - names:
-        raise KeyProblem(("covariance", name), f"the model has no such covariance matrix. {suggest(name, names)}")
-    if any(matrix.prior for matrix in parameters.matrices):
+    population, stated = read_population(model), Stated(model)
+    records = read_records(model, population)
+    fixed, random = FixedEffects(model.trait, records), RandomTerms(model, records, stated, population)
+    terms, population = random.terms, random.population
+    residuals, residual_matrix = build_residuals(model, records, fixed, stated)
+    families = [build_family(at, model, records, row, stated) for at, row in enumerate(fixed.response)]
+    matrices = [*(term.matrix for term in terms), residual_matrix]
+    _check_names(model, matrices, population)
+    check_levels(model, matrices)
+    _check_scales(model, matrices, fixed)
+    if any(matrix.prior for matrix in matrices):
         _check_variation(model, records, fixed)
 
-    random, own = tuple(term.term for term in terms), tuple(family.family for family in families)
-    design = Design(fixed.response, fixed.columns, fixed.factors, fixed.prior, random, residuals, own)
-    reporting = plan_reporting(fixed, terms, families, pedigree)
-    saved = _saved(model.mcmc.save, terms, reporting)
-    return Problem(model, records, pedigree, fixed, terms, families, design, parameters, reporting, saved)
+    breeds, paths = population.breeds if population else None, residuals.patterns.paths
+    heritabilities = [Heritability(at, own, terms, records, breeds, paths) for at, own in enumerate(families)]
+    observed = ObservedRecursion.find(model, matrices, fixed.contrasts.table, fixed.contrasts.matrix)
+    parameters = Parameters(model, matrices, families, heritabilities, observed, stated.known)
+    stated.require_all_used(parameters.names)
+
+    arrays = tuple(term.term for term in terms), residuals, tuple(family.family for family in families)
+    design = Design(fixed.response, fixed.columns, fixed.factors, fixed.prior, *arrays)
+    reporting = plan_reporting(model, fixed, terms, families, population, observed.weights.shape[1])
+    saved = _saved(model.mcmc.save, reporting)
+    return Problem(
+        model,
+        records,
+        population,
+        random.links,
+        fixed,
+        terms,
+        families,
+        design,
+        parameters,
+        reporting,
+        saved,
+        stated.descriptions,
+    )
+
+
+def _check_names(model: Model, matrices: list[Matrix], population: Population | None) -> None:
+    names = [name for matrix in matrices for name in section_names(matrix.level, matrix.components[0].source)]
+    for source, _ in population.breeds.sources() if population and population.breeds else ():
+        left_out = (name for name in section_names(GENETIC, source) if name in model.covariance)
+        names += [name for name in left_out if model.covariance[name].known == [[0]]]
+    for name, given in model.covariance.items():
+        if name not in names:
+            raise KeyProblem(("covariance", name), f"the model has no such covariance matrix. {suggest(name, names)}")
+        if given.inverse is not None and name not in {matrix.level for matrix in matrices}:
+            raise KeyProblem(("covariance", name, "inverse"), "a breed's effects follow the pedigree. Remove it.")
+    for at, trait in enumerate(model.trait):
+        choices = [*(name for name, part, _ in random_parts(trait) if not part or part.isdecimal()), RESIDUAL]
+        for name in set(trait.by_component) - set(choices):
+            reason = f"{trait.name} has no covariance matrix '{name}'. {suggest(name, choices)}"
+            raise KeyProblem(("trait", at, "by_component"), reason)
+
+
+def _check_scales(model: Model, matrices: list[Matrix], fixed: FixedEffects) -> None:
+    for at, trait in enumerate(model.trait):
+        if trait.is_transformed and fixed.constant(at) is None:
+            raise KeyProblem(
+                ("trait", at, "boxcox"), f"a Box-Cox scale has no origin, so {trait.name} needs an intercept."
+            )
+    for matrix in matrices:
+        prior = matrix.prior
+        for k, component in enumerate(matrix.components):
+            is_known = prior is None or (isinstance(prior, Structured) and k not in prior.form.free)
+            if is_known and component.is_on_mean and model.trait[component.trait].boxcox is True:
+                reason = f"var[{component.name}] is known, but its scale moves with λ. Give 'boxcox' a number."
+                raise KeyProblem(("trait", component.trait, "boxcox"), reason)
 
 
 def _check_variation(model: Model, records: Records, fixed: FixedEffects) -> None:
@@ -79,10 +138,10 @@ def _check_variation(model: Model, records: Records, fixed: FixedEffects) -> Non
             )
 
 
-def _saved(names: list[str], terms: list[LabelledTerm], reporting: Reporting) -> dict[str, tuple[int, int]]:
+def _saved(names: list[str], reporting: Reporting) -> dict[str, tuple[int, int]]:
     """A name is a random component, or a covariance matrix for all of its components."""
-    places = {name: (at, row) for at, own in enumerate(reporting.components) for row, name in enumerate(own)}
-    choices = {term.matrix.name: own for term, own in zip(terms, reporting.components, strict=True)}
+    places = {name: (at, row) for at, own in enumerate(reporting.random) for row, name in enumerate(own.components)}
+    choices = {own.first.matrix.level: list(own.components) for own in reporting.random}
     choices |= {name: [name] for name in places}
     for name in names:
         if name not in choices:

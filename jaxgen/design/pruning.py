@@ -6,29 +6,26 @@ one offspring. The rest form a smaller pedigree with the same joint distribution
 
 import numpy as np
 
-from jaxgen.data.pedigree import UNKNOWN, Pedigree
+from jaxgen.data.pedigree import UNKNOWN, by_generation
+from jaxgen.design.descent import Descent
 from jaxgen.model.completion import Completion, Wave
 from jaxgen.model.layout import Layout
 from jaxgen.model.structures import Inheritance
 
 _MOST_ROUNDS = 16  # each takes one link from every chain of lone offspring; longer chains stay, which does no harm
 _NARROWEST = 256  # a narrower tile costs more to start than to compute
-_LEAST_VARIANCE = 1e-6  # after many generations of selfing, a Mendelian variance would vanish in rounding
 
 
-def prune(pedigree: Pedigree, with_records: np.ndarray) -> tuple[Inheritance, Completion]:
+def prune(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, Completion]:
     """The levels that are left are the animals `with_records`, in that order, and then their ancestors."""
-    recorded = np.bincount(with_records, minlength=len(pedigree)) > 0
-    parents, shares = pedigree.parents.copy(), pedigree.shares
-    variance = np.maximum(pedigree.mendelian, _LEAST_VARIANCE)
-    by_age = np.argsort(pedigree.generation, kind="stable")
-    generations = np.split(by_age, np.flatnonzero(np.diff(pedigree.generation[by_age])) + 1)
+    parents, shares, variance = descent.parents.copy(), descent.shares.copy(), descent.mendelian.copy()
+    recorded, generations = np.bincount(with_records, minlength=len(variance)) > 0, by_generation(descent.generation)
 
     held = np.append(recorded, False)  # the spare slot takes unknown parents
     for animals in reversed(generations):
         held[parents[:, animals[held[animals]]]] = True
     held = held[:-1]
-    barren = [animals[~held[animals]] for animals in generations]
+    barren = [animals[~held[animals] & (variance[animals] > 0)] for animals in generations]
     waves = [
         Wave(a, parents[:, a][[0, 1, 1]], shares[:, a][[0, 1, 1]] * [[1], [1], [0]], variance[a] ** 0.5) for a in barren
     ]
@@ -42,7 +39,7 @@ def prune(pedigree: Pedigree, with_records: np.ndarray) -> tuple[Inheritance, Co
     kept, level = np.concatenate([with_records, np.flatnonzero(held & ~recorded)]), np.full(len(held) + 1, UNKNOWN)
     level[kept] = np.arange(len(kept))
     inheritance = Inheritance(level[parents[:, kept]], shares[:, kept], np.sqrt(variance[kept]))
-    return inheritance, Completion(kept, _tiled(waves), len(pedigree))
+    return inheritance, Completion(kept, _tiled(waves), len(variance))
 
 
 def _splice(

@@ -1,158 +1,220 @@
-"""The random terms: one for all genetic effects, and one for each grouping of independent effects."""
+"""The random terms: one for each grouping of independent effects, and one for all genetic effects of each source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 import numpy as np
 import pandas as pd
 
-from jaxgen.data.pedigree import Pedigree
-from jaxgen.design.covariances import Component, Matrix, resolve_matrix
+from jaxgen.data.inverse import Inverse, read_inverse
+from jaxgen.design.components import Component, channels, random_parts
+from jaxgen.design.covariances import Matrix, resolve_matrix, section
+from jaxgen.design.descent import Descent, descents
 from jaxgen.design.fixed import MAX_COMPONENTS
-from jaxgen.design.links import Link
+from jaxgen.design.links import Link, find_links, links_to_inverse
+from jaxgen.design.lookup import look_up
+from jaxgen.design.population import Population
 from jaxgen.design.pruning import prune
 from jaxgen.design.records import Records
+from jaxgen.design.stated import Stated
 from jaxgen.design.variables import Classes
 from jaxgen.errors import InputError
+from jaxgen.model.arrays import Sparse
 from jaxgen.model.completion import Completion
 from jaxgen.model.evidence import Grouping
-from jaxgen.model.structures import Independent
+from jaxgen.model.structures import Independent, Related, Structure
 from jaxgen.model.terms import RandomTerm
 from jaxgen.spec import formula
 from jaxgen.spec.formula import INDEPENDENT
-from jaxgen.spec.model import Model, Trait
+from jaxgen.spec.model import GENETIC, RESIDUAL, Model
+from jaxgen.spec.section import KeyProblem
+from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
 
-GENETIC, RESIDUAL = "genetic", "residual"
+MAX_SOURCES = 60
 
 Feature = tuple[int, str]
-"""A trait and the name of a slope, or ''."""
+"""A channel and the name of a slope, or ''."""
+
+Member = tuple[int, str, formula.RandomTerm]
+"""A trait, the part of it, and a term of its formulas."""
 
 
 @dataclass(frozen=True)
 class LabelledTerm:
-    """`levels` names the first of the levels that are reported; any others stand in for unknown parents.
-
-    `moments` holds the mean product of each two components' covariates, over the records of their trait.
+    """`levels` names the first of the levels that are reported. Founders that stand in for unknown parents follow, and
+    last the `groups`.
     """
 
     term: RandomTerm
     matrix: Matrix
     features: list[Feature]
-    moments: np.ndarray
     levels: np.ndarray
     completion: Completion | None = None
+    relatives: Descent | Inverse | None = None
+    groups: tuple[str, ...] = ()
+
+    @property
+    def is_genetic(self) -> bool:
+        return self.matrix.level == GENETIC
+
+    @property
+    def is_independent(self) -> bool:
+        return isinstance(self.term.structure, Independent)
 
     @property
     def held(self) -> np.ndarray:
         """The reported level of each level that the chain holds."""
         return np.arange(self.term.structure.size) if self.completion is None else self.completion.held
 
+    @property
+    def size(self) -> int:
+        return self.term.structure.size if self.completion is None else self.completion.size
 
-def random_terms(
-    model: Model, records: Records, links: dict[Link, np.ndarray], pedigree: Pedigree | None
-) -> list[LabelledTerm]:
-    """In the order of their first mention."""
-    members: dict[str, list[tuple[int, formula.RandomTerm]]] = {}
-    for at, trait in enumerate(model.trait):
-        for term in trait.terms.random:
-            independent = f"iid.{term.group}" if term.group in (GENETIC, RESIDUAL) else term.group
-            members.setdefault(independent if term.role == INDEPENDENT else GENETIC, []).append((at, term))
+    def by_row(self, component: int) -> np.ndarray:
+        """The level, among those held, through which a component enters each row, or −1."""
+        return np.append(self.term.levels[self.term.links[component]], -1)[self.term.grouping.cell]
 
-    terms = []
-    for name, own in members.items():
-        parts = _Parts(name, own, model, records)
-        if name == GENETIC:
-            assert pedigree is not None
-            terms.append(parts.genetic(links, pedigree))
+
+class RandomTerms:
+    """`terms` are in the order of their first mention. `population` has gained founders for records' unknown parents."""
+
+    def __init__(self, model: Model, records: Records, stated: Stated, population: Population | None) -> None:
+        self._model, self._records, self.population, self.links = model, records, population, dict[Link, np.ndarray]()
+        members: dict[str, list[Member]] = {}
+        for at, trait in enumerate(model.trait):
+            for name, part, term in random_parts(trait):
+                members.setdefault(name, []).append((at, part, term))
+        if population is not None:
+            self.links, pedigree = find_links(model.trait, records, population.pedigree)
+            self.population = population.extended(pedigree)
+
+        self.terms: list[LabelledTerm] = []
+        for name, own in members.items():
+            parts, source = _Parts(name, own, model, records, stated), section(model, name)[1].inverse
+            if source is not None:
+                self.terms.append(self._related(parts, own[0][2], read_inverse(source)))
+            else:
+                self.terms += self._genetic(parts) if name == GENETIC else [self._independent(parts, own[0][2])]
+
+    def _independent(self, parts: "_Parts", term: formula.RandomTerm) -> LabelledTerm:
+        classes = self._classes(term)
+        size = int(classes.codes.max()) + 1
+        return parts.labelled(
+            parts.grouping(classes.codes, size), np.arange(size)[None], Independent(size), classes.labels
+        )
+
+    def _classes(self, term: formula.RandomTerm) -> Classes:
+        """A column of parents has a nameless level for each unknown one, as the genetic term has."""
+        animals = next((animals for (_, column), animals in self.links.items() if column == term.group), None)
+        classes = self._records.groups(term, are_ids=animals is not None)
+        if animals is None or not self.population or not (filled := (classes.codes < 0) & (animals >= 0)).any():
+            return classes
+        pedigree = self.population.pedigree
+        level_of = np.full(len(pedigree) + 1, -1)
+        level_of[pedigree.find(self._records.table[term.group].sorted())] = np.arange(len(classes))
+        new = np.unique(animals[filled & (level_of[animals] < 0)])
+        level_of[new] = len(classes) + np.arange(len(new))
+        labels = np.concatenate([classes.labels, pedigree.ids[new[new < len(pedigree.ids)]]])
+        return Classes.of(np.where(filled, level_of[animals], classes.codes), labels)
+
+    def _related(self, parts: "_Parts", term: formula.RandomTerm, inverse: Inverse) -> LabelledTerm:
+        if parts.name == GENETIC:
+            links = self.links = links_to_inverse(self._model.trait, self._records, inverse)
+        elif len(term.columns) > 1:
+            raise KeyProblem(("covariance", parts.name, "inverse"), "the term's levels must be those of one column.")
         else:
-            terms.append(parts.independent(_independent_levels(own[0][1], records, links, pedigree)))
-    return terms
+            needed = self._records.observed[[component.trait for component in parts.components]].any(axis=0)
+            links = {(INDEPENDENT, term.group): look_up(self._records.table[term.group], needed, inverse)}
+        labelled = parts.labelled(*parts.cells(links), Related(Sparse.of(inverse.matrix)), inverse.ids)
+        return replace(labelled, relatives=inverse)
 
-
-def _independent_levels(
-    term: formula.RandomTerm, records: Records, links: dict[Link, np.ndarray], pedigree: Pedigree | None
-) -> Classes:
-    """A column of parents has a nameless level for each unknown one, as the genetic term has."""
-    animals = next((animals for (_, column), animals in links.items() if column == term.group), None)
-    classes = records.groups(term, are_ids=animals is not None)
-    if animals is None or pedigree is None or not (filled := (classes.codes < 0) & (animals >= 0)).any():
-        return classes
-    level_of = np.full(len(pedigree) + 1, -1)
-    level_of[pedigree.find(records.table[term.group].sorted())] = np.arange(len(classes))
-    new = np.unique(animals[filled & (level_of[animals] < 0)])
-    level_of[new] = len(classes) + np.arange(len(new))
-    labels = np.concatenate([classes.labels, pedigree.ids[new[new < len(pedigree.ids)]]])
-    return Classes.of(np.where(filled, level_of[animals], classes.codes), labels)
-
-
-def _component_name(trait: Trait, term: formula.RandomTerm, slope: str) -> str:
-    taken = {RESIDUAL, "intercept", *(other.role for other in trait.terms.random)}
-    taken |= {":".join(variable.column for variable in fixed) for fixed in trait.terms.fixed}
-    taken |= {"direct", "maternal"} if "sire" in taken else set()
-    label = term.role if term.role != INDEPENDENT else f"iid.{term.group}" if term.group in taken else term.group
-    return ".".join(filter(None, (trait.name, label, slope)))
+    def _genetic(self, parts: "_Parts") -> list[LabelledTerm]:
+        assert self.population is not None
+        pedigree, groups, terms = self.population.pedigree, self.population.groups(self._model), list[LabelledTerm]()
+        grouping, animals = parts.cells(self.links)
+        recorded = pd.unique(animals[animals >= 0])
+        for descent in descents(pedigree, self.population.breeds, groups, recorded):
+            if ":" in descent.source and parts.is_left_out(descent.source):
+                continue
+            if len(terms) == MAX_SOURCES:
+                raise InputError(
+                    f"{pedigree.name}: the records have over {MAX_SOURCES} breeds and segregating pairs of breeds. "
+                    "Join minor breeds, or leave segregation out with known = 0 under [covariance.segregation]."
+                )
+            carriers = recorded[descent.outbred[recorded] > 0]
+            inheritance, completion = prune(descent, carriers)
+            levels = pd.Index(carriers).get_indexer(animals.ravel()).reshape(animals.shape)
+            own = parts.labelled(
+                grouping, levels, inheritance, pedigree.ids, descent.source, len(carriers) < len(recorded)
+            )
+            terms.append(
+                replace(own, completion=completion, relatives=descent, groups=tuple(groups.labels if groups else ()))
+            )
+        return terms
 
 
 class _Parts:
     """The components of one covariance matrix, and the features that they load on."""
 
-    def __init__(
-        self, name: str, members: list[tuple[int, formula.RandomTerm]], model: Model, records: Records
-    ) -> None:
-        self.name, self.given, self.observed = name, model.covariance.get(name), records.observed
-        _check_slopes(name, [slope for _, term in members for slope in term.slopes], records)
+    def __init__(self, name: str, members: list[Member], model: Model, records: Records, stated: Stated) -> None:
+        _check_slopes(name, [slope for *_, term in members for slope in term.slopes], records)
+        self.name, self._model, self._stated, channel_of = name, model, stated, channels(model)
+        self._links = list(dict.fromkeys((term.role, term.group) for *_, term in members))
         self.components: list[Component] = []
-        self.covariates: dict[Feature, np.ndarray] = {}
-        for trait, term in members:
-            rows, unit = records.observed[trait], records.units[trait]
-            for slope, values in (item for own in term.slopes for item in records.covariates(own).items()):
-                size = float(np.sqrt(np.mean(values[rows] ** 2))) or 1.0
-                self.covariates[trait, slope] = np.where(rows, values / size, 0)
-                label = _component_name(model.trait[trait], term, slope)
-                if any(component.name == label for component in self.components):
-                    raise InputError(f"{label} is in the formula of {model.trait[trait].name} twice. Remove one.")
-                self.components.append(Component(label, trait, term.role, term.group, slope, unit / size))
+        self._covariates: dict[Feature, np.ndarray] = {}
+        self._features: list[Feature] = []
+        for trait, part, term in members:
+            rows = records.observed[trait]
+            unit, stretch = (1, 1) if part in (LOGVAR, MEMBERSHIP) else (records.units[trait], records.stretch(trait))
+            for variables in term.slopes:
+                for slope, values in records.covariates(variables).items():
+                    stem, size = _stem(model.trait[trait], part, term, slope), np.sqrt(np.mean(values[rows] ** 2)) or 1
+                    if any(component.stem == stem for component in self.components):
+                        raise InputError(f"{stem} is in the formula of {model.trait[trait].name} twice. Remove one.")
+                    self._features.append((channel_of[trait, part], slope))
+                    self._covariates[self._features[-1]] = np.where(rows, values / size, 0)
+                    own = Component(stem, trait, term.role, unit / size, stretch, part, term.group, slope, variables)
+                    self.components.append(own)
 
-    def independent(self, classes: Classes) -> LabelledTerm:
-        size = int(classes.codes.max()) + 1
-        grouping, matrix = self._grouping(classes.codes, size), self._matrix(size)
-        term = RandomTerm(
-            grouping, (np.arange(size),), (0,) * len(self.components), self._features(), Independent(size), matrix.prior
-        )
-        return LabelledTerm(term, matrix, list(self.covariates), self._moments(), classes.labels)
+    def is_left_out(self, source: str) -> bool:
+        return section(self._model, self.name, source)[1].known == [[0]]
 
-    def genetic(self, links: dict[Link, np.ndarray], pedigree: Pedigree) -> LabelledTerm:
-        # Cells and levels are numbered as they first occur, so that one record per animal needs no gathers.
-        cell = np.zeros(self.observed.shape[1], int)
-        for animals in links.values():
-            cell = pd.factorize(cell * (len(pedigree) + 1) + animals + 1)[0]
+    def grouping(self, cell: np.ndarray, size: int) -> Grouping:
+        covariates = np.array(list(self._covariates.values())) if any(s for _, s in self._covariates) else None
+        return Grouping(cell, covariates, tuple(channel for channel, _ in self._covariates), size)
+
+    def cells(self, links: dict[Link, np.ndarray]) -> tuple[Grouping, np.ndarray]:
+        """With each link's animal by cell. Numbered as they first occur, single records need no gathers."""
+        by_row = np.array([links[link] for link in self._links])
+        cell = np.zeros(by_row.shape[1], int)
+        for animals in by_row:
+            cell = pd.factorize(cell * (animals.max() + 2) + animals + 1)[0]
         first = np.unique(cell, return_index=True)[1]
-        by_cell = np.array([animals[first] for animals in links.values()])
-        recorded = pd.unique(by_cell[by_cell >= 0])
-        inheritance, completion = prune(pedigree, recorded)
-        levels = tuple(pd.Index(recorded).get_indexer(animals) for animals in by_cell)
+        return self.grouping(cell, len(first)), by_row[:, first]
 
-        link_of = tuple(list(links).index((component.role, component.group)) for component in self.components)
-        matrix = self._matrix(len(recorded))
-        term = RandomTerm(
-            self._grouping(cell, len(first)), levels, link_of, self._features(), inheritance, matrix.prior
-        )
-        return LabelledTerm(term, matrix, list(self.covariates), self._moments(), pedigree.ids, completion)
+    def labelled(
+        self,
+        grouping: Grouping,
+        levels: np.ndarray,
+        structure: Structure,
+        labels: np.ndarray,
+        source: str = "",
+        is_partial: bool = False,
+    ) -> LabelledTerm:
+        components = [replace(component, source=source) for component in self.components]
+        matrix = resolve_matrix(self._model, self._stated, self.name, components, len(pd.unique(levels[levels >= 0])))
+        links = tuple(self._links.index((component.role, component.group)) for component in components)
+        features = tuple(map(list(self._covariates).index, self._features))
+        term = RandomTerm(grouping, tuple(levels), links, features, structure, matrix.prior, is_partial)
+        return LabelledTerm(term, matrix, list(self._covariates), labels)
 
-    def _matrix(self, levels: int) -> Matrix:
-        return resolve_matrix(self.name, self.components, self.given, levels)
 
-    def _features(self) -> tuple[int, ...]:
-        return tuple(list(self.covariates).index((component.trait, component.slope)) for component in self.components)
-
-    def _grouping(self, cell: np.ndarray, size: int) -> Grouping:
-        covariates = np.array(list(self.covariates.values())) if any(slope for _, slope in self.covariates) else None
-        return Grouping(cell, covariates, tuple(trait for trait, _ in self.covariates), size)
-
-    def _moments(self) -> np.ndarray:
-        values = np.array([self.covariates[component.trait, component.slope] for component in self.components])
-        traits = np.array([component.trait for component in self.components])
-        return values @ values.T * (traits[:, None] == traits) / self.observed.sum(axis=1)[traits]
+def _stem(trait: Trait, part: str, term: formula.RandomTerm, slope: str) -> str:
+    taken = {RESIDUAL, LOGVAR, MEMBERSHIP, "intercept", *(other.role for _, other in trait.random)}
+    taken |= {":".join(variable.column for variable in fixed) for fixed in trait.terms.fixed if not part}
+    taken |= {"direct", "maternal"} if "sire" in taken else set()
+    label = term.role if term.role != INDEPENDENT else f"iid.{term.group}" if term.group in taken else term.group
+    return ".".join(filter(None, (trait.name, part, label, slope)))
 
 
 def _check_slopes(name: str, slopes: list[formula.Term], records: Records) -> None:
@@ -161,7 +223,6 @@ def _check_slopes(name: str, slopes: list[formula.Term], records: Records) -> No
             f"'{variable}' is read as classes, and only covariates can have random slopes. Write "
             f"linear({variable.column}) for a slope, or (1 | group:{variable.column}) for an effect in each class."
         )
-    if (
-        count := sum(prod(len(records.variables[variable]) for variable in slope) for slope in slopes)
-    ) > MAX_COMPONENTS:
+    count = sum(prod(len(records.variables[variable]) for variable in slope) for slope in slopes)
+    if count > MAX_COMPONENTS:
         raise InputError(f"The covariance matrix '{name}' has {count:,} components; the limit is {MAX_COMPONENTS}.")

@@ -1,6 +1,7 @@
 """The rows that a model can use, with its traits, weights and variables read from them."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -8,10 +9,14 @@ import numpy as np
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import Table
 from jaxgen.design import observations
+from jaxgen.design.lookup import breed_column
+from jaxgen.design.population import Population
+from jaxgen.design.power import Power
 from jaxgen.design.variables import Classes, Covariates, check_spelling, cross_classes, cross_covariates, read_variable
 from jaxgen.errors import InputError, listing
-from jaxgen.spec.formula import RandomTerm, Term, Variable
-from jaxgen.spec.model import Model, Trait
+from jaxgen.spec.formula import BREED_FUNCTIONS, SCALING, RandomTerm, Term, Variable
+from jaxgen.spec.model import Model
+from jaxgen.spec.trait import Trait
 
 PARENT_ROLES = ("maternal", "sire", "mgs")
 LARGE = 32  # a term with more classes is kept as levels, and not made into columns
@@ -22,16 +27,19 @@ MAX_REPEATS = 20_000_000
 class Records:
     """The rows with at least one usable record. Arrays are by trait and row; a missing record has weight 0.
 
-    An ordinal trait has `categories`, and its response is a place among them. A row stands for `count` records.
+    An ordinal trait has `categories`, and its response is a place among them. A row stands for `count` records,
+    and a record for the mean of some `items`.
     """
 
     table: Table
     input_rows: np.ndarray
     response: np.ndarray
     weight: np.ndarray
+    items: np.ndarray
     sides: np.ndarray
     count: np.ndarray
     categories: dict[int, list[str]]
+    powers: dict[int, Power]
     variables: dict[Variable, Classes | Covariates]
     dropped: list[str]
 
@@ -42,10 +50,20 @@ class Records:
     def observed(self) -> np.ndarray:
         return self.weight > 0
 
-    @property
+    @cached_property
+    def held(self) -> np.ndarray:
+        """The response, on each trait's Box-Cox scale if it has one."""
+        if not self.powers:
+            return self.response
+        return np.array([self.powers[at].held(y) if at in self.powers else y for at, y in enumerate(self.response)])
+
+    def stretch(self, trait: int) -> float:
+        return self.powers[trait].stretch if trait in self.powers else 1.0
+
+    @cached_property
     def units(self) -> np.ndarray:
         """Each trait's standard deviation, which is its unit inside the sampler. A liability has its own."""
-        spread = np.std(self.response, axis=1, where=self.observed)
+        spread = np.std(self.held, axis=1, where=self.observed)
         return np.array([own if own > 0 and at not in self.categories else 1.0 for at, own in enumerate(spread)])
 
     def factors(self, term: Term) -> Term:
@@ -72,50 +90,69 @@ class Records:
 
     def at(self, rows: np.ndarray, variables: list[Variable]) -> Self:
         """These rows, which may repeat, with the variables read from them."""
-        origin = replace(self.table.origin, numbers=self.table.origin.numbers[rows])
-        kept = np.bincount(rows, minlength=len(self)) > 0
-        columns = {name: column.where(kept) for name, column in self.table.columns.items()}
-        table = Table(origin, {name: replace(c, origin=origin, codes=c.codes[rows]) for name, c in columns.items()})
-        arrays = {
-            name: getattr(self, name)[..., rows] for name in ("input_rows", "response", "weight", "sides", "count")
-        }
+        table, names = self.table.at(rows), ("input_rows", "response", "weight", "items", "sides", "count")
+        arrays = {name: getattr(self, name)[..., rows] for name in names}
         return replace(self, table=table, variables={v: read_variable(v, table[v.column]) for v in variables}, **arrays)
 
+    def holding(self, values: dict[Variable, dict[str, float]]) -> Self:
+        """As if some covariates had these values in every row."""
+        held = {v: {name: np.full(len(self), value) for name, value in own.items()} for v, own in values.items()}
+        return replace(self, variables=self.variables | held)
 
-def read_records(model: Model) -> Records:
-    table = read_table(model.data, "data", {name: (name,) for trait in model.trait for name in trait.columns})
-    random = [term for trait in model.trait for term in trait.terms.random]
+
+def read_records(model: Model, population: Population | None) -> Records:
+    random = [term for trait in model.trait for _, term in trait.random]
     parents = {term.group for term in random if term.role in PARENT_ROLES}
     animals = {term.group for term in random if term.role == "animal"}
+    table = _read_columns(model, population)
     table = replace(table, columns=table.columns | {name: table[name].without(["0"]) for name in parents})
 
-    dropped, categories = list[str](), dict[int, list[str]]()
+    dropped, categories, powers = list[str](), dict[int, list[str]](), dict[int, Power]()
     weight = np.array([_weights(trait, table, parents | animals, dropped) for trait in model.trait])
-    response, sides, used = np.zeros(weight.shape), np.zeros(weight.shape, np.int8), weight.sum(axis=0) > 0
+    response, items, sides = np.zeros(weight.shape), np.ones(weight.shape), np.zeros(weight.shape, np.int8)
     for at, (trait, usable) in enumerate(zip(model.trait, weight > 0, strict=True)):
+        column = table[trait.name].where(usable)
         if trait.is_ordinal:
-            categories[at], response[at] = observations.read_categories(trait, table[trait.name].where(usable))
+            categories[at], response[at] = observations.read_categories(trait, column)
             if not trait.categories and (skipped := observations.skipped_scores(categories[at])):
                 dropped.append(f"{trait.name} has no record with score {listing(skipped)}, so that is not a category")
         else:
             response[at] = np.where(usable, table[trait.name].numbers(), 0)
+        if trait.is_transformed:
+            column.refuse(column.label_values <= 0, "is not positive, and 'boxcox' needs that. Add a constant to all.")
+            powers[at] = Power.of(response[at, usable], trait.boxcox)
+        if trait.mean_of:
+            items[at, usable] = observations.read_items(table[trait.mean_of].where(usable))[usable]
         if trait.censored:
             sides[at] = observations.read_sides(table[trait.censored].where(usable))
     if empty := len(table) - np.any([table[trait.name].present for trait in model.trait], axis=0).sum():
         dropped.append(f"{empty:,} rows hold no record of any trait")
 
-    counted = model.trait[0].count
+    counted, used, rows = model.trait[0].count, weight.sum(axis=0) > 0, np.arange(len(table)) + 1
     count = observations.read_counts(table[counted].where(used)) if counted else np.ones(len(table))
     variables = [variable for trait in model.trait for variable in trait.variables]
-    records = Records(table, np.arange(len(table)) + 1, response, weight, sides, count, categories, {}, dropped)
+    records = Records(table, rows, response, weight, items, sides, count, categories, powers, {}, dropped)
     records = records.at(np.flatnonzero(used), variables)
     return _repeated(records, variables) if counted and _reads_residuals(model, records) else records
+
+
+def _read_columns(model: Model, population: Population | None) -> Table:
+    """With the columns that the pedigree's breeds supply."""
+    supplied = {v.column: (v, trait) for trait in model.trait for v in trait.variables if v.function in BREED_FUNCTIONS}
+    names = (name for trait in model.trait for name in trait.columns if name not in supplied)
+    table = read_table(model.data, "data", {name: (name,) for name in names})
+    recorded = np.any([table[trait.name].present for trait in model.trait], axis=0)
+    columns = {
+        name: breed_column(variable, table[variable.animal or str(trait.animal_column)], recorded, population)
+        for name, (variable, trait) in supplied.items()
+    }
+    return replace(table, columns=table.columns | columns)
 
 
 def _reads_residuals(model: Model, records: Records) -> bool:
     """Whether any move needs each record's own residual. An ordinal trait with a few fixed effects has none."""
     trait, *others = model.trait
-    has_levels = trait.terms.random or any(len(records.classes(term)) > LARGE for term in trait.terms.fixed)
+    has_levels = trait.random or any(len(records.classes(term)) > LARGE for term in trait.terms.fixed)
     return bool(others or has_levels or not trait.is_ordinal)
 
 
@@ -132,13 +169,18 @@ def _repeated(records: Records, variables: list[Variable]) -> Records:
 def _weights(trait: Trait, table: Table, pedigree_columns: set[str], dropped: list[str]) -> np.ndarray:
     """A trait's weights, 0 for the records that lack something it needs. These are noted in `dropped`."""
     usable, weight = table[trait.name].present, np.ones(len(table))
-    in_terms = {variable.column for variable in trait.variables} | set(trait.variance_terms.columns)
-    in_terms |= {column for term in trait.terms.random if len(term.columns) > 1 for column in term.columns}
+    in_terms = {variable.column for variable in trait.variables}
+    grouped = [
+        term for own in trait.formulas.values() for term in own.random if len(term.columns) > 1 or term.role == SCALING
+    ]
+    in_terms |= {column for term in grouped for column in term.columns}
     may_lack = (pedigree_columns | {trait.censored}) - in_terms
     reasons = {f"no value of '{name}'": ~table[name].present for name in trait.columns[1:] if name not in may_lack}
     if trait.weight:
         weight = observations.read_weights(table[trait.weight].where(usable))
         reasons["a weight of 0"] = weight == 0
+    if trait.mean_of:
+        reasons["no items"] = observations.read_items(table[trait.mean_of].where(usable)) == 0
     if trait.count:
         reasons["a count of 0"] = observations.read_counts(table[trait.count].where(usable)) == 0
     for reason, lacking in reasons.items():

@@ -6,81 +6,138 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxgen.data.pedigree import Pedigree
+from jaxgen.design.checks import plan_checks
+from jaxgen.design.components import reported_components
+from jaxgen.design.descent import Descent
 from jaxgen.design.families import LabelledFamily
-from jaxgen.design.fixed import FixedEffects
-from jaxgen.design.parameters import reported_components
-from jaxgen.design.random import GENETIC, LabelledTerm
+from jaxgen.design.fixed import Contrasts, FixedEffects
+from jaxgen.design.population import Population
+from jaxgen.design.publishing import base_weights, cohorts, indices
+from jaxgen.design.random import LabelledTerm
 from jaxgen.model.arrays import linear_map
-from jaxgen.model.report import Chances, OwnEffect, Report, TermReport
+from jaxgen.model.report import Chances, OwnEffect, Report, TermReport, Watch
+from jaxgen.spec.model import Model
 
 _WATCHED = 8  # effects of each term, and twice as many fixed ones
 
 
 @dataclass(frozen=True)
+class Reported:
+    """The effects of one covariance matrix or, with several breeds, the sums of those of all genetic ones.
+
+    `components` holds each reported one's weights on a term's own.
+    """
+
+    terms: dict[int, LabelledTerm]
+    components: dict[str, np.ndarray]
+
+    @property
+    def first(self) -> LabelledTerm:
+        return next(iter(self.terms.values()))
+
+    def scales(self, factors: np.ndarray) -> np.ndarray:
+        """What carries each component to its trait's final Box-Cox scale, given each trait's factor."""
+        own = [factors[c.trait] if c.is_on_mean else 1 for c in self.first.matrix.components]
+        return np.array([own[abs(weights).argmax()] for weights in self.components.values()])
+
+
+@dataclass(frozen=True)
 class Reporting:
-    """A `Report` with its labels: the fixed effects' rows and offsets, each term's components, and what is watched."""
+    """A `Report` with the labels of its random effects, its trend, its checks and what it watches."""
 
     report: Report
-    fixed: pd.DataFrame
-    contrasts: sparse.csr_array
-    components: list[list[str]]
+    random: list[Reported]
+    cohorts: pd.DataFrame | None
+    checks: list[str]
     watched: list[str]
-    aliasing: list[str]
 
 
 def plan_reporting(
-    fixed: FixedEffects, terms: list[LabelledTerm], families: list[LabelledFamily], pedigree: Pedigree | None
+    model: Model,
+    fixed: FixedEffects,
+    terms: list[LabelledTerm],
+    families: list[LabelledFamily],
+    population: Population | None,
+    traced: int,
 ) -> Reporting:
-    table, contrasts, aliasing = fixed.contrasts()
-    # Every small term before a second level of any large one.
-    turn = table[np.diff(contrasts.indptr) > 0].groupby("component", sort=False).cumcount()
-    rows = turn.sort_values(kind="stable").index[: 2 * _WATCHED].to_numpy()
-    watched = [f"{component}[{level}]" for component, level in table.loc[rows, ["component", "level"]].to_numpy()]
+    random, reports, trend = _reported(model, terms), [], None
+    for own in random:
+        first, base = own.first, None
+        if first.is_genetic:
+            base, trend = (
+                base_weights(model, first.levels, first.size, population),
+                cohorts(model, first.size, population),
+            )
+        completions = {at: term.completion for at, term in own.terms.items()}
+        combinations = np.array(list(own.components.values())) * first.matrix.units
+        reports.append(
+            TermReport(completions, combinations, base, linear_map(trend[1]) if trend and first.is_genetic else None)
+        )
 
-    reports, components = [], []
-    for term in terms:
-        reported = reported_components(term.matrix, [family.trait.name for family in families])
-        sample = _sample(term, np.flatnonzero(term.held < len(term.levels)))
-        trend = None if term.completion is None or pedigree is None else _trend(pedigree.generation[term.held])
-        combinations = np.array(list(reported.values())) * term.matrix.units
-        reports.append(TermReport(combinations, term.completion, sample, trend))
-        components.append(list(reported))
-        labels = [*term.levels[term.held[sample]], *([] if trend is None else ["trend"])]
+    rows, watched = _watched_fixed(fixed.contrasts)
+    watches = tuple(_watch(term, trend and trend[1]) for term in terms)
+    for term, watch in zip(terms, watches, strict=True):
+        labels = [*term.levels[term.held[watch.levels]], *([] if watch.trend is None else ["trend"])]
         watched += [f"{component.name}[{label}]" for component in term.matrix.components for label in labels]
 
     own_effects, chances = {}, {}
-    for at, term in enumerate(terms):
-        for trait, family in enumerate(families if term.matrix.name == GENETIC else []):
-            intercepts = tuple(k for k, c in enumerate(term.matrix.components) if c.trait == trait and not c.slope)
-            if own := _own_effect(at, term, intercepts, family.family.count):
-                own_effects[trait] = own
+    for at, own in ((at, own) for at, own in enumerate(random) if own.first.is_genetic):
+        for trait, family in enumerate(families):
+            components = enumerate(own.first.matrix.components)
+            intercepts = tuple(k for k, c in components if c.trait == trait and not c.slope and not c.part)
+            own_effects[trait] = [
+                *filter(None, (_own_effect(*part, intercepts, family.family.count) for part in own.terms.items()))
+            ]
             if intercepts and family.trait.is_ordinal:
-                chances[trait] = Chances(at, intercepts, fixed.average(trait), family.classes[""])
-    report = Report(linear_map(contrasts), linear_map(contrasts[rows]), tuple(reports), own_effects, chances)
-    return Reporting(report, table, contrasts, components, watched, aliasing)
+                chances[trait] = Chances(at, intercepts, fixed.average(trait), family.variance.classes[""])
+
+    checks, matrix = (
+        plan_checks(model, terms, np.array([own.family.count > 0 for own in families])),
+        fixed.contrasts.matrix,
+    )
+    maps = linear_map(matrix), linear_map(matrix[rows])
+    report = Report(*maps, watches, tuple(reports), own_effects, chances, tuple(checks.values()), traced)
+    return Reporting(report, random, trend and trend[0], list(checks), watched)
 
 
-def _own_effect(at: int, labelled: LabelledTerm, intercepts: tuple[int, ...], count: np.ndarray) -> OwnEffect | None:
-    term = labelled.term
-    for component in (k for k in intercepts if labelled.matrix.components[k].role == "animal"):
-        level = term.levels[term.links[component]][term.grouping.cell]
-        only = (np.bincount(level + 1, count)[level + 1] == 1) & (count == 1)
+def _reported(model: Model, terms: list[LabelledTerm]) -> list[Reported]:
+    found = []
+    for level in dict.fromkeys(term.matrix.level for term in terms):
+        own = Reported({at: term for at, term in enumerate(terms) if term.matrix.level == level}, {})
+        own.components.update(reported_components(own.first.matrix.components, model.names))
+        own.components.update(indices(model, own.components) if own.first.is_genetic else {})
+        found.append(own)
+    return found
+
+
+def _watched_fixed(contrasts: Contrasts) -> tuple[np.ndarray, list[str]]:
+    """Every small term comes before a second level of any large one."""
+    table = contrasts.table
+    turn = table[np.diff(contrasts.matrix.indptr) > 0].groupby("component", sort=False).cumcount()
+    rows = turn.sort_values(kind="stable").index[: 2 * _WATCHED].to_numpy()
+    return rows, [f"{component}[{level}]" for component, level in table.loc[rows, ["component", "level"]].to_numpy()]
+
+
+def _own_effect(at: int, term: LabelledTerm, intercepts: tuple[int, ...], count: np.ndarray) -> OwnEffect | None:
+    for component in (k for k in intercepts if term.matrix.components[k].role == "animal"):
+        level = term.by_row(component)
+        only = (np.bincount(level + 1, count)[level + 1] == 1) & (count == 1) & (level >= 0)
         if only.any():
-            return OwnEffect(at, component, level, only / (term.structure.whitening() ** 2).sum(axis=0)[level])
+            return OwnEffect(at, component, level, only / term.term.structure.precision().diagonal()[level])
     return None
 
 
-def _sample(term: LabelledTerm, named: np.ndarray) -> np.ndarray:
+def _watch(term: LabelledTerm, years: sparse.csr_array | None) -> Watch:
     """Levels from the best connected to the least, leaning to the former, which mix slowest and matter most."""
-    ties = np.bincount(term.term.structure.whitening().indices)
+    named, ties = np.flatnonzero(term.held < len(term.levels)), np.diff(term.term.structure.precision().indptr)
     reached = np.array(term.term.levels)[:, term.term.grouping.cell].ravel()
     ranking = named[np.argsort(-(ties + np.bincount(reached + 1, minlength=len(ties) + 1)[1:])[named], kind="stable")]
     count = max(2, _WATCHED // len(term.matrix.components))
-    return ranking[np.unique(np.geomspace(1, max(len(named), 1), count).astype(int) - 1)[: len(named)]]
-
-
-def _trend(generation: np.ndarray) -> np.ndarray | None:
-    """The weights of the regression of genetic value on generation."""
-    centred = generation - generation.mean()
-    return centred / (centred @ centred) if centred.any() else None
+    sample = ranking[np.unique(np.geomspace(1, max(len(named), 1), count).astype(int) - 1)[: len(named)]]
+    if not isinstance(term.relatives, Descent):
+        return Watch(sample, None)
+    # The trend is the regression of genetic value on birth year, or else on generation.
+    time = term.relatives.generation if years is None else np.arange(1, years.shape[0] + 1) @ (years > 0)
+    time, dated = time[term.held], years is None or time[term.held] > 0
+    centred = (time - np.mean(time, where=dated)) * dated if np.any(dated) else 0 * time
+    return Watch(sample, centred / (centred @ centred) if centred.any() else None)

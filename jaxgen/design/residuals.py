@@ -1,45 +1,64 @@
-"""The residual covariance matrix, and the patterns of missing traits."""
+"""The residual covariance matrix, and the rows' patterns of missing traits and numbers of items."""
 
 from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
+import pandas as pd
 
-from jaxgen.design.covariances import Component, Matrix, resolve_matrix
+from jaxgen.design.components import Component
+from jaxgen.design.covariances import Matrix, resolve_matrix, section
 from jaxgen.design.fixed import FixedEffects
-from jaxgen.design.random import RESIDUAL
 from jaxgen.design.records import Records
-from jaxgen.model.residuals import Residuals
-from jaxgen.spec.model import Model
+from jaxgen.design.stated import Stated
+from jaxgen.model.forms import Pairs
+from jaxgen.model.residuals import Patterns, Residuals
+from jaxgen.spec.model import RESIDUAL, Model
 from jaxgen.spec.section import KeyProblem
 
 
-def build_residuals(model: Model, records: Records, fixed: FixedEffects) -> tuple[Residuals, Matrix]:
-    observed, traits = records.observed, range(len(model.trait))
-    code = 2 ** np.arange(len(observed)) @ observed
-    _, first, pattern, counts = np.unique(code, return_index=True, return_inverse=True, return_counts=True)
-    pairs = tuple((a, b) for a, b in combinations(traits, 2) if (observed[a] & observed[b]).any())
-    free = tuple(trait for trait in traits if trait not in records.categories)
+def build_residuals(model: Model, records: Records, fixed: FixedEffects, stated: Stated) -> tuple[Residuals, Matrix]:
+    # R is the covariance at weight 1 and for one item, so that large weights make it large. Its default prior follows.
+    typical = np.sqrt(np.mean(records.weight * records.items, axis=1, where=records.observed))
+    typical[list(records.categories)] = 1
+    matrix = _matrix(model, records, fixed, stated, typical)
 
-    # R is the covariance at weight 1, so large weights make it large. Its default prior follows.
-    typical = np.where(np.isin(traits, free), np.sqrt(np.mean(records.weight, axis=1, where=observed)), 1)
-    units, given = records.units * typical, model.covariance.get(RESIDUAL)
-    components = [Component(f"{model.trait[t].name}.{RESIDUAL}", t, RESIDUAL, "", "", units[t]) for t in traits]
-    freedom = min(int(observed[t].sum()) - fixed.bases[t].rank + 1 for t in traits)
-    matrix = resolve_matrix(RESIDUAL, components, given, freedom)
-    for trait in records.categories:
-        if matrix.known_root is not None and not np.isclose((matrix.known_root[trait] ** 2).sum(), 1):
-            reason = (
-                f"{model.trait[trait].name} is ordinal, so its residual variance is 1. Rescale the other variances."
-            )
+    paths = _paths_to_means(model, matrix)
+    is_tied = np.isin(range(len(model.trait)), paths)[:, None]  # any other mean is merely weighted
+    items, pattern = np.where(is_tied, records.items, 1), np.zeros(len(records), int)
+    for own in np.where(records.observed, items, 0):
+        codes, distinct = pd.factorize(own)
+        pattern = pd.factorize(pattern * len(distinct) + codes)[0]
+    _, first, counts = np.unique(pattern, return_index=True, return_counts=True)
+    shrinkage = items[:, first].T ** -0.5 if (items != 1).any() else None
+    complete = shrinkage is None and bool(records.observed.all())
+    patterns = Patterns(records.observed[:, first], 1.0 * counts, shrinkage, paths, complete)
+    scale = np.sqrt(records.weight * records.items / items) / typical[:, None]
+    return Residuals(scale, pattern, patterns, matrix.prior), matrix
+
+
+def _matrix(model: Model, records: Records, fixed: FixedEffects, stated: Stated, typical: np.ndarray) -> Matrix:
+    observed, components, given = records.observed, [], section(model, RESIDUAL)[1]
+    for at, (trait, unit) in enumerate(zip(model.trait, records.units * typical, strict=True)):
+        stem = f"{trait.name}{'.1' * (RESIDUAL in trait.by_component)}.{RESIDUAL}"
+        components.append(Component(stem, at, RESIDUAL, unit, records.stretch(at)))
+    if given.inverse is not None:
+        raise KeyProblem(("covariance", RESIDUAL, "inverse"), "residuals are independent. Give it to a random term.")
+    apart = [(a, b) for a, b in combinations(range(len(observed)), 2) if not (observed[a] & observed[b]).any()]
+    freedom = min(int(rows.sum()) - basis.rank + 1 for rows, basis in zip(observed, fixed.bases, strict=True))
+    is_uneven = len(observed) > 1 and (not observed.all() or (records.items != 1).any())
+    matrix = resolve_matrix(model, stated, RESIDUAL, components, freedom, apart, list(records.categories), is_uneven)
+    for trait in records.categories if matrix.known_root is not None else ():
+        if not np.isclose(np.square(matrix.known_root)[trait].sum(), 1):
+            reason = f"{model.names[trait]} is ordinal, so its residual variance is 1. Rescale the other variances."
             raise KeyProblem(("covariance", RESIDUAL, "known"), reason)
-    if not free and not pairs:
-        if given and given.prior:
-            reason = "an ordinal trait's residual variance is 1, so there is nothing to estimate. Remove the prior."
-            raise KeyProblem(("covariance", RESIDUAL, "prior"), reason)
-        matrix = replace(matrix, prior=None, known_root=np.eye(len(traits)), description="1, for the liability")
-    elif records.categories and matrix.prior:
-        matrix = replace(matrix, description=f"{matrix.description}, given that ordinal traits' variances are 1")
+    is_liability = matrix.prior is None and len(records.categories) == len(observed) and given.known is None
+    return replace(matrix, description="1, for the liability") if is_liability else matrix
 
-    scale, patterns = np.sqrt(records.weight) / typical[:, None], (pattern, observed[:, first], 1.0 * counts)
-    return Residuals(scale, *patterns, matrix.prior, pairs, free, bool(observed.all())), matrix
+
+def _paths_to_means(model: Model, matrix: Matrix) -> Pairs:
+    """What explains the part of a mean that does not shrink: its causes, or else all traits that are no means."""
+    is_mean, recursive = [bool(trait.mean_of) for trait in model.trait], {t for arrow in model.arrows for t in arrow}
+    both_ways = [own for pair in matrix.pattern.pairs for own in (pair, pair[::-1])]
+    implied = [(a, b) for a, b in both_ways if is_mean[b] and b not in recursive and not is_mean[a]]
+    return (*matrix.pattern.paths, *implied) if any(is_mean) else ()

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxgen.data.table import MISSING, Column
 from jaxgen.errors import InputError, listing
-from jaxgen.spec.formula import Variable
+from jaxgen.spec.formula import BREED_FUNCTIONS, Variable
 
 _LARGEST = 1e30
 
@@ -61,7 +61,7 @@ def cross_covariates(covariates: list[Covariates], rows: int) -> Covariates:
 
 
 def read_variable(variable: Variable, column: Column) -> Classes | Covariates:
-    function = variable.function or _guess(column)
+    function = "linear" if variable.function in BREED_FUNCTIONS else variable.function or _guess(column)
     if function == "factor":
         ordered = column.sorted()
         return Classes.of(ordered.codes, ordered.labels)

@@ -75,7 +75,13 @@ class Sparse(eqx.Module):
     values: Float[Data, " entry"]
     height: int = eqx.field(static=True)
 
-    def __matmul__(self, vector: Float[Data, " column"]) -> Float[Array, " row"]:
+    @classmethod
+    def of(cls, matrix: Any) -> Sparse:
+        entries = sparse.coo_array(matrix, dtype=float, copy=True)
+        entries.eliminate_zeros()
+        return cls(entries.row, entries.col, entries.data, entries.shape[0])
+
+    def __matmul__(self, vector: Float[Data, "*shape column"]) -> Float[Array, "*shape row"]:
         return sum_by(self.rows, self.values * take(vector, self.columns), self.height)
 
 
@@ -97,8 +103,6 @@ LinearMap = Sparse | Small
 
 def linear_map(matrix: Any) -> LinearMap:
     """From a NumPy or SciPy matrix."""
-    entries = sparse.coo_array(matrix, dtype=float)
-    if entries.shape[1] <= 32 and entries.shape[0] * entries.shape[1] <= 4096:
-        return Small(entries.toarray())
-    entries.eliminate_zeros()
-    return Sparse(entries.row, entries.col, entries.data, entries.shape[0])
+    rows, columns = matrix.shape
+    is_small = columns <= 32 and rows * columns <= 4096
+    return Small(sparse.coo_array(matrix, dtype=float).toarray()) if is_small else Sparse.of(matrix)

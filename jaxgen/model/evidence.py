@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxgen.model import blocks
@@ -19,6 +20,12 @@ class Evidence(NamedTuple):
 
     precision: Float[Array, "feature feature cell"]
     gradient: Float[Array, "feature cell"]
+
+    def __add__(self, other: Evidence) -> Evidence:  # type: ignore[override]
+        return Evidence(self.precision + other.precision, self.gradient + other.gradient)
+
+    def gain(self, change: Float[Array, "feature cell"]) -> Float[Array, " cell"]:
+        return (change * (self.gradient - 0.5 * blocks.times(self.precision, change))).sum(axis=0)
 
     def after(self, change: Float[Array, "feature cell"]) -> Evidence:
         return Evidence(self.precision, self.gradient - blocks.times(self.precision, change))
@@ -46,21 +53,56 @@ class Evidence(NamedTuple):
         return Evidence(blocks.square(back), blocks.times(back, standardised))
 
 
+class Spread(NamedTuple):
+    """For each row or cell, the log likelihood of a change Δ in the log variances of some traits.
+
+    With t = exp(−Δ/2) − 1, it is −½ count′Δ − pull′t − ½ t′ products t. `information` is Fisher's, and is the same
+    at any Δ.
+    """
+
+    count: Float[Array, "feature cell"]
+    information: Float[Array, "feature cell"]
+    pull: Float[Array, "feature cell"]
+    products: Float[Array, "feature feature cell"]
+
+    def gain(self, change: Float[Array, "feature cell"]) -> Float[Array, " cell"]:
+        t = jnp.expm1(-0.5 * change)
+        return -(0.5 * self.count * change + t * (self.pull + 0.5 * blocks.times(self.products, t))).sum(axis=0)
+
+    def after(self, change: Float[Array, "feature cell"]) -> Spread:
+        s = jnp.exp(-0.5 * change)
+        pull = s * (self.pull + blocks.times(self.products, s - 1))
+        return self._replace(pull=pull, products=self.products * s[:, None] * s)
+
+    @property
+    def gaussian(self) -> Evidence:
+        """The approximation that makes proposals."""
+        return Evidence(blocks.identity(self.products) * self.information, 0.5 * (self.pull - self.count))
+
+
 class Grouping(eqx.Module):
-    """Rows that share a term's effects form a cell. A feature is a trait's intercept or one of its slopes."""
+    """Rows that share a term's effects form a cell. A feature is a channel's intercept or one of its slopes.
+
+    A channel is one linear predictor. The first are the traits' means. Then come those of log variances, of mixtures'
+    memberships and of single components, for the traits that have random effects in them.
+    """
 
     cell: Int[Data, " row"]
     covariates: Float[Data, "feature row"] | None
-    traits: tuple[int, ...] = eqx.field(static=True)
+    channels: tuple[int, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
 
-    def spread(self, values: Float[Array, "feature cell"], traits: int) -> Float[Array, "trait row"]:
-        """The cells' contribution to each row's fitted values."""
+    def spread(self, values: Float[Array, "feature cell"], channels: int) -> Float[Array, "channel row"]:
+        """The cells' contribution to each row's predictors."""
         by_row = take(values, self.cell)
-        return gather_rows(by_row if self.covariates is None else by_row * self.covariates, self.traits, traits)
+        return gather_rows(by_row if self.covariates is None else by_row * self.covariates, self.channels, channels)
 
     def collect(self, rows: Evidence) -> Evidence:
-        precision, gradient = pick(pick(rows.precision, self.traits), self.traits, 1), pick(rows.gradient, self.traits)
+        precision = pick(pick(rows.precision, self.channels), self.channels, 1)
+        gradient = pick(rows.gradient, self.channels)
         if self.covariates is not None:
             precision, gradient = precision * self.covariates[:, None] * self.covariates, gradient * self.covariates
-        return Evidence(sum_by(self.cell, precision, self.size), sum_by(self.cell, gradient, self.size))
+        return Evidence(self.total(precision), self.total(gradient))
+
+    def total(self, by_row: Float[Array, "*shape row"]) -> Float[Array, "*shape cell"]:
+        return sum_by(self.cell, by_row, self.size)

@@ -1,58 +1,25 @@
-"""The whole model: its data, its unknowns and their joint density."""
+"""The whole model: its data, what they say about the effects, and the joint density."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxgen.model import blocks, normal
-from jaxgen.model.arrays import Data
-from jaxgen.model.evidence import Evidence
-from jaxgen.model.family import Family, Shape, Unknowns
+from jaxgen.model.arrays import Data, pick
+from jaxgen.model.evidence import Evidence, Spread
+from jaxgen.model.family import Family
 from jaxgen.model.likelihood import Given
+from jaxgen.model.mixture import chosen
+from jaxgen.model.position import Errors, Position
 from jaxgen.model.priors import log_root_density
 from jaxgen.model.residuals import Residuals
 from jaxgen.model.terms import Columns, Effects, Factor, FixedPrior, RandomTerm
-
-
-class Dispersion(NamedTuple):
-    """All that the summary is computed from: every matrix's root, the residual's last, and each trait's shape."""
-
-    roots: list[Data]
-    shapes: list[Shape]
-
-
-class Position(NamedTuple):
-    """Every unknown, with each continuous trait in units of its standard deviation."""
-
-    fixed: Float[Data, " fixed"]
-    random: tuple[Effects, ...]
-    residual_root: Float[Data, "trait trait"]
-    traits: tuple[Unknowns, ...]
-
-    def with_effects(self, term: int, effects: Effects) -> Position:
-        return self._replace(random=(*self.random[:term], effects, *self.random[term + 1 :]))
-
-    def with_unknowns(self, trait: int, unknowns: Unknowns) -> Position:
-        return self._replace(traits=(*self.traits[:trait], unknowns, *self.traits[trait + 1 :]))
-
-    @property
-    def dispersion(self) -> Dispersion:
-        return Dispersion(
-            [*(effects.root for effects in self.random), self.residual_root], [t.shape for t in self.traits]
-        )
-
-
-class Errors(NamedTuple):
-    """All that the records' probability depends on. It is linear in the effects, so its mean over draws is a fit."""
-
-    residual: Float[Array, "trait row"]
-    root: Float[Array, "trait trait"]
-    traits: tuple[Unknowns, ...]
+from jaxgen.model.unknowns import Sides, Unknowns
+from jaxgen.spec.trait import MEMBERSHIP
 
 
 class Design(eqx.Module):
@@ -66,44 +33,99 @@ class Design(eqx.Module):
     residuals: Residuals
     families: tuple[Family, ...]
 
-    def _latent(self, traits: tuple[Unknowns, ...]) -> Float[Array, "trait row"]:
-        if all(own.latent is None for own in traits):
-            return self.response
-        return jnp.stack(
-            [row if own.latent is None else own.latent for row, own in zip(self.response, traits, strict=True)]
-        )
+    @property
+    def channels(self) -> int:
+        return sum(1 + len(family.sides) for family in self.families)
 
-    def residual(self, position: Position) -> Float[Array, "trait row"]:
-        traits = len(self.response)
-        residual = self._latent(position.traits) - self.columns.fitted(position.fixed)
+    def latent(self, traits: tuple[Unknowns, ...]) -> Float[Array, "trait row"]:
+        if all(family.intervals is None and family.boxcox is None for family in self.families):
+            return self.response
+        each = zip(self.families, self.response, traits, strict=True)
+        return jnp.stack([f.transformed(own.shape, row) if own.latent is None else own.latent for f, row, own in each])
+
+    def residual(self, position: Position) -> Float[Array, "channel row"]:
+        residual = self.widened(self.latent(position.traits) - self.columns.fitted(position.fixed))
         for factor in self.factors:
-            residual -= factor.grouping.spread(factor.effects(position.fixed), traits)
+            residual -= factor.grouping.spread(factor.effects(position.fixed), self.channels)
         for term, effects in zip(self.random, position.random, strict=True):
-            residual -= term.grouping.spread(term.cell_values(effects), traits)
+            residual -= term.fitted(effects, self.channels)
         return residual
+
+    def widened(self, by_trait: Float[Array, "trait row"]) -> Float[Array, "channel row"]:
+        extra = self.channels - len(by_trait)
+        return jnp.pad(by_trait, ((0, extra), (0, 0))) if extra else by_trait
 
     def errors(self, position: Position) -> Errors:
         return Errors(self.residual(position), position.residual_root, position.traits)
 
-    def scaled(self, traits: tuple[Unknowns, ...]) -> Residuals:
-        """The residuals' distribution at these variance effects and weights."""
+    def sides(self, trait: int, errors: Errors) -> Sides:
+        return {name: -errors.residual[channel] for name, channel in self.families[trait].sides}
+
+    def deviations(self, errors: Errors) -> Float[Array, "trait row"]:
+        """The residuals proper: a mixture's are from the mean of the component that each record now has."""
+        if not any(family.mixture for family in self.families):
+            return errors.residual[: len(self.families)]
+        rows = list(errors.residual[: len(self.families)])
+        for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
+            if family.mixture:
+                rows[trait] -= chosen(own.component, family.mixture.offsets(own.shape, self.sides(trait, errors)))
+        return jnp.stack(rows)
+
+    def scaled(self, errors: Errors) -> Residuals:
+        """The residuals' distribution at these variance effects, weights and components."""
         if all(family.has_fixed_scale for family in self.families):
             return self.residuals
-        pairs = zip(self.families, traits, strict=True)
-        logs = [family.log_multiplier(own) + (0 if own.inflation is None else own.inflation) for family, own in pairs]
+        logs = []
+        for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
+            logs.append(family.log_multiplier(own, self.sides(trait, errors)))
+            logs[-1] += 0 if own.inflation is None else own.inflation
+            logs[-1] += 0 if family.mixture is None else chosen(own.component, family.mixture.log_ratios(own.shape))
         return replace(self.residuals, scale=self.residuals.scale * jnp.exp(-0.5 * jnp.stack(logs)))
 
     def evidence(self, errors: Errors) -> Evidence:
-        return self.scaled(errors.traits).evidence(errors.root, errors.residual)
+        """About each channel but those of log variances, which have `spread`."""
+        by_trait = self.scaled(errors).evidence(errors.root, self.deviations(errors))
+        if self.channels == len(self.families):
+            return by_trait
+        zero = jnp.zeros_like(by_trait.gradient[0])
+        traits, masks, liabilities = list(range(len(self.families))), [zero + 1] * len(self.families), {}
+        for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
+            for name, channel in family.sides:
+                traits.append(trait)
+                masks.append(zero + (own.component == int(name) - 1) if name.isdecimal() else zero)
+                if name == MEMBERSHIP and family.mixture and own.liability is not None:
+                    left = own.liability - family.mixture.tendency(own.shape, self.sides(trait, errors))
+                    liabilities[channel] = family.count, family.count * left
+        each = list(enumerate(zip(traits, masks, strict=True)))
+        precision = [[by_trait.precision[a, b] * x * y for _, (b, y) in each] for _, (a, x) in each]
+        gradient = [by_trait.gradient[a] * x for _, (a, x) in each]
+        for channel, own_evidence in liabilities.items():
+            precision[channel][channel], gradient[channel] = own_evidence
+        return Evidence(jnp.array(precision), jnp.array(gradient))
+
+    def spread(self, errors: Errors, channels: tuple[int, ...]) -> Spread:
+        """About these channels of log variances."""
+        owner = {channel: trait for trait, family in enumerate(self.families) for _, channel in family.sides}
+        traits, deviations = tuple(owner[channel] for channel in channels), self.deviations(errors)
+        rows, patterns = self.scaled(errors).evidence(errors.root, deviations), self.residuals.patterns
+        count, own = jnp.stack([self.families[trait].count for trait in traits]), pick(deviations, traits)
+        variances = blocks.diagonal(patterns.covariances(blocks.square(errors.root)))
+        inflation = self.residuals.by_row(variances * blocks.diagonal(patterns.precisions(errors.root)))
+        products = pick(pick(rows.precision, traits), traits, 1) * own[:, None] * own
+        return Spread(count, count * (1 + pick(inflation, traits)) / 4, own * pick(rows.gradient, traits), products)
 
     def given(self, trait: int, errors: Errors) -> Given:
-        family, deviation = self.families[trait], jnp.linalg.norm(errors.root[trait])
-        scale, fitted = self.residuals.scale[trait], self._latent(errors.traits)[trait] - errors.residual[trait]
-        given = Given(family, self.response[trait], fitted, (scale + (scale == 0)) / deviation, None, None)
+        family, deviation, scale = (
+            self.families[trait],
+            jnp.linalg.norm(errors.root[trait]),
+            self.residuals.scale[trait],
+        )
+        fitted, sides = self.latent(errors.traits)[trait] - errors.residual[trait], self.sides(trait, errors)
+        given = Given(family, self.response[trait], fitted, sides, (scale + (scale == 0)) / deviation, None, None)
         if family.alone:
             return given
         precision = self.residuals.row_precisions(errors.root)[trait]
-        standardised = errors.residual * self.scaled(errors.traits).scale
+        standardised = self.deviations(errors) * self.scaled(errors).scale
         others = sum(precision[other] * standardised[other] for other in range(len(precision)) if other != trait)
         spread = jnp.broadcast_to(1 / (jnp.sqrt(precision[trait]) * deviation), fitted.shape)
         return given._replace(pull=-others / (precision[trait] * deviation), spread=spread)
@@ -114,25 +136,24 @@ class Design(eqx.Module):
         return sum(not (family.is_plain or family.alone) for family in self.families) <= 1
 
     def log_likelihood(self, errors: Errors, integrated: list[bool]) -> Float[Array, ""]:
-        """Of all records, with the latent values and weights of the `integrated` traits integrated out."""
+        """Of all records, with the latent values, weights and components of the `integrated` traits integrated out."""
         total = jnp.zeros((), errors.residual.dtype)
         joint = not all(is_out and family.alone for is_out, family in zip(integrated, self.families, strict=True))
         if joint:
-            residuals = self.scaled(errors.traits)
-            total += residuals.log_likelihood(errors.root, residuals.scatter(errors.residual))
-            total += jnp.where(
-                residuals.scale > 0, jnp.log(residuals.scale + (residuals.scale == 0)) + normal.LOG_PEAK, 0
-            ).sum()
+            residuals = self.scaled(errors)
+            total += residuals.patterns.log_likelihood(errors.root, residuals.scatter(self.deviations(errors)))
+            heights = jnp.log(residuals.scale + (residuals.scale == 0)) + normal.LOG_PEAK
+            total += jnp.where(residuals.scale > 0, heights, 0).sum()
         for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
             given, observed = self.given(trait, errors), family.count > 0
             if joint and family.is_plain:
                 continue
             if not integrated[trait]:
-                total += jnp.where(observed, _log_augmented(family, own), 0).sum()
+                total += jnp.where(observed, _log_augmented(given, own), 0).sum()
                 continue
             total += blocks.inner(family.count[None], given.log_predictive(own)[None])[0, 0]
             if joint:
-                mean, sharpness = given.moments(own, own.inflation)
+                mean, sharpness = given.in_component(own).moments(own, own.inflation)
                 error = (given.fitted + errors.residual[trait] - mean) * sharpness
                 total -= jnp.where(observed, jnp.log(sharpness) + normal.LOG_PEAK - 0.5 * error**2, 0).sum()
         return total
@@ -143,7 +164,7 @@ class Design(eqx.Module):
     def log_density(self, position: Position) -> Float[Array, ""]:
         """The joint log density, up to a constant, of the position's entries. Roots count on and below the diagonal.
 
-        The latent values and weights of a trait that is never recorded with another are integrated out.
+        A trait that is never recorded with another has its latent values, weights and components integrated out.
         """
         random = tuple(Effects(effects.standardised, jnp.tril(effects.root)) for effects in position.random)
         position = position._replace(random=random, residual_root=jnp.tril(position.residual_root))
@@ -157,12 +178,16 @@ class Design(eqx.Module):
         return total if prior is None else total + log_root_density(prior, position.residual_root)
 
 
-def _log_augmented(family: Family, own: Unknowns) -> Array:
-    """The weights' prior, and whether the latent values lie where the records say."""
-    total = jnp.zeros_like(family.count)
+def _log_augmented(given: Given, own: Unknowns) -> Array:
+    """The priors of weights and components, the Jacobian, and whether latent values lie where the records say."""
+    family = given.family
+    total = jnp.zeros_like(family.count) + family.log_jacobian(own.shape)
+    if family.intervals is not None and own.latent is not None:
+        lower, upper = family.bounds(own.shape)
+        inside = jnp.where((lower <= own.latent) & (own.latent <= upper), 0, -jnp.inf)
+        total = inside if family.intervals.exact is None else jnp.where(family.intervals.exact, total, inside)
     if family.tails is not None and own.inflation is not None:
         total += family.tails.mixing(own.nu).log_density(own.inflation)
-    if family.intervals is not None and own.latent is not None:
-        lower, upper = family.intervals.bounds(own.shape.thresholds)
-        total += jnp.where((lower <= own.latent) & (own.latent <= upper), 0, -jnp.inf)
+    if family.mixture is not None:
+        total += chosen(own.component, family.mixture.log_shares(own.shape, given.sides))
     return total

@@ -9,6 +9,10 @@ from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data
+from jaxgen.model.forms import Form
+from jaxgen.model.scalars import Scalar
+
+_LEAST_PIVOT = 1e-5  # of a variance. Nearer to singular, rounding could carry a structured matrix out of its form.
 
 
 class InverseWishart(eqx.Module):
@@ -53,7 +57,48 @@ class HalfT(eqx.Module):
         return blocks.identity(root) * jnp.sqrt(self.df * chisquares / self._rate(root))
 
 
-Prior = InverseWishart | HalfT
+Conjugate = InverseWishart | HalfT
+
+
+class Structured(eqx.Module):
+    """A matrix of some form, with a prior that is conditioned on that form, or else with one for each coordinate.
+
+    Correlations and standardised λs without one of `singles` are uniform. `stiffness` is about what the prior adds to
+    each coordinate's precision.
+    """
+
+    form: Form
+    whole: Conjugate | None
+    singles: dict[int, Scalar]
+    stiffness: Float[Data, " coordinate"]
+    stated: tuple[int, ...] = eqx.field(static=True)  # the coordinates whose priors are the user's
+
+    def at(self, coordinates: Float[Array, " coordinate"]) -> tuple[Float[Array, "p p"], Float[Array, ""]]:
+        """The root, and the log density of the coordinates."""
+        covariance = self.form.covariance(coordinates)
+        root = jnp.linalg.cholesky(covariance)
+        if self.whole is None:
+            log_density = self._log_singles(coordinates)
+        else:
+            log_density = self.whole.log_density(root) + self.form.log_jacobian(coordinates)
+        inside = (blocks.diagonal(root) ** 2 > _LEAST_PIVOT * blocks.diagonal(covariance)).all()
+        return root, jnp.where(inside, log_density, -jnp.inf)
+
+    def log_density(self, root: Float[Array, "p p"]) -> Float[Array, ""]:
+        if self.whole is not None:
+            return self.whole.log_density(root)
+        coordinates = self.form.coordinates(blocks.square(root))
+        return self._log_singles(coordinates) - self.form.log_jacobian(coordinates)
+
+    def _log_singles(self, coordinates: Float[Array, " coordinate"]) -> Float[Array, ""]:
+        form, (log_deviations, stretched, slopes) = self.form, self.form.split(coordinates)
+        values = jnp.concatenate([jnp.exp(2 * log_deviations), jnp.tanh(stretched), slopes])
+        uniform = [at < form.size + len(form.pairs) or at not in self.singles for at in range(form.size, len(values))]
+        total = 2 * log_deviations.sum() + (form.log_standardising(coordinates) * np.array(uniform, bool)).sum()
+        return sum((single.log_density(values[at]) for at, single in self.singles.items()), total)
+
+
+Prior = Conjugate | Structured
 
 
 def log_root_density(prior: Prior, root: Float[Array, "p p"]) -> Float[Array, ""]:

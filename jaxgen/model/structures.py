@@ -2,31 +2,77 @@
 
 from __future__ import annotations
 
+import abc
+
 import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from jaxgen.model.arrays import Data, add_at, take
+from jaxgen.model import blocks
+from jaxgen.model.arrays import Data, Sparse, add_at, take
 
 
-class Independent(eqx.Module):
+class Structure(eqx.Module):
+    """`precision` serves the planning of moves, on the host."""
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int: ...
+
+    @abc.abstractmethod
+    def precision_times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
+        """A⁻¹ u."""
+
+    @abc.abstractmethod
+    def scatter(self, effects: Float[Array, "component level"]) -> Float[Array, "component component"]:
+        """u A⁻¹ u′."""
+
+    @abc.abstractmethod
+    def precision(self) -> sparse.csr_array: ...
+
+
+class Independent(Structure):
     """A = I."""
 
-    size: int = eqx.field(static=True)
+    levels: int = eqx.field(static=True)
 
-    def whiten(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
-        return effects
+    @property
+    def size(self) -> int:
+        return self.levels
 
     def precision_times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
         return effects
 
-    def whitening(self) -> sparse.csr_array:
+    def scatter(self, effects: Float[Array, "component level"]) -> Float[Array, "component component"]:
+        return blocks.inner(effects, effects)
+
+    def precision(self) -> sparse.csr_array:
         return sparse.eye_array(self.size, format="csr")
 
 
-class Inheritance(eqx.Module):
+class Related(Structure):
+    """A⁻¹ is given."""
+
+    inverse: Sparse
+
+    @property
+    def size(self) -> int:
+        return self.inverse.height
+
+    def precision_times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
+        return self.inverse @ effects
+
+    def scatter(self, effects: Float[Array, "component level"]) -> Float[Array, "component component"]:
+        products = blocks.inner(effects, self.inverse @ effects)
+        return (products + products.T) / 2
+
+    def precision(self) -> sparse.csr_array:
+        return sparse.csr_array((self.inverse.values, (self.inverse.rows, self.inverse.columns)), (self.size,) * 2)
+
+
+class Inheritance(Structure):
     """Each level is its share of two others, plus a Mendelian deviation. Unknown parents are −1, with share 0."""
 
     parents: Int[Data, "2 level"]
@@ -46,14 +92,17 @@ class Inheritance(eqx.Module):
         return (effects - self.expected(effects)) / self.deviation
 
     def precision_times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
-        """A⁻¹ u."""
         total = own = self.whiten(effects) / self.deviation
         for share, parent in zip(self.shares, self.parents, strict=True):
             total = add_at(total, parent, -share * own)
         return total
 
+    def scatter(self, effects: Float[Array, "component level"]) -> Float[Array, "component component"]:
+        white = self.whiten(effects)
+        return blocks.inner(white, white)
+
     def transmission(self) -> sparse.csr_array:
-        """`expected` as a matrix, for preparing moves on the host."""
+        """`expected` as a matrix."""
         slot, level = np.nonzero(self.parents >= 0)
         return sparse.csr_array((self.shares[slot, level], (level, self.parents[slot, level])), (self.size, self.size))
 
@@ -61,5 +110,13 @@ class Inheritance(eqx.Module):
         """`whiten` as a matrix."""
         return (sparse.diags_array(1 / self.deviation) @ (sparse.eye_array(self.size) - self.transmission())).tocsr()
 
+    def precision(self) -> sparse.csr_array:
+        whitening = self.whitening()
+        return (whitening.T @ whitening).tocsr()
 
-Structure = Independent | Inheritance
+    def passed_down(self, own: Float[np.ndarray, "component level"]) -> Float[np.ndarray, "component level"]:
+        """The effects that have these Mendelian deviations, on the host."""
+        transmission, effects = self.transmission(), own.T
+        while not np.array_equal(effects, effects := own.T + transmission @ effects):  # a generation at a time
+            pass
+        return effects.T

@@ -21,7 +21,7 @@ from scipy import special
 from jaxgen.model import normal
 from jaxgen.model.mixing import Exponential, LogInverseGamma, Mixing
 from jaxgen.model.splines import Curve, Surface
-from jaxgen.spec.model import MAX_NU
+from jaxgen.spec.trait import MAX_NU
 
 _SCORE_SPAN = (0.0, 3.1)  # of log(1 + log(1 + |x|)), up to |x| = 10⁹
 _GAMMA_SPAN = (-7.2, 3.0)  # of asinh(√shape log(x / shape))

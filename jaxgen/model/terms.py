@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import accumulate
 from typing import NamedTuple, Self
 
@@ -123,7 +124,8 @@ class RandomTerm(eqx.Module):
     """All the effects that share a structure and a covariance matrix. Without a prior, the matrix is known.
 
     A cell reaches one level through each link (a calf and its dam, say), and `levels` says which, link by link.
-    Component k adds to feature `features[k]` through link `links[k]`.
+    Component k adds to feature `features[k]` through link `links[k]`. A term `is_partial` if some cells reach no
+    level (−1) though their records count, as an animal has no effect of a breed that it lacks.
     """
 
     grouping: Grouping
@@ -132,21 +134,39 @@ class RandomTerm(eqx.Module):
     features: tuple[int, ...] = eqx.field(static=True)
     structure: Structure
     prior: Prior | None
+    is_partial: bool = eqx.field(static=True, default=False)
 
     def linked(self, standardised: Float[Array, "component level"]) -> list[Float[Array, "component cell"]]:
         """z as each link sees it."""
-        return [take(standardised, level) for level in self.levels]
+        masks = [take(level, Leading(self.grouping.size)) >= 0 if self.is_partial else 1 for level in self.levels]
+        return [take(standardised, level) * mask for level, mask in zip(self.levels, masks, strict=True)]
 
     def loadings(self, root: Float[Array, "component component"]) -> list[Float[Array, "feature component"]]:
         """For each link, the matrix that takes z to the features."""
         on_link = [tuple(f if k == link else -1 for k, f in zip(self.links, self.features, strict=True))
                    for link in range(len(self.levels))]  # fmt: skip
-        return [gather_rows(root, features, len(self.grouping.traits)) for features in on_link]
+        return [gather_rows(root, features, len(self.grouping.channels)) for features in on_link]
 
     def cell_values(self, effects: Effects) -> Float[Array, "feature cell"]:
         first, *rest = map(blocks.times, self.loadings(effects.root), self.linked(effects.standardised))
         return sum(rest, first)
 
+    def fitted(self, effects: Effects, channels: int) -> Float[Array, "channel row"]:
+        return self.grouping.spread(self.cell_values(effects), channels)
+
+    def restricted(self, components: list[int]) -> Self:
+        """The term as far as these components go. The others add to feature −1, which is none."""
+        kept, grouping = sorted({self.features[k] for k in components}), self.grouping
+        covariates = None if grouping.covariates is None else grouping.covariates[kept]
+        channels = tuple(grouping.channels[feature] for feature in kept)
+        features = tuple(kept.index(f) if k in components else -1 for k, f in enumerate(self.features))
+        return replace(self, grouping=replace(grouping, covariates=covariates, channels=channels), features=features)
+
+    @property
+    def channels(self) -> list[int]:
+        """Of each component."""
+        return [self.grouping.channels[feature] for feature in self.features]
+
     def log_prior(self, effects: Effects) -> Float[Array, ""]:
-        log_density = -0.5 * (self.structure.whiten(effects.standardised) ** 2).sum()
+        log_density = -0.5 * jnp.trace(self.structure.scatter(effects.standardised))
         return log_density if self.prior is None else log_density + log_root_density(self.prior, effects.root)

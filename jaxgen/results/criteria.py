@@ -20,7 +20,10 @@ class Criteria:
     def __init__(self, problem: Problem, run: Run) -> None:
         records, self._run = problem.records, run
         self._counts = (records.observed * records.count).ravel()
-        self._log_units = (np.log(records.units)[:, None] * (records.sides == 0)).ravel()
+        log_units = np.log(records.units)[:, None] + np.zeros_like(records.response)
+        for at, power in records.powers.items():  # the Jacobian at the first λ; the sampler has the rest
+            log_units[at] -= np.log(power.stretch) + (power.value - 1) * power.logs(records.response[at])
+        self._log_units = (log_units * (records.sides == 0)).ravel()
         chains = problem.model.mcmc.chains
         overall = self._by_record(slice(None))
         self.pointwise = {name: values.reshape(records.response.shape) for name, values in overall.items()}

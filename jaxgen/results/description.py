@@ -5,17 +5,20 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
+from jaxgen.data.inverse import Inverse
 from jaxgen.data.pedigree import UNKNOWN
-from jaxgen.design.families import GAP_SD, LOG_VARIANCE_SD
+from jaxgen.design.beliefs import COMPONENT_RATIO_SD
+from jaxgen.design.families import GAP_SD, SHIFT_SD
 from jaxgen.design.fixed import COLUMN_SD, LEVEL_SD
 from jaxgen.design.problem import Problem
+from jaxgen.design.side_terms import SIDE_SD
 from jaxgen.design.variables import describe_variable
 from jaxgen.errors import listing
 from jaxgen.sampler.devices import cores
 from jaxgen.sampler.run import kept_draws
 from jaxgen.sampler.storage import kept_extremes
 from jaxgen.spec.formula import term_name
-from jaxgen.spec.model import MAX_NU
+from jaxgen.spec.trait import MAX_NU, MAX_POWER
 
 _PROGRAM_BYTES = 6e8  # Python, JAX and the compiler
 
@@ -30,7 +33,8 @@ def describe(problem: Problem, precision: str) -> str:
         "Pedigree": _pedigree(problem),
         "Fixed effects": _fixed(problem),
         "Covariance matrices": _matrices(problem),
-        "Thresholds, tails and residual variances": _families(problem),
+        "Families, by default": _families(problem),
+        "Stated in place of those defaults": iter(problem.statements),
         "Memory": iter([f"about {_memory(problem, precision) / 1e9:.1f} GB for {problem.model.mcmc.chains} chains"]),
     }
     blocks = ((title, [f"  {line}" for line in lines]) for title, lines in sections.items())
@@ -48,6 +52,7 @@ def _records(problem: Problem) -> Iterator[str]:
         else:
             values = f"mean {own.mean():.5g}, SD {own.std():.4g}, from {own.min():.5g} to {own.max():.5g}"
         notes = [f"weighted by {trait.weight}"] * bool(trait.weight)
+        notes += [f"means of {np.mean(records.items[at, observed]):.3g} items on average"] * bool(trait.mean_of)
         notes += [f"{np.count_nonzero(records.sides[at]):,} censored"] * bool(trait.censored)
         yield ", ".join([f"{trait.name}: {count.sum():,.0f} records", *notes, values])
 
@@ -60,16 +65,28 @@ def _families(problem: Problem) -> Iterator[str]:
         if family.tails:
             nu = f"= {trait.nu:g}" if trait.nu else f"from {family.tails.least:g} to {MAX_NU}, with prior (1 + nu)^-2"
             yield f"{trait.name}: {trait.tails} errors, nu {nu}"
-        if labelled.ratios:
-            ratios = listing(list(labelled.ratios))
-            yield f"{trait.name}: variance ratios for {ratios}, with logs of prior SD {LOG_VARIANCE_SD:g}"
+        if power := labelled.power:
+            value = f"uniform from -{MAX_POWER} to {MAX_POWER}" if power.is_estimated else f"= {power.value:g}"
+            yield f"{trait.name}: Box-Cox lambda {value}; priors are on the scale of slope 1 at {power.geometric_mean:.5g}"
+        if family.mixture:
+            shares = f"cuts of prior SD {SIDE_SD:g}" if trait.has_membership else "uniform proportions"
+            gaps = f"half-normal gaps between their means, with scale {SHIFT_SD * labelled.unit:.4g}"
+            yield f"{trait.name}: {trait.mixed} components, {shares} and {gaps}"
+        if len(labelled.blank.log_ratios):
+            yield f"{trait.name}: a residual variance for each, with log ratios of prior SD {COMPONENT_RATIO_SD:g}"
+        for kind, terms in ("log variance", labelled.variance), ("membership", labelled.membership):
+            if terms.contrasts:
+                yield f"{trait.name}: effects on {kind} of {listing(list(terms.contrasts))}, with prior SD {SIDE_SD:g}"
         for group, levels in labelled.scalings.items():
             yield f"{trait.name}: {len(levels):,} inverse-gamma scalings by {group}, with prior (1 + alpha)^-2"
 
 
 def _pedigree(problem: Problem) -> Iterator[str]:
-    if (pedigree := problem.pedigree) is None:
+    for inverse in (term.relatives for term in problem.terms if isinstance(term.relatives, Inverse)):
+        yield f"{len(inverse):,} levels of {inverse.name}, an inverse with {inverse.matrix.nnz:,} entries"
+    if problem.population is None:
         return
+    pedigree, breeds = problem.population.pedigree, problem.population.breeds
     named = len(pedigree.ids)
     parents, f = np.where(pedigree.parents < named, pedigree.parents, UNKNOWN)[:, :named], pedigree.inbreeding[:named]
     known = np.bincount((parents != UNKNOWN).sum(axis=0), minlength=3)
@@ -82,6 +99,12 @@ def _pedigree(problem: Problem) -> Iterator[str]:
         yield f"{len(both):,} are both a sire and a dam, like {pedigree.ids[both[0]]}: check that this is meant"
     if len(pedigree) > named:
         yield f"{len(pedigree) - named:,} unrelated founders stand in for the unknown parents of records"
+    if breeds is not None:
+        shares = zip(breeds.names, breeds.shares.mean(axis=1), strict=True)
+        yield f"breeds, with their mean shares: {', '.join(f'{name} {share:.3f}' for name, share in shares)}"
+    if (groups := problem.population.groups(problem.model)) is not None:
+        without = np.count_nonzero((pedigree.parents == UNKNOWN) & (groups.codes < 0))
+        yield f"{len(groups):,} unknown-parent groups ({listing(list(groups.labels))}); {without:,} unknown parents have none"
 
 
 def _fixed(problem: Problem) -> Iterator[str]:
@@ -93,7 +116,7 @@ def _fixed(problem: Problem) -> Iterator[str]:
         )
         terms = " + ".join(map(term_name, trait.terms.fixed)) or "none"
         yield f"{trait.name}: {terms} ({basis.rank:,} coefficients, {prior})"
-    yield from problem.reporting.aliasing
+    yield from problem.fixed.contrasts.aliasing
 
 
 def _matrices(problem: Problem) -> Iterator[str]:

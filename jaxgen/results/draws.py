@@ -3,8 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from jaxgen.design.parameters import Named
+from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
+from jaxgen.results.scales import Scales
 from jaxgen.sampler.run import Run
 
 
@@ -20,8 +21,10 @@ def posterior_dataset(problem: Problem, run: Run) -> xr.Dataset:
             variables[name] = ("chain", "draw"), draws
     labelled = {kind: (list(own), np.stack(list(own.values()), axis=-1)) for kind, own in kinds.items()}
     for name, draws in run.saved.items():
-        levels = problem.terms[problem.saved[name][0]].levels
-        labelled[name.replace("/", "_")] = list(levels), draws[..., : len(levels)]  # netCDF keeps / for groups
+        at, row = problem.saved[name]
+        own = problem.reporting.random[at]
+        levels, scale = own.first.levels, float(own.scales(Scales(problem, run.parameters).factors)[row])
+        labelled[name.replace("/", "_")] = list(levels), scale * draws[..., : len(levels)]  # netCDF keeps / for groups
 
     chains, length = next(iter(run.parameters.values())).shape
     coordinates = {"chain": np.arange(chains), "draw": np.arange(length)}
@@ -31,3 +34,10 @@ def posterior_dataset(problem: Problem, run: Run) -> xr.Dataset:
             np.array(labels, object),
         )
     return xr.Dataset(variables, coordinates)
+
+
+def checks_dataset(names: list[str], draws: np.ndarray) -> xr.Dataset:
+    """From draws of (chain, draw, check, real or replicated)."""
+    variables = {name: (("chain", "draw", "check"), draws[..., k]) for k, name in enumerate(("observed", "replicated"))}
+    coordinates = {"chain": np.arange(len(draws)), "draw": np.arange(draws.shape[1]), "check": np.array(names, object)}
+    return xr.Dataset(variables, coordinates) if names else xr.Dataset()

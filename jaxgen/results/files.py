@@ -6,14 +6,18 @@ from pathlib import Path
 
 import pandas as pd
 
-_TEXT = ("parameter", "id", "component", "level", "trait", "category", "kind")
-_WHOLE = ("row", "count", "progeny")
+_TEXT = ("parameter", "id", "component", "level", "trait", "category", "kind", "check")
+_WHOLE = ("row", "count", "progeny", "animals")
 # A spreadsheet would run such a label as a formula, unless it is a plain number. An apostrophe keeps it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r](?<![+-](?=\d*\.?\d+$))")
 
 
 def column_type(name: str) -> type:
     return str if name in _TEXT else int if name in _WHOLE else float
+
+
+def empty_table(columns: list[str]) -> pd.DataFrame:
+    return pd.DataFrame({name: pd.Series(dtype=column_type(name)) for name in columns})
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
+from jaxgen import theory
 from jaxgen.errors import InputError, suggest
 from jaxgen.results.files import read_table, write_table
 from jaxgen.results.folder import DRAWS, RECORD, TABLES, check_destination, staged
@@ -20,10 +23,14 @@ FORMAT = 1
 
 @dataclass(frozen=True, repr=False)
 class Fit:
-    """What `jaxgen.fit` returns and `jaxgen.load` reads. `run` is the content of run.json."""
+    """What `jaxgen.fit` returns and `jaxgen.load` reads. `run` is the content of run.json.
+
+    `discrepancies` holds the draws of the predictive checks.
+    """
 
     tables: dict[str, pd.DataFrame]
     posterior: xr.Dataset
+    discrepancies: xr.Dataset
     run: dict[str, Any]
 
     @property
@@ -61,6 +68,33 @@ class Fit:
         """Each animal's inbreeding coefficient and number of recorded progeny."""
         return self.tables["animals"].copy()
 
+    def trend(self) -> pd.DataFrame:
+        """The mean breeding value of each birth year, if `[publish]` names their column."""
+        return self.tables["trend"].copy()
+
+    def checks(self) -> pd.DataFrame:
+        """Each posterior predictive check, indexed by its name. A p-value near 0 or 1 means a misfit."""
+        return self.tables["checks"].set_index("check")
+
+    def draws(self, name: str) -> np.ndarray:
+        """A parameter of the summary, by chain and draw."""
+        if name not in (names := self.tables["summary"]["parameter"].tolist()):
+            raise InputError(f"The fit has no parameter '{name}'. {suggest(name, names)}")
+        kind, _, label = name.partition("[")
+        return (self.posterior[kind].sel({f"{kind}_label": label[:-1]}) if label else self.posterior[kind]).values
+
+    def original_scale(self, trait: str, genetic: ArrayLike = 0, logvar: ArrayLike = 0) -> pd.DataFrame:
+        """The mean and residual variance, in a Box-Cox trait's own units, of the average record of given animals.
+
+        `genetic` and `logvar` are their breeding values for the transformed trait and for its log variance.
+        """
+        if (typical := self.run["boxcox"].get(trait)) is None:
+            raise InputError(f"'{trait}' is not a Box-Cox trait of this fit. {suggest(trait, self.run['boxcox'])}")
+        genetic, logvar = (np.ravel(values) for values in np.broadcast_arrays(genetic, logvar))
+        variance = typical["residual_variance"] * np.exp(logvar)
+        mean, variance = theory.original_scale(typical["boxcox"], typical["median"], genetic, variance)
+        return pd.DataFrame({"genetic": genetic, "logvar": logvar, "mean": mean, "variance": variance})
+
     def to_arviz(self) -> xr.DataTree:
         return xr.DataTree.from_dict({"posterior": self.posterior})
 
@@ -71,6 +105,7 @@ class Fit:
             for name, table in self.tables.items():
                 write_table(table, scratch / f"{name}.csv")
             self.posterior.to_netcdf(scratch / DRAWS, group="posterior", engine="h5netcdf")
+            self.discrepancies.to_netcdf(scratch / DRAWS, mode="a", group="checks", engine="h5netcdf")
             (scratch / RECORD).write_text(json.dumps(self.run, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
     def verdict(self) -> str:
@@ -88,7 +123,10 @@ class Fit:
         table = self.summary()[["median", "q2.5", "q97.5", "mean", "sd", "ess_bulk", "rhat"]].rename_axis(None)
         table.loc[table.index.str.match(r"(nu|alpha|cv)\["), ["mean", "sd"]] = None  # their posteriors have neither
         formats = {"ess_bulk": "{:.0f}".format, "rhat": "{:.3f}".format}
-        return f"{table.to_string(float_format='{:.4g}'.format, formatters=formats, na_rep='')}\n\n{self.verdict()}"
+        paragraphs = [table.to_string(float_format="{:.4g}".format, formatters=formats, na_rep="")]
+        if len(checks := self.checks()):
+            paragraphs.append(checks.rename_axis(None).to_string(float_format="{:.3g}".format))
+        return "\n\n".join([*paragraphs, *self.run["warnings"], self.verdict()])
 
 
 def load(folder: str | os.PathLike[str]) -> Fit:
@@ -99,7 +137,10 @@ def load(folder: str | os.PathLike[str]) -> Fit:
         if run["format"] != FORMAT:
             raise InputError(f"{folder} has format {run['format']}, and this jaxgen reads {FORMAT}. Upgrade jaxgen.")
         tables = {name: read_table(folder / f"{name}.csv") for name in TABLES}
-        return Fit(tables, xr.load_dataset(folder / DRAWS, group="posterior", engine="h5netcdf"), run)
+        posterior, checks = (
+            xr.load_dataset(folder / DRAWS, group=g, engine="h5netcdf") for g in ("posterior", "checks")
+        )
+        return Fit(tables, posterior, checks, run)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder} does not hold a whole jaxgen run ({error}). Give the folder that a fit wrote."

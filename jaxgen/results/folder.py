@@ -8,7 +8,7 @@ from pathlib import Path
 
 from jaxgen.errors import InputError
 
-TABLES = ("summary", "breeding_values", "animals", "probabilities", "effects", "records")
+TABLES = ("summary", "breeding_values", "animals", "probabilities", "effects", "records", "trend", "checks")
 DRAWS, RECORD = "posterior.nc", "run.json"
 FILES = (*(f"{name}.csv" for name in TABLES), DRAWS, RECORD)  # the record last: it marks a whole run
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxgen.design.problem import Problem
-from jaxgen.model.joint import Design, Errors, Position
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Errors, Position
 from jaxgen.sampler import devices, tuning
 from jaxgen.sampler.chunk import STRIDE, Chunk, Tally
 from jaxgen.sampler.plan import plan_cycle
-from jaxgen.sampler.start import dispersed_start
+from jaxgen.sampler.start import Starts
 
 _WORK_PER_CHUNK = 4e7  # effects and records drawn or passed over: a few tenths of a second on one core
 _KEPT_PER_CHUNK = 4e6  # saved effects and records' densities
@@ -53,10 +55,10 @@ class Chains:
             chunk_length(problem),
         )
         self._chunk, self._keys, self._positions = devices.put(chunk, precision, device), [], []
-        rngs = np.random.default_rng(mcmc.seed).spawn(mcmc.chains)
+        rngs, dispersed = np.random.default_rng(mcmc.seed).spawn(mcmc.chains), Starts(problem)
         for group in (rngs[first : first + width] for first in range(0, len(rngs), width)):
             self._keys.append(np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in group]))
-            starts = [dispersed_start(problem, rng) for rng in group]
+            starts = [dispersed.draw(rng) for rng in group]
             self._positions.append(devices.put(jax.tree.map(lambda *own: np.stack(own), *starts), precision, device))
 
     def compile(self) -> None:
@@ -88,7 +90,7 @@ class Chains:
                 self._positions, traces, tallies = map(list, zip(*running, strict=True))
                 running = self._start(pool, following)  # the host works on this chunk during the next
                 tally, looks = jax.tree.map(lambda *own: np.concatenate(own), *tallies), -(-count // self._chunk.stride)
-                tally = tally._replace(pointwise=tally.pointwise[:, :looks], saved=[x[:, :looks] for x in tally.saved])
+                tally = tally._replace(kept=jax.tree.map(itemgetter(np.s_[:, :looks]), tally.kept))
                 yield np.concatenate(traces)[:, :count], tally
 
     def _start(self, pool: ThreadPoolExecutor, count: int) -> Iterator[Any]:

@@ -15,37 +15,39 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, take
-from jaxgen.model.family import Shape, Unknowns
-from jaxgen.model.joint import Design, Position
+from jaxgen.model.arrays import Data
+from jaxgen.model.joint import Design
 from jaxgen.model.mixing import Mixing, scaling_prior
-from jaxgen.model.priors import Prior
-from jaxgen.model.terms import Effects
+from jaxgen.model.position import Position
+from jaxgen.model.unknowns import Shape, Unknowns
+from jaxgen.sampler.location import Atlas, Displacement, Location, rescaled
 from jaxgen.sampler.traits import Distinct
-from jaxgen.spec.model import MAX_NU
+from jaxgen.spec.trait import MAX_NU
 
 
 class Point(NamedTuple):
-    """Parts that a trait lacks are empty."""
+    """Parts that a trait lacks are empty.
 
-    dense: Float[Data, " column"]
-    absorber: Float[Data, " two"]  # the mean of its levels, and the log of their spread
-    terms: Float[Data, " term"]  # the log scale of each random term
+    In `shape`, thresholds, shifts and later cuts move by the logs of their gaps, ν by the logit of its default prior's
+    distribution function, and log(α − 1) with the standardised log δ held.
+    """
+
+    effects: Displacement
+    shape: Shape
     residual: Float[Data, " one"]  # the log residual SD
-    gaps: Float[Data, " threshold"]  # between thresholds, as logs
-    nu: Float[Data, " one"]  # the logit of its prior's distribution function
-    variance: Float[Data, " column"]
-    alpha: Float[Data, " scaling"]  # log(α − 1), with the standardised log δ held
     scalings: Float[Data, "scaling two"]  # their mean, and the log of their spread
 
 
-class Atlas(eqx.Module):
-    """Where a trait's effects lie: its dense coefficients, its absorbing factor's feature, and its scalable terms."""
+class Widening(eqx.Module):
+    """How much the tails and the variance model widen a typical record's errors."""
 
-    first_column: int = eqx.field(static=True)
-    absorber: tuple[int, int] | None = eqx.field(static=True)
-    terms: tuple[int, ...] = eqx.field(static=True)
     average_variance: Float[Data, " column"]  # the mean row of the variance model
+    of_tails: float = eqx.field(static=True)
+
+    def __call__(self, own: Unknowns) -> Float[Array, ""]:
+        """The log of the width."""
+        log_variance = sum((logs.mean() for logs in own.scalings), (self.average_variance * own.shape.variance).sum())
+        return 0.5 * log_variance + (self.of_tails / own.nu if self.of_tails else 0)
 
 
 class Moved(NamedTuple):
@@ -63,105 +65,51 @@ class Chart:
     An ordinal trait's effects and thresholds grow with the width, and a continuous trait's residual SD shrinks.
     """
 
-    def __init__(self, atlas: Atlas, distinct: Distinct, position: Position, design: Design) -> None:
-        self._atlas, self._trait, self._position, self._design = atlas, distinct.trait, position, design
-        given, traits = distinct.given(position, design), len(design.response)
-        parts = [
-            design.random[at].grouping.spread(design.random[at].cell_values(position.random[at]), traits)
-            for at in atlas.terms
-        ]
-        if atlas.absorber:
-            factor, feature = design.factors[atlas.absorber[0]], atlas.absorber[1]
-            self._levels, self._free = factor.effects(position.fixed)[feature], factor.free[feature]
-            self._mean = self._levels.sum() / self._free.sum()
-            centred = jnp.broadcast_to(take(self._levels, factor.grouping.cell) - self._mean, design.response.shape)
-            parts.append(centred)
-        parts = [take(part[self._trait], distinct.rows) for part in parts]
-        self._columns = design.columns.by_trait[self._trait].on(distinct.rows)
-        stacked = jnp.reshape(jnp.array(parts, given.fitted.dtype), (len(parts), len(given.fitted)))
-        # The barrier keeps the compiler from computing these again inside each evaluation.
-        self._given, self._parts = jax.lax.optimization_barrier((given, stacked))
+    def __init__(
+        self, atlas: Atlas, widening: Widening | None, distinct: Distinct, position: Position, design: Design
+    ) -> None:
+        self._location, self._widening = Location(atlas, distinct, position, design), widening
+        self._trait, self._before, self._design = distinct.trait, position.traits[distinct.trait], design
+        self._family = self._location.given.family
 
     def at(self, point: Point) -> Moved:
-        family, before = self._given.family, self._position.traits[self._trait]
-        log_nu, rest = self._nu(point, before)
-        shape = Shape(
-            before.shape.thresholds,
-            log_nu,
-            before.shape.variance + point.variance,
-            before.shape.log_excess + point.alpha,
-        )
-        own, levels = self._multipliers(point, before, shape)
-        widths = self._log_width(before), self._log_width(own)
-        growth, zero = widths[1] - widths[0], jnp.zeros_like(rest)
-        position, fitted, log_location = self._location(
-            point, *((growth, jnp.exp(widths[1])) if family.is_ordinal else (zero, zero + 1))
-        )
-        given, rest = self._given._replace(fitted=fitted), rest + log_location
+        shape, rest = self._shape(point.shape)
+        own, levels = self._multipliers(point, self._before, shape)
+        zero = jnp.zeros_like(rest)
+        was, width = (self._widening(self._before), self._widening(own)) if self._widening else (zero, zero)
+        growth = (width - was, jnp.exp(width)) if self._family.is_ordinal else (zero, zero + 1)
+        position, given, log_location = self._location.at(point.effects, *growth)
+        thresholds, log_gaps = _risen(shape.thresholds, point.shape.thresholds + growth[0])
+        own = own._replace(shape=shape._replace(thresholds=thresholds))
+        rest += log_location + log_gaps + self._family.log_prior(own.shape)
 
-        if len(point.gaps):
-            log_gaps = jnp.log(jnp.diff(shape.thresholds, prepend=0)) + point.gaps + growth
-            shape = shape._replace(thresholds=blocks.times(np.tri(len(log_gaps), dtype=rest.dtype), jnp.exp(log_gaps)))
-            own, rest = own._replace(shape=shape), rest + log_gaps.sum()
         if len(point.residual):
-            log_scale = point.residual[0] - growth
-            root, log_prior = _rescaled(position.residual_root, [self._trait], log_scale, self._design.residuals.prior)
+            log_scale, row = point.residual[0] - (width - was), np.arange(len(position.traits)) == self._trait
+            root, log_prior = rescaled(position.residual_root, log_scale * row, self._design.residuals.prior)
             position, rest = position._replace(residual_root=root), rest + log_prior
             given = given._replace(sharpness=given.sharpness * jnp.exp(-log_scale))
-        return Moved(
-            position.with_unknowns(self._trait, own), given.log_likelihood(own), levels, rest + family.log_prior(shape)
-        )
+        return Moved(position.with_unknowns(self._trait, own), given.log_likelihood(own), levels, rest)
 
-    def _log_width(self, own: Unknowns) -> Float[Array, ""]:
-        """How much the tails and the variance model widen a typical record's errors."""
-        tails = self._given.family.tails
-        log_variance = sum(
-            (values.mean() for values in own.scalings), (self._atlas.average_variance * own.shape.variance).sum()
-        )
-        return 0.5 * log_variance + (tails.widening / own.nu if tails else 0)
-
-    def _nu(self, point: Point, own: Unknowns) -> tuple[Array, Array]:
-        """The new log ν, and its log Jacobian."""
-        tails, zero = self._given.family.tails, jnp.zeros((), self._given.fitted.dtype)
-        if tails is None or not len(point.nu):
-            return own.shape.log_nu, zero
+    def _shape(self, step: Shape) -> tuple[Shape, Array]:
+        """With the thresholds as they were, and the log Jacobian."""
+        before = self._before.shape
+        shape, (shifts, total) = jax.tree.map(jnp.add, before, step), _risen(before.shifts, step.shifts)
+        shape = shape._replace(thresholds=before.thresholds, log_nu=before.log_nu, shifts=shifts)
+        if len(shape.cuts) > 1:
+            later, log_gaps = _risen(before.cuts[1:] - before.cuts[0], step.cuts[1:])
+            shape, total = shape._replace(cuts=shape.cuts[0] + jnp.pad(later, (1, 0))), total + log_gaps
+        if (tails := self._family.tails) is None or not self._family.estimates_nu:
+            return shape, total
         low, high = 1 / (1 + MAX_NU), 1 / (1 + tails.least)
-        share = jnp.clip((1 / (1 + own.nu) - low) / (high - low), 1e-7, 1 - 1e-6)
-        logit = jnp.log(share / (1 - share)) + point.nu[0]
+        share = jnp.clip((1 / (1 + self._before.nu) - low) / (high - low), 1e-7, 1 - 1e-6)
+        logit = jnp.log(share / (1 - share)) + step.log_nu[0]
         nu = 1 / (low + (high - low) * jax.nn.sigmoid(logit)) - 1
-        jacobian = jax.nn.log_sigmoid(logit) + jax.nn.log_sigmoid(-logit) + 2 * jnp.log(1 + nu) - jnp.log(nu)
-        return jnp.log(nu)[None], jacobian
-
-    def _location(self, point: Point, growth: Array, unit: Array) -> tuple[Position, Array, Array]:
-        """The effects, grown by exp(`growth`) and moved in steps of `unit`; their fit; their log prior and Jacobian."""
-        atlas, design, position = self._atlas, self._design, self._position
-        place = slice(atlas.first_column, atlas.first_column + len(point.dense))
-        change = jnp.expm1(growth) * position.fixed[place] + unit * point.dense
-        fixed, fitted = (
-            position.fixed.at[place].add(change),
-            self._given.fitted + self._columns.fitted(change),
-        )
-        total = len(point.dense) * growth
-
-        log_scales = jnp.concatenate([point.terms, point.absorber[1:]]) + growth
-        for at, log_scale in zip(atlas.terms, log_scales, strict=False):
-            term, (z, root) = design.random[at], position.random[at]
-            rows = [k for k, feature in enumerate(term.features) if term.grouping.traits[feature] == self._trait]
-            root, log_prior = _rescaled(root, rows, log_scale, term.prior)
-            position, total = position.with_effects(at, Effects(z, root)), total + log_prior
-        if atlas.absorber:
-            shift = jnp.expm1(growth) * self._mean + unit * point.absorber[0]
-            step = self._free * (shift + jnp.expm1(log_scales[-1]) * (self._levels - self._mean))
-            start = design.factors[atlas.absorber[0]].start + atlas.absorber[1] * len(step)
-            fixed, fitted = fixed.at[start : start + len(step)].add(step), fitted + shift
-            total += growth + (self._free.sum() - 1) * log_scales[-1]
-        if design.fixed_prior is not None:
-            total += design.fixed_prior.log_density(fixed)
-        return position._replace(fixed=fixed), fitted + blocks.combination(jnp.expm1(log_scales), self._parts), total
+        total += jax.nn.log_sigmoid(logit) + jax.nn.log_sigmoid(-logit) + 2 * jnp.log(1 + nu) - jnp.log(nu)
+        return shape._replace(log_nu=jnp.log(nu)[None]), total
 
     def _multipliers(self, point: Point, own: Unknowns, shape: Shape) -> tuple[Unknowns, list[Array]]:
         """Scalings and weights follow their priors' parameters. Returns their log priors and Jacobians, by level."""
-        family, scalings, levels = self._given.family, [], []
+        family, scalings, levels = self._family, [], []
         for values, before, after, (shift, log_spread) in zip(
             own.scalings, own.shape.log_excess, shape.log_excess, point.scalings, strict=True
         ):
@@ -178,11 +126,12 @@ class Chart:
         return moved, levels
 
 
-def _rescaled(root: Array, rows: list[int], log_scale: Array, prior: Prior | None) -> tuple[Array, Array]:
-    """A root with some standard deviations multiplied, and its log prior as a density on their logs."""
-    assert prior is not None
-    root = root * jnp.exp(log_scale * np.isin(np.arange(len(root)), rows))[:, None]
-    return root, prior.log_density(root) + (len(root) + 1) * len(rows) * log_scale
+def _risen(values: Float[Array, " n"], steps: Float[Array, " n"]) -> tuple[Array, Array]:
+    """Values that rise from 0, with the logs of their gaps moved, and the log Jacobian."""
+    if not len(values):
+        return values, jnp.zeros((), values.dtype)
+    gaps = jnp.diff(values, prepend=0) * jnp.exp(steps)
+    return blocks.times(np.tri(len(gaps), dtype=gaps.dtype), gaps), jnp.log(gaps).sum()
 
 
 def _standardised(values: Array, prior: Mixing) -> Array:

@@ -11,13 +11,20 @@ import numpy as np
 from jaxtyping import Array, Float, UInt32
 
 from jaxgen.model.arrays import Data
-from jaxgen.model.joint import Design, Position
-from jaxgen.model.report import Averages, Effect, Report
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Position
+from jaxgen.model.report import Averages, Effect, Look, Report
 from jaxgen.sampler.move import Cycle, State
 from jaxgen.sampler.noise import Noise
 
 STRIDE = 5
 """Cycles between looks at all the effects. It is odd, so that overrelaxation leaves the looks' errors opposed."""
+
+
+class Kept(NamedTuple):
+    pointwise: Float[Data, "look trait row"]
+    checks: Float[Data, "look check 2"]
+    saved: list[Float[Data, "look level"]]
 
 
 class Tally(NamedTuple):
@@ -26,8 +33,7 @@ class Tally(NamedTuple):
     means: Effect
     squares: Effect
     averages: Averages
-    pointwise: Float[Data, "look trait row"]
-    saved: list[Float[Data, "look level"]]
+    kept: Kept
 
 
 class Chunk(eqx.Module):
@@ -53,12 +59,12 @@ class Chunk(eqx.Module):
             return key + jnp.stack([np.uint32(purpose), (first + cycle).astype(jnp.uint32)])
 
         @jax.jit  # so that it is traced once, though its shapes are needed first
-        def look(key: Array, position: Position, report: Report, design: Design) -> tuple[Effect, Averages, Array]:
+        def look(key: Array, position: Position, report: Report, design: Design) -> Look:
             return report.look(Noise(key, dtype).normal, position, design)
 
         def run_cycle(at: Array, carry: tuple[Position, Array]) -> tuple[Position, Array]:
             position = self.cycle(key_of(at, 0), State(carry[0], self.design.response), self.design).position
-            return position, jax.lax.dynamic_update_index_in_dim(carry[1], self._trace_row(position), at, 0)
+            return position, jax.lax.dynamic_update_index_in_dim(carry[1], self.report.trace(position), at, 0)
 
         def run_stride(at: Array, carry: tuple[Position, Array, Tally]) -> tuple[Position, Array, Tally]:
             begin = at * self.stride
@@ -66,28 +72,26 @@ class Chunk(eqx.Module):
             return (
                 position,
                 trace,
-                self._added(carry[2], at, *look(key_of(begin, 1), position, self.report, self.design)),
+                self._added(carry[2], at, look(key_of(begin, 1), position, self.report, self.design)),
             )
 
         shapes = look.eval_shape(key, position, self.report, self.design)
-        effects, averages, pointwise = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        looks = self.length // self.stride
-        saved = [jnp.zeros((looks, effects.random[term].shape[1]), dtype) for term, _ in self.saved]
-        empty = Tally(effects, effects, averages, jnp.zeros((looks, *pointwise.shape), dtype), saved)
-        trace = jnp.zeros((self.length, self._trace_row(position).size), dtype)
+        blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        kept = jax.tree.map(lambda x: jnp.zeros((self.length // self.stride, *x.shape), dtype), self._kept(blank))
+        trace = jnp.zeros((self.length, self.report.trace(position).size), dtype)
+        empty = Tally(blank.effects, blank.effects, blank.averages, kept)
         return jax.lax.fori_loop(0, -(-count // self.stride), run_stride, (position, trace, empty))
 
-    def _trace_row(self, position: Position) -> Array:
-        return jnp.concatenate([*map(jnp.ravel, jax.tree.leaves(position.dispersion)), self.report.watch(position)])
+    def _kept(self, look: Look) -> Kept:
+        return Kept(look.pointwise, look.checks, [look.effects.random[at][row] for at, row in self.saved])
 
-    def _added(self, tally: Tally, at: Array, effects: Effect, averages: Averages, pointwise: Array) -> Tally:
-        weight = 1 / (at + 1).astype(pointwise.dtype)
-        means = jax.tree.map(
-            lambda mean, x: mean + weight * (x - mean), (tally.means, tally.averages), (effects, averages)
-        )
+    def _added(self, tally: Tally, at: Array, look: Look) -> Tally:
+        weight = 1 / (at + 1).astype(look.pointwise.dtype)
+        means = jax.tree.map(lambda mean, x: mean + weight * (x - mean), (tally.means, tally.averages), look[:2])
         squares = jax.tree.map(
-            lambda own, mean, x: own + (1 - weight) * (x - mean) ** 2, tally.squares, tally.means, effects
+            lambda own, mean, x: own + (1 - weight) * (x - mean) ** 2, tally.squares, tally.means, look.effects
         )
-        rows = [tally.pointwise, *tally.saved], [pointwise, *(effects.random[term][row] for term, row in self.saved)]
-        kept, *saved = jax.tree.map(lambda kept, row: jax.lax.dynamic_update_index_in_dim(kept, row, at, 0), *rows)
-        return Tally(means[0], squares, means[1], kept, saved)
+        kept = jax.tree.map(
+            lambda own, row: jax.lax.dynamic_update_index_in_dim(own, row, at, 0), tally.kept, self._kept(look)
+        )
+        return Tally(means[0], squares, means[1], kept)

@@ -1,16 +1,21 @@
-"""Steps of a random term's covariance matrix: given the effects, and with them (Yu and Meng's interweaving, 2011)."""
+"""Draws of a covariance matrix: given its effects, and with them (Yu and Meng's interweaving, 2011)."""
 
 from __future__ import annotations
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
 from jaxgen.model.evidence import Evidence
-from jaxgen.model.priors import Prior, log_root_density
+from jaxgen.model.joint import Design
+from jaxgen.model.priors import Conjugate, Structured, log_root_density
 from jaxgen.model.terms import Effects, RandomTerm
-from jaxgen.sampler.move import gaussian_step
+from jaxgen.sampler.metropolis import Proposal
+from jaxgen.sampler.move import Move, State, gaussian_step
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import Step
 
@@ -18,7 +23,7 @@ _ROOT_RELAXATION = -0.9
 
 
 def draw_root_factor(
-    noise: Noise, prior: Prior, root: Float[Array, "p p"], scatter: Float[Array, "p p"], count: float
+    noise: Noise, prior: Conjugate, root: Float[Array, "p p"], scatter: Float[Array, "p p"], count: float
 ) -> Float[Array, "p p"]:
     """Draw G from its inverse-Wishart conditional, as the lower K for which the new root is `root` K.
 
@@ -33,18 +38,28 @@ def draw_root_factor(
     return blocks.product(blocks.cholesky(scale), blocks.inverse_root(bartlett))
 
 
-class DrawCovariance(Step):
+class DrawResidual(Move):
+    """The conjugate draw of R, for rows that are all alike."""
+
+    def apply(self, noise: Noise, state: State, design: Design) -> State:
+        root, residuals = state.position.residual_root, design.scaled(state.errors)
+        assert isinstance(residuals.prior, Conjugate)
+        white = blocks.times(blocks.inverse_root(root), design.deviations(state.errors) * residuals.scale)
+        factor = draw_root_factor(noise, residuals.prior, root, blocks.inner(white, white), white.shape[1])
+        return State(state.position._replace(residual_root=blocks.product(root, factor)), state.residual)
+
+
+class DrawCovariance(Step[Any]):
     """Draw G given the effects u, which stay as they are."""
 
-    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects:
-        assert term.prior is not None
-        white = term.structure.whiten(effects.standardised)
-        factor = draw_root_factor(noise, term.prior, effects.root, blocks.inner(white, white), term.structure.size)
-        standardised = blocks.times(blocks.inverse_root(factor), effects.standardised)
-        return Effects(standardised, blocks.product(effects.root, factor))
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Any) -> Effects:
+        assert isinstance(term.prior, Conjugate)
+        z, root = effects
+        factor = draw_root_factor(noise, term.prior, root, term.structure.scatter(z), term.structure.size)
+        return Effects(blocks.times(blocks.inverse_root(factor), z), blocks.product(root, factor))
 
 
-class Rescale(Step):
+class Rescale(Step[Evidence]):
     """Draw G given z, so that u = Lz changes with it.
 
     The likelihood is Gaussian in the entries of L. It makes the proposal, and the prior decides on it.
@@ -52,18 +67,53 @@ class Rescale(Step):
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects:
         assert term.prior is not None
-        p = len(effects.root)
-        rows, columns = np.tril_indices(p)
-        feature, regressor = np.array(term.features)[rows], np.array(term.links)[rows] * p + columns
-        z = jnp.concatenate(term.linked(effects.standardised))
+        (z, root), likelihood = effects, about_root(term, effects.standardised, evidence)
+        step = gaussian_step(noise.normal(likelihood.gradient.shape), likelihood, _ROOT_RELAXATION)
+        proposal = root.at[root_entries(term)].add(step)
+        log_ratio = log_root_density(term.prior, proposal) - log_root_density(term.prior, root)
+        return Effects(z, jnp.where(noise.log_uniform() < log_ratio, proposal, root))
 
-        precision = _weighted_products(evidence.precision, z)[feature[:, None], feature, regressor[:, None], regressor]
-        gradient = blocks.inner(evidence.gradient, z)[feature, regressor]
-        step = gaussian_step(noise.normal(gradient.shape), Evidence(precision, gradient), _ROOT_RELAXATION)
 
-        proposal = effects.root.at[rows, columns].add(step)
-        log_ratio = log_root_density(term.prior, proposal) - log_root_density(term.prior, effects.root)
-        return Effects(effects.standardised, jnp.where(noise.log_uniform() < log_ratio, proposal, effects.root))
+class RescaleStructured(Step[Evidence]):
+    """The same for a matrix that must keep its form, by a Gauss-Newton proposal in the coordinates that are its own."""
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects:
+        prior = term.prior
+        assert isinstance(prior, Structured)
+        (z, root), likelihood, entries = effects, about_root(term, effects.standardised, evidence), root_entries(term)
+        own, start = np.setdiff1d(prior.form.free, prior.form.shared), prior.form.coordinates(blocks.square(root))
+
+        def at(step: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+            moved, log_prior = prior.at(start.at[own].add(step))
+            log_density = log_prior + likelihood.gain((moved - root)[entries])
+            return (log_density, moved[entries]), (log_density, moved)
+
+        def approximation(step: Array) -> tuple[Evidence, Array, Array]:
+            (gradient, slopes), values = jax.jacfwd(at, has_aux=True)(step)
+            return Evidence(likelihood.about(slopes).precision + jnp.diag(prior.stiffness[own]), gradient), *values
+
+        proposal, (here, before, _) = Proposal.choose(noise), approximation(jnp.zeros_like(start[own]))
+        step = proposal.step(noise.normal(own.shape), here)
+        there, after, moved = approximation(step)
+        log_ratio = after - before + proposal.log_ratio(step, here, there)
+        return Effects(z, jnp.where(noise.log_uniform() < log_ratio, moved, root))
+
+
+def root_entries(term: RandomTerm) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns of L's entries, for the components that a restricted term has kept."""
+    rows, columns = np.tril_indices(len(term.features))
+    kept = np.array(term.features)[rows] >= 0
+    return rows[kept], columns[kept]
+
+
+def about_root(term: RandomTerm, z: Float[Array, "component level"], evidence: Evidence) -> Evidence:
+    """What the cells say about a change in those entries."""
+    rows, columns = root_entries(term)
+    width = columns.max() + 1
+    feature, regressor = np.array(term.features)[rows], np.array(term.links)[rows] * width + columns
+    z = jnp.concatenate(term.linked(z[:width]))
+    precision = _weighted_products(evidence.precision, z)[feature[:, None], feature, regressor[:, None], regressor]
+    return Evidence(precision, blocks.inner(evidence.gradient, z)[feature, regressor])
 
 
 def _weighted_products(weights: Float[Array, "f f cell"], z: Float[Array, "n cell"]) -> Float[Array, "f f n n"]:

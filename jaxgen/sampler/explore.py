@@ -13,8 +13,12 @@ from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data
-from jaxgen.model.joint import Design, Position
-from jaxgen.sampler.chart import Atlas, Chart, Moved, Point
+from jaxgen.model.forms import sandwich
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Position
+from jaxgen.sampler.chart import Chart, Moved, Point, Widening
+from jaxgen.sampler.location import Atlas
+from jaxgen.sampler.metropolis import hamiltonian_step
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.traits import Distinct, TraitStep
 
@@ -27,56 +31,55 @@ _NUDGE = 0.01  # for differences that stand in for derivatives
 class Tuning(NamedTuple):
     """`axes` turns standard normal coordinates into a point. Sums of log likelihoods are taken about `typical`."""
 
-    axes: Float[Data, "point point"]
+    axes: Float[Data, "point free"]
     step_size: Float[Data, ""]
     typical: Float[Data, ""]
 
 
 class Explore(TraitStep):
-    """Moves thresholds, ν, α, variance effects, dense fixed effects and each term's scale together.
+    """Moves a trait's shape, its dense fixed effects and each term's scale together.
 
-    `stiffness` is about what the priors add to each coordinate's precision.
+    `free` spans the directions that known parameters leave. `stiffness` is about what priors add to the precision.
     """
 
     atlas: Atlas
-    stiffness: Point
+    widening: Widening | None
+    origin: Point
+    free: Float[Data, "point free"]
+    stiffness: Float[Data, "point point"]
     tuning: Tuning
     leapfrog_steps: int = eqx.field(static=True)
 
     def __call__(self, noise: Noise, distinct: Distinct, position: Position, design: Design) -> Position:
-        chart = Chart(self.atlas, distinct, position, design)
+        chart = Chart(self.atlas, self.widening, distinct, position, design)
         end, info = self._transition(noise, chart, distinct, self.tuning)
-        moved = self._at(chart, blocks.times(self.tuning.axes, end)).position
+        moved = self._at(chart, end).position
         return jax.tree.map(
             lambda new, old: old if new is old else jnp.where(info.is_accepted, new, old), moved, position
         )
 
     def _at(self, chart: Chart, vector: Float[Array, " point"]) -> Moved:
-        return chart.at(ravel_pytree(self.stiffness)[1](vector))
+        return chart.at(ravel_pytree(self.origin)[1](vector))
 
     def _transition(self, noise: Noise, chart: Chart, distinct: Distinct, tuning: Tuning) -> tuple[Array, Any]:
-        import blackjax  # here, since it takes a third of a second and plain models do without
-
-        def log_density(standard: Float[Array, " point"]) -> Float[Array, ""]:
-            moved = self._at(chart, (tuning.axes * standard).sum(axis=1))
+        def log_density(vector: Float[Array, " point"]) -> Float[Array, ""]:
+            moved = self._at(chart, vector)
             records = blocks.inner(distinct.counts[None], moved.records[None] - tuning.typical)[0, 0]
             return records + sum(level.sum() for level in moved.levels) + moved.rest
 
-        origin = jnp.zeros_like(tuning.axes[0])
         step_size = tuning.step_size * jnp.exp(_JITTER * noise.normal(()))
-        kernel = blackjax.hmc(log_density, step_size, origin + 1, self.leapfrog_steps)
-        end, info = kernel.step(noise.key(), kernel.init(origin))
-        return end.position, info
+        return hamiltonian_step(noise, log_density, tuning.axes, step_size, self.leapfrog_steps)
 
     def tune(self, key: Array, distinct: Distinct, positions: Position, design: Design) -> Tuning:
         """From a stack of positions: the metric from their records' scores, then the step size by Robbins-Monro."""
 
         def chart_of(position: Position) -> Chart:
-            return Chart(self.atlas, distinct, position, design)
+            return Chart(self.atlas, self.widening, distinct, position, design)
 
         information, typical = jax.lax.map(lambda position: self._information(chart_of(position), distinct), positions)
-        root = blocks.cholesky(information.mean(axis=0) + jnp.diag(ravel_pytree(self.stiffness)[0]))
-        tuning = Tuning(blocks.inverse_root(root).T, self.tuning.step_size, typical.mean())
+        root = blocks.cholesky(sandwich(self.free.T, information.mean(axis=0) + self.stiffness))
+        axes = jnp.matmul(self.free, blocks.inverse_root(root).T, precision="highest")
+        tuning = Tuning(axes, self.tuning.step_size, typical.mean())
 
         def trial(log_step: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
             key, turn = inputs

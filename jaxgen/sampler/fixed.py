@@ -38,7 +38,7 @@ class Directions(eqx.Module):
         """The step, and the fixed vector after it."""
         if design.fixed_prior is not None and self.backward is not None and self.stiffness is not None:
             pull = self.backward @ design.fixed_prior.gradient(fixed)
-            evidence = Evidence(evidence.precision + self.stiffness, evidence.gradient + pull)
+            evidence += Evidence(self.stiffness, pull)
         step = gaussian_step(noise.normal(evidence.gradient.shape), evidence)
         return step, fixed + self.forward @ step
 
@@ -54,39 +54,52 @@ def step_factor(
     return step, fixed.at[factor.place].add(step.ravel())
 
 
-class DrawColumns(Move):
-    """Draw along several directions of the fixed vector as one block. `columns` are the fitted values they change."""
+class Regressors(eqx.Module):
+    """Columns of fitted values, and what the records say about a step along each."""
 
     columns: Columns
-    directions: Directions
     products: Float[Data, "column column pattern"] | None
 
     @classmethod
-    def plan(cls, columns: Columns, directions: np.ndarray | sparse.sparray, design: Design) -> Self:
+    def plan(cls, columns: Columns, design: Design) -> Self:
         """Where weights never change, the precision is R⁻¹ times products that are summed once for each pattern."""
-        residuals, products = design.residuals, None
-        if all(design.families[trait].has_fixed_scale for trait in columns.traits):
-            scaled = (
-                np.concatenate([own.values[:, own.cell] for own in columns.by_trait]) * residuals.scale[columns.traits]
-            )
-            order = np.argsort(residuals.pattern, kind="stable")
-            by_pattern = np.split(scaled[:, order], np.cumsum(residuals.counts[:-1]).astype(int), axis=1)
-            products = np.stack([x @ x.T for x in by_pattern], axis=-1)
-        return cls(columns, Directions.plan(directions, design), products)
+        residuals, traits = design.residuals, columns.traits
+        if not all(design.families[trait].has_fixed_scale for trait in traits):
+            return cls(columns, None)
+        scaled = np.concatenate([own.values[:, own.cell] for own in columns.by_trait]) * residuals.scale[traits]
+        order, ends = (
+            np.argsort(residuals.pattern, kind="stable"),
+            np.cumsum(residuals.patterns.counts[:-1]).astype(int),
+        )
+        return cls(columns, np.stack([x @ x.T for x in np.split(scaled[:, order], ends, axis=1)], axis=-1))
+
+    def evidence(self, state: State, design: Design) -> Evidence:
+        traits, rows = self.columns.traits, state.evidence(design)
+        if self.products is None:
+            each = [(t, take(own.values, own.cell)) for t, own in enumerate(self.columns.by_trait) if len(own)]
+            precision = jnp.block([[blocks.inner(x * rows.precision[a, b], y) for b, y in each] for a, x in each])
+        else:
+            weights = design.residuals.patterns.precisions(state.position.residual_root)
+            precision = (self.products * (weights if len(weights) == 1 else weights[traits][:, traits])).sum(axis=-1)
+        return Evidence(precision, self.columns.collect(rows.gradient[: len(design.families)]))
+
+    def residual(self, step: Float[Array, " column"], state: State, design: Design) -> Float[Array, "channel row"]:
+        return state.residual - design.widened(self.columns.fitted(step))
+
+
+class DrawColumns(Move):
+    """Draw along several directions of the fixed vector as one block."""
+
+    regressors: Regressors
+    directions: Directions
+
+    @classmethod
+    def plan(cls, columns: Columns, directions: np.ndarray | sparse.sparray, design: Design) -> Self:
+        return cls(Regressors.plan(columns, design), Directions.plan(directions, design))
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        position, traits, rows = state.position, self.columns.traits, state.evidence(design)
-        if self.products is None:
-            columns = jnp.concatenate([take(own.values, own.cell) for own in self.columns.by_trait])
-            precision = jnp.stack(
-                [self.columns.collect(x * rows.precision[t]) for x, t in zip(columns, traits, strict=True)]
-            )
-        else:
-            weights = design.residuals.precisions(position.residual_root)
-            precision = (self.products * (weights if len(weights) == 1 else weights[traits][:, traits])).sum(axis=-1)
-        evidence = Evidence(precision, self.columns.collect(rows.gradient))
-        step, fixed = self.directions.step(noise, evidence, position.fixed, design)
-        return State(position._replace(fixed=fixed), state.residual - self.columns.fitted(step))
+        step, fixed = self.directions.step(noise, self.regressors.evidence(state, design), state.position.fixed, design)
+        return State(state.position._replace(fixed=fixed), self.regressors.residual(step, state, design))
 
 
 class DrawFactor(Move):

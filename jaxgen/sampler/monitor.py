@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxgen.design.parameters import Named
+from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
 from jaxgen.errors import SamplingError
-from jaxgen.model.joint import Dispersion
+from jaxgen.model.position import Dispersion
 from jaxgen.sampler.diagnostics import diagnose
 
 RHAT_LIMIT = 1.01

@@ -12,7 +12,8 @@ from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
 from jaxgen.model.evidence import Evidence
-from jaxgen.model.joint import Design, Errors, Position
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Errors, Position
 from jaxgen.sampler.noise import Noise
 
 RELAXATION = -0.8
@@ -23,7 +24,7 @@ class State(NamedTuple):
     """A position with its residuals, which each move keeps up to date."""
 
     position: Position
-    residual: Float[Array, "trait row"]
+    residual: Float[Array, "channel row"]
 
     @classmethod
     def at(cls, position: Position, design: Design) -> State:

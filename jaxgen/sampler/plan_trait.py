@@ -1,12 +1,16 @@
 """Preparing the move of a trait that is not plain."""
 
+import jax
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
+from jaxgen.design.beliefs import RISING
 from jaxgen.design.problem import Problem
-from jaxgen.model.priors import InverseWishart, Prior
-from jaxgen.sampler.chart import Atlas, Point
+from jaxgen.model.priors import InverseWishart, Prior, Structured
+from jaxgen.sampler.chart import Point, Widening
 from jaxgen.sampler.explore import Explore, Tuning
+from jaxgen.sampler.location import Atlas, Displacement
 from jaxgen.sampler.traits import Distinct, DrawTrait, TraitStep, Walk
 
 _INFORMATION = {False: 0.5, True: 0.2}  # of a record about its log variance, by whether it is ordinal
@@ -40,40 +44,100 @@ def _distinct(trait: int, problem: Problem) -> Distinct:
 
 
 def _explore(distinct: Distinct, problem: Problem) -> Explore | None:
-    trait = distinct.trait
-    design, fixed, family = problem.design, problem.fixed, problem.design.families[trait]
-    basis, shape = fixed.bases[trait], problem.families[trait].blank
-    terms = [at for at, term in enumerate(design.random) if term.prior is not None and trait in term.grouping.traits]
-    absorber = None
+    labelled, atlas = problem.families[distinct.trait], _atlas(distinct.trait, problem)
+    family, restraints = labelled.family, labelled.beliefs.restraints
+    diagonal = _stiffness(distinct.trait, atlas, problem)
+    origin, stiffness = jax.tree.map(np.zeros_like, diagonal), np.diag(_flat(diagonal))
+
+    def row(field: str, weights: np.ndarray) -> np.ndarray:
+        return _flat(origin._replace(shape=origin.shape._replace(**{field: weights})))
+
+    known = [row("log_nu", np.ones(1))] if family.tails and not family.estimates_nu else []
+    for field, weights, low, high in restraints:
+        if low == high:
+            known.append(row(field, weights))
+        else:
+            stiffness += np.outer(
+                *[row(field, weights) * 2 / (np.log(high / low) if field in RISING else high - low)] * 2
+            )
+    free = _unconstrained(np.reshape(known, (-1, len(stiffness)))) if len(stiffness) else stiffness
+    if not free.size:
+        return None
+
+    is_anchored = any(own.field == "thresholds" and own.low == own.high for own in restraints)
+    widening = (
+        None if is_anchored else Widening(labelled.variance.classes[""], family.tails.widening if family.tails else 0)
+    )
+    axes = free / np.sqrt(family.count.sum() + np.diag(free.T @ stiffness @ free))
+    # Where a step is cheap beside the rest of a cycle, longer paths are worth their cost.
+    leapfrog_steps = int(np.clip(2 * np.sqrt((len(family.count) + _OVERHEAD) / len(distinct.rows)), 2, 4))
+    return Explore(
+        atlas, widening, origin, free, stiffness, Tuning(axes, np.float64(0.3), np.float64(0)), leapfrog_steps
+    )
+
+
+def _flat(point: Point) -> np.ndarray:
+    return np.concatenate([np.ravel(part) for part in jax.tree.leaves(point)])
+
+
+def _unconstrained(known: np.ndarray) -> np.ndarray:
+    """A basis of the directions that keep these sums, in which the coordinates that they do not involve stand alone."""
+    involved, eye = known.any(axis=0), np.eye(known.shape[1])
+    within = eye[:, involved] @ linalg.null_space(known[:, involved]) if len(known) else eye[:, :0]
+    return np.hstack([eye[:, ~involved], within * (abs(within) > 1e-12)])
+
+
+def _atlas(trait: int, problem: Problem) -> Atlas:
+    fixed, basis, absorber = problem.fixed, problem.fixed.bases[trait], None
     if basis.absorbs and basis.free[0].sum() > 1:
         place = fixed.places[trait][basis.starts[0]]
         factor = max(at for at, factor in enumerate(fixed.factors) if factor.start <= place)
         absorber = factor, fixed.factor_features[factor].index((trait, ""))
 
+    scales, offsets, pulls = [], [], {}
+    for at, labelled in enumerate(problem.terms):
+        term, components = labelled.term, labelled.matrix.components
+        for channel in dict.fromkeys(c for c, own in zip(term.channels, components, strict=True) if own.trait == trait):
+            rows = [k for k, own in enumerate(term.channels) if own == channel]
+            scales += [(at, channel)] * _is_scalable(term.prior, rows)
+            if channel != trait and not components[rows[0]].slope and not term.is_partial:
+                offsets.append((at, rows[0]))
+                pulls[at] = term.structure.precision() @ np.ones(term.structure.size)
+    return Atlas(sum(map(len, fixed.columns.by_trait[:trait])), absorber, tuple(scales), tuple(offsets), pulls)
+
+
+def _is_scalable(prior: Prior | None, rows: list[int]) -> bool:
+    """Whether these components can be multiplied without changing anything that is known or shared."""
+    if not isinstance(prior, Structured):
+        return prior is not None
+    form = prior.form
+    paths = (at for at, path in enumerate(form.paths, form.size + len(form.pairs)) if set(path) & set(rows))
+    return {*rows, *paths} <= set(form.free) - set(form.shared)
+
+
+def _stiffness(trait: int, atlas: Atlas, problem: Problem) -> Point:
+    """About what the default priors add to each coordinate's precision."""
+    design, fixed, family = problem.design, problem.fixed, problem.design.families[trait]
+    basis, shape = fixed.bases[trait], jax.tree.map(np.ones_like, problem.families[trait].blank)
     precision = np.zeros(basis.size) if fixed.prior is None else fixed.prior.precision[fixed.places[trait]]
-    columns, levels = len(basis.columns), basis.free[0].sum() if absorber else 0
-    stiffness = Point(
-        dense=precision[:columns] + 1e-3,
-        absorber=np.array([1e-3 + levels * precision[-1], 1.0]) if absorber else np.zeros(0),
-        terms=np.array([_stiffness(design.random[at].prior) for at in terms]),
-        residual=np.full(
-            int(design.residuals.prior is not None and not family.is_ordinal), _stiffness(design.residuals.prior)
-        ),
-        gaps=np.ones_like(shape.thresholds),
-        nu=np.full(int(family.estimates_nu), 0.4),
-        variance=family.variance_precision,
-        alpha=np.full(len(shape.log_excess), 0.4),
-        scalings=np.ones((len(shape.log_excess), 2)),
+    offsets = [atlas.pulls[at].sum() * min(2, len(design.random[at].features)) for at, _ in atlas.offsets]
+    effects = Displacement(
+        dense=precision[: len(basis.columns)] + 1e-3,
+        absorber=np.array([1e-3 + basis.free[0].sum() * precision[-1], 1.0]) if atlas.absorber else np.zeros(0),
+        scales=np.array([_of_log_deviation(design.random[at].prior) for at, _ in atlas.scales]),
+        offsets=np.array(offsets),
     )
-    if not (size := sum(part.size for part in stiffness)):
-        return None
-    untuned = Tuning(np.eye(size) / np.sqrt(family.count.sum() + 1), np.float64(0.3), np.float64(0))
-    # Where a step is cheap beside the rest of a cycle, longer paths are worth their cost.
-    leapfrog_steps = int(np.clip(2 * np.sqrt((len(family.count) + _OVERHEAD) / len(distinct.rows)), 2, 4))
-    first_column, average = sum(map(len, fixed.columns.by_trait[:trait])), problem.families[trait].classes[""]
-    return Explore(Atlas(first_column, absorber, tuple(terms), average), stiffness, untuned, leapfrog_steps)
+    shape = shape._replace(
+        log_nu=0.4 * shape.log_nu,
+        variance=problem.families[trait].variance.precision,
+        log_excess=0.4 * shape.log_excess,
+        membership=problem.families[trait].membership.precision,
+    )
+    residual = [_of_log_deviation(design.residuals.prior)] * _is_scalable(design.residuals.prior, [trait])
+    return Point(effects, shape, np.array(residual), np.ones((len(family.scalings), 2)))
 
 
-def _stiffness(prior: Prior | None) -> float:
-    """Of a log standard deviation."""
+def _of_log_deviation(prior: Prior | None) -> float:
+    if isinstance(prior, Structured):
+        return float(prior.stiffness[: prior.form.size].max())
     return max(1.0, 2 * float(prior.df)) if isinstance(prior, InverseWishart) else 1.0

@@ -3,33 +3,52 @@
 from __future__ import annotations
 
 import abc
+from typing import Any, Generic, TypeVar
 
 import equinox as eqx
+import jax
+import numpy as np
 from jaxtyping import Array, Int
 
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, gather_rows, take
-from jaxgen.model.evidence import Evidence
+from jaxgen.model.evidence import Evidence, Spread
 from jaxgen.model.joint import Design
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.sampler.move import Move, State, gaussian_step, with_standard_prior
 from jaxgen.sampler.noise import Noise
 
+Likelihood = TypeVar("Likelihood", Evidence, Spread)
 
-class Step(eqx.Module):
-    """A transition of one term's effects, given the evidence of its cells."""
+
+class Step(eqx.Module, Generic[Likelihood]):
+    """A transition of one term's effects, given the likelihood of its cells."""
 
     @abc.abstractmethod
-    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects: ...
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Likelihood) -> Effects: ...
 
 
-class DrawIndependent(Step):
+class DrawIndependent(Step[Evidence]):
     """Draw all levels of an independent term at once."""
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects:
         (loading,), z = term.loadings(effects.root), effects.standardised
         step = gaussian_step(noise.normal(z.shape), with_standard_prior(evidence.about(loading), z))
         return Effects(z + step, effects.root)
+
+
+class Within(Step[Any]):
+    """Take a step of a restricted term in just those directions of z that leave its other components as they are."""
+
+    step: Step
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Any) -> Effects:
+        (z, root), own = effects, np.flatnonzero(np.array(term.features) >= 0)
+        directions = blocks.inverse_root(root)[:, own].T
+        axes = blocks.solve_lower(blocks.cholesky(blocks.square(directions)), directions)
+        before = blocks.times(axes, z)
+        after = self.step(noise, term, Effects(before, blocks.product(root, axes.T)), evidence).standardised
+        return Effects(z + blocks.times(axes.T, after - before), root)
 
 
 class Twin(eqx.Module):
@@ -45,21 +64,22 @@ class Twin(eqx.Module):
 
 
 class DrawTerm(Move):
-    """Take `steps` in turn on one random term."""
+    """Take `steps` in turn on one random term, or on the `part` of it that acts on means."""
 
     term: int = eqx.field(static=True)
     steps: tuple[Step, ...]
+    part: RandomTerm | None = None
     twin: Twin | None = None
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        term, position = design.random[self.term], state.position
+        term, position = self.part or design.random[self.term], state.position
         evidence = term.grouping.collect(state.evidence(design))
         if twin := self.twin:
             z, root = position.random[twin.term]
             loading = gather_rows(root, twin.features, len(evidence.gradient))
             evidence = evidence.integrating(loading, take(z, twin.level_of_cell))
 
-        effects, change = self._take_steps(noise, term, position.random[self.term], evidence)
+        effects, change = _take_steps(self.steps, noise, term, position.random[self.term], evidence)
         position = position.with_effects(self.term, effects)
 
         if twin:
@@ -68,13 +88,29 @@ class DrawTerm(Move):
             change += blocks.times(loading, follow)
         return State(position, state.residual - term.grouping.spread(change, len(state.residual)))
 
-    def _take_steps(
-        self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence
-    ) -> tuple[Effects, Array]:
-        """The new effects, and the change in the cells' fitted values."""
-        before, current = term.cell_values(effects), evidence
-        for step in self.steps:
-            effects = step(noise, term, effects, current)
-            change = term.cell_values(effects) - before
-            current = evidence.after(change)
-        return effects, change
+
+class DrawSpread(Move):
+    """The same for a term, or the `part` of one, that acts on log variances."""
+
+    term: int = eqx.field(static=True)
+    steps: tuple[Step, ...]
+    part: RandomTerm | None = None
+
+    def apply(self, noise: Noise, state: State, design: Design) -> State:
+        term = self.part or design.random[self.term]
+        spread = jax.tree.map(term.grouping.total, design.spread(state.errors, term.grouping.channels))
+        effects, change = _take_steps(self.steps, noise, term, state.position.random[self.term], spread)
+        residual = state.residual - term.grouping.spread(change, len(state.residual))
+        return State(state.position.with_effects(self.term, effects), residual)
+
+
+def _take_steps(
+    steps: tuple[Step, ...], noise: Noise, term: RandomTerm, effects: Effects, evidence: Likelihood
+) -> tuple[Effects, Array]:
+    """The new effects, and the change in the cells' values."""
+    before, current = term.cell_values(effects), evidence
+    for step in steps:
+        effects = step(noise, term, effects, current)
+        change = term.cell_values(effects) - before
+        current = evidence.after(change)
+    return effects, change

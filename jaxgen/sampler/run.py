@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxgen.design.parameters import Named
+from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
-from jaxgen.model.joint import Errors
+from jaxgen.model.position import Errors
 from jaxgen.sampler.chains import Chains
 from jaxgen.sampler.monitor import Mixing, Monitor, worst_mixing
 from jaxgen.sampler.storage import Draws, Moments
@@ -92,7 +92,7 @@ class Runner:
         for trace, tally in self._chains.advance(cycles):
             self._monitor.require_finite(trace, self._cycles)
             self._cycles += trace.shape[1]
-            draws.add([trace, *(tally.saved if moments else [])])
+            draws.add([trace, *(tally.kept.saved if moments else [])])
             if moments:
                 moments.add(tally)
             self._show(status := status._replace(cycles=status.cycles + trace.shape[1]))

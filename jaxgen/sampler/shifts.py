@@ -1,4 +1,4 @@
-"""Moves that pass effects from one term to another and leave every fitted value as it is. Only priors resist them."""
+"""Moves that pass effects from one term to another. They change fitted values little or not at all."""
 
 from __future__ import annotations
 
@@ -14,36 +14,45 @@ from jaxgen.model.arrays import Data, pick, sum_by, take
 from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
 from jaxgen.model.terms import Columns, Effects
-from jaxgen.sampler.fixed import Directions, step_factor
+from jaxgen.sampler.fixed import Directions, Regressors, step_factor
 from jaxgen.sampler.move import Move, State, gaussian_step
 from jaxgen.sampler.noise import Noise
 
 
 class ShiftAgainstColumns(Move):
-    """Add profiles to a random term's components, and take the same from fixed effects such as the intercept."""
+    """Add profiles to a random term's components, and take the same from fixed effects such as the intercept.
+
+    `leftover` is what the fixed effects cannot mimic, as of the genes of an unknown-parent group.
+    """
 
     term: int = eqx.field(static=True)
     profiles: Columns
     pulls: Columns  # A⁻¹ times each profile
     products: Float[Data, "profile profile"]
     directions: Directions
+    leftover: Regressors | None
 
     @classmethod
-    def plan(cls, term: int, profiles: list[np.ndarray], mimics: np.ndarray, design: Design) -> Self:
+    def plan(
+        cls, term: int, profiles: list[np.ndarray], mimics: np.ndarray, left: Columns | None, design: Design
+    ) -> Self:
         """`profiles` are by component. Column k of `mimics` gives the fixed effects that mimic the k-th of all."""
-        whitening = design.random[term].structure.whitening()
-        pulls = [(whitening.T @ (whitening @ block.T)).T for block in profiles]
+        precision = design.random[term].structure.precision()
+        pulls, leftover = [block @ precision for block in profiles], left and Regressors.plan(left, design)
         products = np.concatenate(profiles) @ np.concatenate(pulls).T
-        return cls(term, Columns.of(profiles), Columns.of(pulls), products, Directions.plan(-mimics, design))
+        return cls(term, Columns.of(profiles), Columns.of(pulls), products, Directions.plan(-mimics, design), leftover)
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         z, root = state.position.random[self.term]
         inverse, components = blocks.inverse_root(root), tuple(self.profiles.traits.tolist())
         weights = pick(pick(blocks.square(inverse.T), components), components, 1)
         evidence = Evidence(weights * self.products, -self.pulls.collect(blocks.times(inverse.T, z)))
+        if self.leftover is not None:
+            evidence += self.leftover.evidence(state, design)
         step, fixed = self.directions.step(noise, evidence, state.position.fixed, design)
+        residual = state.residual if self.leftover is None else self.leftover.residual(step, state, design)
         effects = _moved(Effects(z, root), inverse, self.profiles.fitted(step))
-        return State(state.position.with_effects(self.term, effects)._replace(fixed=fixed), state.residual)
+        return State(state.position.with_effects(self.term, effects)._replace(fixed=fixed), residual)
 
 
 class ShiftNested(Move):

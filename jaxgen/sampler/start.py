@@ -3,62 +3,106 @@
 import numpy as np
 from scipy import special
 
+from jaxgen.design.covariances import Matrix
 from jaxgen.design.problem import Problem
-from jaxgen.model.family import Unknowns
-from jaxgen.model.joint import Position
+from jaxgen.design.structured import root_of
+from jaxgen.model.position import Position
+from jaxgen.model.priors import Structured
 from jaxgen.model.structures import Inheritance, Structure
 from jaxgen.model.terms import Effects
+from jaxgen.model.unknowns import Shape, Unknowns
+from jaxgen.sampler.clusters import Clusters
+from jaxgen.spec.trait import MAX_POWER, MEMBERSHIP
 
 _SPREAD = 3  # a variance, ν or α starts within this factor, either way, of a central guess
-_LIABILITY_SHARE = 0.1
+_LIABILITY_SHARE, _LOGVAR_VARIANCE = 0.1, 0.05
 
 
-def dispersed_start(problem: Problem, rng: np.random.Generator) -> Position:
+class Starts:
     """Variances at random shares of what the fixed effects leave, and random effects drawn from them."""
-    matrices, design, ordinal = problem.parameters.matrices, problem.design, list(problem.records.categories)
-    traits = [np.array([component.trait for component in matrix.components]) for matrix in matrices]
-    share = np.mean(design.response**2, axis=1, where=problem.records.observed) / np.bincount(np.concatenate(traits))
-    share[ordinal] = _LIABILITY_SHARE
-    variances = [share[own] * _SPREAD ** rng.uniform(-1, 1, len(own)) for own in traits]
-    variances[-1][ordinal] = 1
-    pairs = zip(matrices, variances, strict=True)
-    *roots, residual_root = (np.diag(own**0.5) if m.known_root is None else m.known_root for m, own in pairs)
-    random = [
-        Effects(_from_prior(t.structure, len(root), rng), root) for t, root in zip(design.random, roots, strict=True)
-    ]
-    fixed = np.zeros(problem.fixed.size) if design.fixed_prior is None else design.fixed_prior.centre
-    return Position(fixed, tuple(random), residual_root, tuple(_unknowns(t, problem, rng) for t in range(len(share))))
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, response, observed = problem, problem.design.response, problem.records.observed
+        mixed = {at: trait.mixed for at, trait in enumerate(problem.model.trait) if trait.mixed > 1}
+        self._clusters = {at: Clusters.find(response[at, observed[at]], count) for at, count in mixed.items()}
+        left = np.mean(response**2, axis=1, where=observed)
+        left[list(mixed)] = [clusters.variance for clusters in self._clusters.values()]
+        sharing = [c.trait for m in problem.parameters.matrices for c in m.components if c.part in ("", "1")]
+        self._shares = left / np.bincount(sharing)
+        self._shares[list(problem.records.categories)] = _LIABILITY_SHARE
+
+    def draw(self, rng: np.random.Generator) -> Position:
+        problem, design = self._problem, self._problem.design
+        *roots, residual_root = (self._root(matrix, rng) for matrix in problem.parameters.matrices)
+        pairs = zip(design.random, roots, strict=True)
+        random = tuple(Effects(_from_prior(term.structure, len(root), rng), root) for term, root in pairs)
+        fixed = np.zeros(problem.fixed.size) if design.fixed_prior is None else design.fixed_prior.centre
+        for trait, clusters in self._clusters.items():
+            fixed = fixed + clusters.means[0] * (0 if (ones := problem.fixed.constant(trait)) is None else ones)
+        return Position(fixed, random, residual_root, tuple(self._unknowns(t, rng) for t in range(len(self._shares))))
+
+    def _root(self, matrix: Matrix, rng: np.random.Generator) -> np.ndarray:
+        if matrix.known_root is not None:
+            return matrix.known_root
+        guesses = {MEMBERSHIP: _LIABILITY_SHARE}
+        central = [
+            self._shares[c.trait] if c.is_on_mean else guesses.get(c.part, _LOGVAR_VARIANCE) for c in matrix.components
+        ]
+        deviations = np.sqrt(central * _SPREAD ** rng.uniform(-1, 1, len(central)))
+        if not isinstance(prior := matrix.prior, Structured):
+            return np.diag(deviations)
+        # A stated prior may rule a guess out, and so may a known λ.
+        loose = [k for k in prior.form.free if k < len(central) and k not in prior.stated]
+        coordinates = prior.form.values.copy()
+        coordinates[loose] = np.log(deviations[loose])
+        roots = (root_of(prior.form, own) for own in (coordinates, prior.form.values))
+        return next(root for root in roots if root is not None)
+
+    def _shape(self, trait: int, rng: np.random.Generator) -> Shape:
+        labelled, records = self._problem.families[trait], self._problem.records
+        family, shape = labelled.family, labelled.blank
+        if family.is_ordinal:
+            counts = np.bincount(records.response[trait].astype(int), family.count)
+            cuts = special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
+            shape = shape._replace(thresholds=(cuts[1:] - cuts[0]) * rng.uniform(0.95, 1.2))
+        if family.estimates_nu:
+            shape = shape._replace(log_nu=shape.log_nu + np.log(_SPREAD) * rng.uniform(-1, 1))
+        if family.scalings:
+            shape = shape._replace(log_excess=np.log(6 * _SPREAD ** rng.uniform(-1, 1, len(family.scalings))))
+        if family.boxcox:
+            shape = shape._replace(
+                power=np.clip(shape.power + rng.uniform(-0.2, 0.2), 0.01 - MAX_POWER, MAX_POWER - 0.01)
+            )
+        if clusters := self._clusters.get(trait):
+            cuts = special.ndtri(np.cumsum(clusters.shares)[:-1]) + rng.uniform(-0.15, 0.15)
+            shape = shape._replace(shifts=(clusters.means[1:] - clusters.means[0]) * rng.uniform(0.9, 1.1), cuts=cuts)
+        return labelled.beliefs.met(shape)
+
+    def _unknowns(self, trait: int, rng: np.random.Generator) -> Unknowns:
+        """Latent values and components need only be possible, since a cycle first draws them afresh."""
+        labelled, response, shape = (
+            self._problem.families[trait],
+            self._problem.design.response[trait],
+            self._shape(trait, rng),
+        )
+        family, latent = labelled.family, None
+        if (intervals := family.intervals) is not None:
+            lower = intervals.lower + shape.thresholds @ intervals.lower_threshold
+            upper = intervals.upper + shape.thresholds @ intervals.upper_threshold
+            latent = np.clip(response, lower, upper)
+        pairs = zip(labelled.scalings.values(), shape.log_excess, strict=True)
+        scalings = tuple(rng.normal(0, np.exp(-log_excess / 2), len(levels)) for levels, log_excess in pairs)
+        inflation = rng.exponential(np.exp(-shape.log_nu[0]), len(response)) if family.tails else None
+        if (clusters := self._clusters.get(trait)) is None:
+            return Unknowns(shape, scalings, latent, inflation)
+        component = np.searchsorted((clusters.means[1:] + clusters.means[:-1]) / 2, response)
+        liability = np.append(shape.cuts, shape.cuts[-1] + 1)[component] if MEMBERSHIP in dict(family.sides) else None
+        return Unknowns(shape, scalings, latent, inflation, 1.0 * component, liability)
 
 
 def _from_prior(structure: Structure, components: int, rng: np.random.Generator) -> np.ndarray:
+    """A user's matrix gets effects of about the right size."""
     z = rng.standard_normal((components, structure.size))
-    if not isinstance(structure, Inheritance):
-        return z
-    own, transmission = (z * structure.deviation).T, structure.transmission()
-    z = own
-    while not np.array_equal(z, z := own + transmission @ z):  # a generation at a time
-        pass
-    return z.T
-
-
-def _unknowns(trait: int, problem: Problem, rng: np.random.Generator) -> Unknowns:
-    labelled, records = problem.families[trait], problem.records
-    family, shape, latent = labelled.family, labelled.blank, None
-    if family.is_ordinal:
-        counts = np.bincount(records.response[trait].astype(int), family.count)
-        cuts = special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
-        shape = shape._replace(thresholds=(cuts[1:] - cuts[0]) * rng.uniform(0.95, 1.2))
-    if family.estimates_nu:
-        shape = shape._replace(log_nu=shape.log_nu + np.log(_SPREAD) * rng.uniform(-1, 1))
-    if family.scalings:
-        shape = shape._replace(log_excess=np.log(6 * _SPREAD ** rng.uniform(-1, 1, len(family.scalings))))
-    if (intervals := family.intervals) is not None:
-        lower = intervals.lower + shape.thresholds @ intervals.lower_threshold
-        upper = intervals.upper + shape.thresholds @ intervals.upper_threshold
-        latent = np.clip(problem.design.response[trait], lower, upper)
-    pairs = zip(labelled.scalings.values(), shape.log_excess, strict=True)
-    scalings = tuple(rng.normal(0, np.exp(-log_excess / 2), len(levels)) for levels, log_excess in pairs)
-    inflation = None
-    if family.tails:
-        inflation = rng.exponential(np.exp(-shape.log_nu[0]), len(records))
-    return Unknowns(shape, scalings, latent, inflation)
+    if isinstance(structure, Inheritance):
+        return structure.passed_down(z * structure.deviation)
+    return z / np.sqrt(structure.precision().diagonal())

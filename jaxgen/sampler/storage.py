@@ -7,6 +7,7 @@ from jaxgen.model.report import Averages, Effect
 from jaxgen.sampler.chunk import Tally
 
 _EXTREMES, _RECORDS_AT_ONCE = 3e7, 1024
+_CHECKS = 2000  # draws of each chain
 
 
 class Draws:
@@ -35,12 +36,12 @@ class Moments:
 
     def __init__(self) -> None:
         self.looks, self._batch_looks, self._batches = 0, 0, 0  # looks of each chain
-        self.extremes = Extremes()
+        self.extremes, self.checks = Extremes(), Draws(_CHECKS)
 
     def add(self, tally: Tally) -> None:
         """The tally's arrays have the chain as their first axis."""
         (means, self._layout), squares = jax.tree.flatten(tally.means), jax.tree.leaves(tally.squares)
-        self._chains, looks = tally.pointwise.shape[:2]
+        self._chains, looks = tally.kept.pointwise.shape[:2]
         if not self.looks:
             self._sums, self._squares, self._batch_squares = ([np.zeros(x.shape[1:]) for x in means] for _ in range(3))
             self._batch_sums, self._averages = jax.tree.map(lambda x: np.zeros(x.shape), (means, tally.averages))
@@ -51,7 +52,8 @@ class Moments:
             self._batch_sums[at] += sums
         for total, own in zip(*map(jax.tree.leaves, (self._averages, tally.averages)), strict=True):
             total += own.astype(float) * looks
-        self.extremes.add(tally.pointwise)
+        self.extremes.add(tally.kept.pointwise)
+        self.checks.add([tally.kept.checks])
         self.looks, self._batch_looks = self.looks + looks, self._batch_looks + looks
 
     def end_batch(self) -> None:

@@ -1,12 +1,14 @@
-"""The move of a trait that has thresholds, censoring, heavy tails or a variance model.
+"""The move of a trait that is not plain Gaussian.
 
-Its steps see the records with their latent values integrated out, and their weights too where that is exact. Both are
-then drawn afresh, before anything reads them.
+Its steps see the records with their latent values and components integrated out, and their weights too where that is
+exact. All are then drawn afresh, before anything reads them.
 """
 
 from __future__ import annotations
 
 import abc
+from functools import reduce
+from itertools import accumulate
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,12 +16,15 @@ from jaxtyping import Array, Float, Int
 
 from jaxgen.model import normal
 from jaxgen.model.arrays import Data, Leading, sum_by
-from jaxgen.model.family import Unknowns
-from jaxgen.model.joint import Design, Position
+from jaxgen.model.joint import Design
 from jaxgen.model.likelihood import Given
 from jaxgen.model.mixing import Mixing, scaling_prior
+from jaxgen.model.mixture import chosen, log_add
+from jaxgen.model.position import Position
+from jaxgen.model.unknowns import Unknowns
 from jaxgen.sampler.move import Move, State
 from jaxgen.sampler.noise import Noise
+from jaxgen.spec.trait import MEMBERSHIP
 
 
 class Distinct(eqx.Module):
@@ -75,18 +80,34 @@ class DrawTrait(Move):
             position = step(noise, self.distinct, position, design)
         errors = design.errors(position)
         given = design.given(trait, errors)
-        own = _redrawn(noise, given, position.traits[trait])
+        own = _with_components(noise, given, position.traits[trait])
+        own = _redrawn(noise, given.in_component(own), own)
         residual = errors.residual if own.latent is None else errors.residual.at[trait].set(own.latent - given.fitted)
         return State(position.with_unknowns(trait, own), residual)
 
 
+def _with_components(noise: Noise, given: Given, own: Unknowns) -> Unknowns:
+    """A mixture's components, and then the liabilities that chose them if any effects need those."""
+    if (mixture := given.family.mixture) is None:
+        return own
+    log_joint, rows = given.log_joint(own), len(given.fitted)
+    total, uniform = reduce(log_add, log_joint), noise.uniform(rows)
+    above = accumulate(jnp.exp(own - total) for own in reversed(log_joint[1:]))
+    own = own._replace(component=sum((uniform < share for share in above), jnp.zeros_like(uniform)))
+    if MEMBERSHIP not in given.sides:
+        return own
+    edges, mean = mixture.edges(own.shape), mixture.tendency(own.shape, given.sides)
+    lower, upper = (chosen(own.component, ends) - mean for ends in (edges[:-1], edges[1:]))
+    return own._replace(liability=mean + normal.truncated(noise.uniform(rows), lower, upper))
+
+
 def _redrawn(noise: Noise, given: Given, own: Unknowns) -> Unknowns:
     """Latent values from the truncated error law, and then weights given them."""
-    family, rows = given.family, len(given.fitted)
+    family, rows, response = given.family, len(given.fitted), given.family.transformed(own.shape, given.response)
     tails = family.tails if family.alone else None
     mean, sharpness = given.moments(own, None if tails else own.inflation)
     if family.intervals is not None:
-        bounds = family.intervals.bounds(own.shape.thresholds)
+        bounds = family.bounds(own.shape)
         lower, upper = ((bound - mean) * sharpness for bound in bounds)
         if tails:
             law = tails.law(own.nu)
@@ -94,8 +115,8 @@ def _redrawn(noise: Noise, given: Given, own: Unknowns) -> Unknowns:
         else:
             error = normal.truncated(noise.uniform(rows), lower, upper)
         latent, exact = jnp.clip(mean + error / sharpness, *bounds), family.intervals.exact
-        own = own._replace(latent=latent if exact is None else jnp.where(exact, given.response, latent))
+        own = own._replace(latent=latent if exact is None else jnp.where(exact, response, latent))
     if tails:
-        error = ((given.response if own.latent is None else own.latent) - mean) * sharpness
+        error = ((response if own.latent is None else own.latent) - mean) * sharpness
         own = own._replace(inflation=tails.draw_given(own.nu, error, noise.uniform(rows)))
     return own

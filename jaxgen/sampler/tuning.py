@@ -6,7 +6,8 @@ import equinox as eqx
 import jax
 from jaxtyping import Array
 
-from jaxgen.model.joint import Design, Position
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Position
 from jaxgen.sampler import devices
 from jaxgen.sampler.explore import Explore, Tuning
 from jaxgen.sampler.move import Cycle

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxgen.data.inbreeding import inbreeding
 from jaxgen.data.pedigree import UNKNOWN, Pedigree, generations
+from jaxgen.data.table import Origin, Table
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,9 @@ def breed(rng: np.random.Generator, births: int, years: int, herds: int, sires: 
         parents[1, born] = rng.choice(np.flatnonzero(fertile & ~male), births)
         herd[born] = herd[parents[1, born]]
     ids, generation = np.array([f"A{number + 1}" for number in range(len(year))], object), generations(parents)
-    pedigree = Pedigree(
-        "herdbook", ids, len(ids), "dam", parents, generation, inbreeding(parents, (0.5, 0.5), generation)
+    f, table = (
+        inbreeding(parents, (0.5, 0.5), generation),
+        Table(Origin("herdbook", "row", 1 + np.arange(len(ids))), {}),
     )
+    pedigree = Pedigree("herdbook", ids, len(ids), "dam", parents, generation, f, table)
     return Herdbook(pedigree, male, herd, year)

@@ -10,6 +10,7 @@ MAX_DEGREE = 12
 
 GENETIC_ROLES = ("animal", "maternal", "sire", "mgs")
 INDEPENDENT, SCALING = "independent", "scaling"
+BREED_FUNCTIONS = ("share", "heterozygosity", "epistasis")
 
 # How many numbers may follow the column, and a call to show when they do not.
 _FUNCTIONS = {
@@ -23,13 +24,20 @@ _FUNCTIONS = {
 
 @dataclass(frozen=True)
 class Variable:
-    """A column and how to read it. Without a function, its values decide."""
+    """A column and how to read it. Without a function, its values decide.
+
+    A breed function makes a column of its own, named as it is written, for the animals in column `animal`.
+    """
 
     column: str
     function: str = ""
     arguments: tuple[float, ...] = ()
+    breed: str = ""
+    animal: str = ""
 
     def __str__(self) -> str:
+        if self.function in BREED_FUNCTIONS:
+            return self.column
         inside = ", ".join([self.column, *(f"{argument:g}" for argument in self.arguments)])
         return f"{self.function}({inside})" if self.function else inside
 
@@ -68,7 +76,8 @@ class Formula:
     @property
     def columns(self) -> list[str]:
         grouping = [column for term in self.random for column in term.columns]
-        return list(dict.fromkeys([self.response, *(variable.column for variable in self.variables), *grouping]))
+        read = [name for variable in self.variables for name in (variable.animal, variable.column) if name]
+        return list(dict.fromkeys([self.response, *read, *grouping]))
 
 
 def term_name(term: Term) -> str:
@@ -91,12 +100,18 @@ def parse_formula(text: str) -> Formula:
 def parse_variance(text: str, response: str = "") -> Formula:
     """Read the terms of a trait's log residual variance."""
     parser = _Parser(text)
-    parser.tokens.accept("~")
-    formula = parser.right_side(response)
-    if INTERCEPT not in formula.fixed:
-        parser.tokens.fail("the residual variance is its intercept, which cannot be removed.")
-    if any(term.role != SCALING or term.slopes != (INTERCEPT,) for term in formula.random):
-        parser.tokens.fail("this version takes classes, covariates and scaling(column) in 'variance'.")
+    formula = parser.side(response, "the residual variance")
+    if any(term.slopes != (INTERCEPT,) for term in formula.random):
+        parser.tokens.fail("random effects on the variance take no slopes. Write them like (1 | id) or animal(id).")
+    return formula
+
+
+def parse_membership(text: str, response: str = "") -> Formula:
+    """Read the terms of the liability that puts a record in a mixture's component."""
+    parser = _Parser(text)
+    formula = parser.side(response, "the share of each component")
+    if any(term.role == SCALING for term in formula.random):
+        parser.tokens.fail("scaling() acts on the residual variance. Move it to the trait's 'variance'.")
     return formula
 
 
@@ -111,6 +126,14 @@ class _Parser:
 
     def name(self, wanted: str) -> str:
         return self.tokens.take("name", wanted).strip("`")
+
+    def side(self, response: str, intercept: str) -> Formula:
+        """The terms of a predictor other than the mean."""
+        self.tokens.accept("~")
+        formula = self.right_side(response)
+        if INTERCEPT not in formula.fixed:
+            self.tokens.fail(f"{intercept} is its intercept, which cannot be removed.")
+        return formula
 
     def right_side(self, response: str) -> Formula:
         terms = self.sum([INTERCEPT])
@@ -181,7 +204,9 @@ class _Parser:
         name = self.name("a term")
         if not self.tokens.accept("("):
             return [(Variable(name),)]
-        return self._brackets(name) if name in (*GENETIC_ROLES, SCALING) else [(self._call(name),)]
+        if name in (*GENETIC_ROLES, SCALING):
+            return self._brackets(name)
+        return [(self._breed_call(name) if name in BREED_FUNCTIONS else self._call(name),)]
 
     def _brackets(self, role: str) -> _Terms:
         """What follows an opening bracket: a random term, or terms that are merely grouped."""
@@ -208,11 +233,17 @@ class _Parser:
         name = self.name("the column of levels")
         return self._call(name) if name == "factor" and self.tokens.accept("(") else Variable(name)
 
+    def _breed_call(self, function: str) -> Variable:
+        breed = self.name("a breed") if function == "share" else ""
+        names_animal = self.tokens.accept(",") if breed else self.tokens.next.kind == "name"
+        animal = self.name("a column of animals") if names_animal else ""
+        self.tokens.expect(")")
+        return Variable(f"{function}({', '.join(filter(None, (breed, animal)))})", function, (), breed, animal)
+
     def _call(self, function: str) -> Variable:
         if function not in _FUNCTIONS:
-            self.tokens.fail(
-                f"there is no function '{function}'. {suggest(function, [*_FUNCTIONS, *GENETIC_ROLES, SCALING])}"
-            )
+            known = [*_FUNCTIONS, *BREED_FUNCTIONS, *GENETIC_ROLES, SCALING]
+            self.tokens.fail(f"there is no function '{function}'. {suggest(function, known)}")
         column, arguments = self.name("a column"), []
         while self.tokens.accept(","):
             sign = -1 if self.tokens.accept("-") else 1

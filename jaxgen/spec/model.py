@@ -1,183 +1,85 @@
 """The model specification. A model file, the command line and Python use these names."""
 
-import os
+import graphlib
 import re
-from collections.abc import Callable
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+from itertools import pairwise
+from typing import Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, field_serializer, field_validator, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from jaxgen.errors import InputError
+from jaxgen.errors import suggest
 from jaxgen.spec.arithmetic import parse_expression
-from jaxgen.spec.formula import INDEPENDENT, Formula, Variable, parse_formula, parse_variance
-from jaxgen.spec.section import Section
+from jaxgen.spec.formula import BREED_FUNCTIONS, INDEPENDENT
+from jaxgen.spec.priors import Covariance, ParameterPrior
+from jaxgen.spec.section import KeyProblem, Section
+from jaxgen.spec.trait import Trait
+from jaxgen.spec.values import Names, OptionalTable, Source, Table, readable
 
 MAX_TRAITS = 20
-MAX_CATEGORIES = 50
-MAX_NU = 1000
 MAX_CHAINS = 4096
 MIN_CYCLES = 20
 
-
-def _listed(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else [value] if isinstance(value, str | int | float) else value
+GENETIC, RESIDUAL, OBSERVED = "genetic", "residual", "observed"
 
 
-def _square(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return [[value]] if isinstance(value, int | float) else value
+class Groups(Section):
+    """Unknown-parent groups: by pedigree `columns`, by `cuts` of the birth year in column `by`, or by negative codes."""
 
-
-Names = Annotated[list[str], BeforeValidator(_listed)]
-Matrix = Annotated[list[list[float]], BeforeValidator(_square)]
-
-
-def _readable(text: str, parse: Callable[[str], object]) -> str:
-    try:
-        parse(text)
-    except InputError as error:
-        raise ValueError(str(error)) from None
-    return text
-
-
-class Source(Section):
-    """A table: a file's path or a data frame, with what is needed to read it."""
-
-    path: Any
-    columns: list[str] | dict[str, str] | None = None
-    missing: Names | dict[str, Names] = Field(default_factory=list)
-
-    @field_validator("path")
-    @classmethod
-    def _file_or_frame(cls, path: Any) -> Any:
-        if isinstance(path, str | os.PathLike):
-            return os.fspath(path)
-        if isinstance(path, dict) or hasattr(path, "columns"):
-            return path
-        raise ValueError(f"{path!r:.80} is neither a file's path nor a data frame.")
-
-    @field_serializer("path")
-    def _describe(self, path: Any) -> str:
-        return path if isinstance(path, str) else "<data frame>"
-
-
-def _source(value: Any) -> Any:
-    """A bare path or frame stands for `{ path = ... }`. A dict of columns is a frame."""
-    is_section = isinstance(value, dict) and (
-        "path" in value or any(isinstance(entry, str) for entry in value.values()) or not value
-    )
-    return value if value is None or is_section or isinstance(value, Source) else {"path": value}
-
-
-class Trait(Section):
-    """One trait: its formula, how it is observed, and how its residuals are distributed."""
-
-    formula: str
-    family: Literal["gaussian", "ordinal"] = "gaussian"
-    categories: Names | None = Field(default=None, min_length=2, max_length=MAX_CATEGORIES)
-    tails: Literal["normal", "t", "slash"] = "normal"
-    nu: float | None = Field(default=None, ge=1, le=MAX_NU)
-    variance: str = "1"
-    weight: str | None = None
-    count: str | None = None
-    censored: str | None = None
-
-    def __init__(self, formula: str | None = None, **keys: Any) -> None:
-        super().__init__(**({} if formula is None else {"formula": formula}), **keys)
-
-    @field_validator("formula")
-    @classmethod
-    def _parses(cls, text: str) -> str:
-        return _readable(text, parse_formula)
-
-    @field_validator("variance")
-    @classmethod
-    def _variance_parses(cls, text: str) -> str:
-        return _readable(text, parse_variance)
+    columns: Names = Field(default_factory=list, max_length=2)
+    by: str | None = None
+    cuts: list[float] = Field(default_factory=list)
+    negative: bool = False
 
     @model_validator(mode="after")
-    def _keys_are_honoured(self) -> Self:
-        if self.categories and not self.is_ordinal:
-            raise ValueError(f"{self.name} has 'categories' but is not ordinal. Add family = \"ordinal\".")
-        if self.categories and len(set(self.categories)) < len(self.categories):
-            raise ValueError(f"the categories of {self.name} repeat a label. List each once.")
-        if self.nu is not None and self.tails == "normal":
-            raise ValueError(f'{self.name} has \'nu\' but normal tails. Add tails = "t" or "slash".')
-        if self.censored and self.is_ordinal:
-            raise ValueError(f"{self.name} is ordinal, and only Gaussian traits can be 'censored'. Remove one.")
-        _readable(self.variance, lambda text: parse_variance(text, self.name))
+    def _one_form(self) -> Self:
+        if bool(self.columns) + bool(self.by) + self.negative != 1 or bool(self.by) != bool(self.cuts):
+            raise ValueError('give a column, two columns, { by = "born", cuts = [2000, 2010] } or { negative = true }.')
+        if any(later <= earlier for earlier, later in pairwise(self.cuts)):
+            raise ValueError(f"the cuts {self.cuts} do not rise. List each year once, in order.")
         return self
 
-    @cached_property
-    def terms(self) -> Formula:
-        return parse_formula(self.formula)
 
-    @cached_property
-    def variance_terms(self) -> Formula:
-        return parse_variance(self.variance, self.name)
+class Recursion(Section):
+    """Traits that act on others. `levels` names the covariance matrices whose λ is free; by default all do."""
+
+    paths: Names = Field(min_length=1)
+    levels: Names | None = None
+    equal: bool = False
+
+    @field_validator("paths")
+    @classmethod
+    def _arrows(cls, paths: list[str]) -> list[str]:
+        for path in paths:
+            if len(names := _names(path)) < 2 or not all(names):
+                raise ValueError(f"'{path:.80}' is not a path. Write it like \"size -> weight\".")
+        return paths
 
     @property
-    def name(self) -> str:
-        return self.terms.response
+    def arrows(self) -> list[tuple[str, str]]:
+        """Each cause with its effect."""
+        return list(dict.fromkeys(pair for path in self.paths for pair in pairwise(_names(path))))
 
-    @property
-    def is_ordinal(self) -> bool:
-        return self.family == "ordinal"
 
-    @property
-    def variables(self) -> list[Variable]:
-        return self.terms.variables + self.variance_terms.variables
+def _names(path: str) -> list[str]:
+    return [name.strip(" `") for name in path.split("->")]
+
+
+class Publish(Section):
+    """How breeding values are presented. `base` lists animals, or picks them by values of pedigree columns."""
+
+    base: dict[str, Names] | Names = Field(default_factory=list)
+    index: dict[str, dict[str, float]] = Field(default_factory=dict)
+    by: str | None = None
+
+    @field_validator("index", mode="before")
+    @classmethod
+    def _one_index(cls, index: Any) -> Any:
+        unnamed = isinstance(index, dict) and index and all(isinstance(w, int | float) for w in index.values())
+        return {"index": index} if unnamed else index
 
     @property
     def columns(self) -> list[str]:
-        own = filter(None, (self.weight, self.count, self.censored))
-        return list(dict.fromkeys([*self.terms.columns, *self.variance_terms.columns, *own]))
-
-
-class InverseWishart(Section):
-    """Density ∝ |G|^−(df+p+1)/2 exp(−tr(scale G⁻¹)/2). A single number stands for that multiple of the identity."""
-
-    scale: Matrix
-    df: PositiveFloat
-
-
-class HalfT(Section):
-    """Half-t standard deviations, with one scale for all components or one for each."""
-
-    scale: Annotated[list[PositiveFloat], BeforeValidator(_listed)]
-    df: PositiveFloat = 2
-
-
-class Prior(Section):
-    inverse_wishart: InverseWishart | None = None
-    half_t: HalfT | None = None
-    flat: bool = False
-
-    @model_validator(mode="after")
-    def _exactly_one(self) -> Self:
-        if sum(map(bool, (self.inverse_wishart, self.half_t, self.flat))) != 1:
-            raise ValueError('give one of inverse_wishart = { scale, df }, half_t = { scale, df } or "flat".')
-        return self
-
-
-class Covariance(Section):
-    """What is known of one covariance matrix: its value or its prior. `order` names a matrix's rows."""
-
-    known: Matrix | None = None
-    prior: Prior | None = None
-    order: list[str] | None = None
-
-    @field_validator("prior", mode="before")
-    @classmethod
-    def _named_prior(cls, prior: Any) -> Any:
-        return {prior: True} if isinstance(prior, str) else prior
-
-    @model_validator(mode="after")
-    def _known_or_prior(self) -> Self:
-        if self.known is not None and self.prior is not None:
-            raise ValueError("a known covariance has no prior. Remove 'known' or 'prior'.")
-        return self
+        return [*(self.base if isinstance(self.base, dict) else []), *filter(None, [self.by])]
 
 
 class Mcmc(Section):
@@ -208,14 +110,22 @@ class Model(Section):
     """
 
     trait: list[Trait] = Field(min_length=1, max_length=MAX_TRAITS)
-    data: Annotated[Source, BeforeValidator(_source)]
-    pedigree: Annotated[Source | None, BeforeValidator(_source)] = None
+    data: Table
+    pedigree: OptionalTable = None
+    breeds: Names = Field(default_factory=list)
+    groups: Groups | None = None
     covariance: dict[str, Covariance] = Field(default_factory=dict)
+    prior: dict[str, ParameterPrior] = Field(default_factory=dict)
+    known: dict[str, float] = Field(default_factory=dict)
+    recursion: Recursion | None = None
     derived: dict[str, str] = Field(default_factory=dict)
+    publish: Publish = Field(default_factory=Publish)
     mcmc: Mcmc = Field(default_factory=Mcmc)
 
     def __init__(self, *traits: Trait | str, **keys: Any) -> None:
         super().__init__(**({"trait": list(traits)} if traits else {}), **keys)
+        self._check_recursion()
+        self._check_pedigree()
 
     @field_validator("trait", mode="before")
     @classmethod
@@ -234,21 +144,63 @@ class Model(Section):
             raise ValueError("'count' repeats whole rows, so give every trait the same one.")
         return traits
 
+    @field_validator("groups", mode="before")
+    @classmethod
+    def _columns_are_groups(cls, groups: Any) -> Any:
+        return {"columns": groups} if isinstance(groups, str | list | tuple) else groups
+
     @field_validator("derived")
     @classmethod
     def _readable_arithmetic(cls, derived: dict[str, str]) -> dict[str, str]:
         for name, text in derived.items():
             if not re.fullmatch(r"[^\W\d]\w*", name):
                 raise ValueError(f"'{name}' cannot name a parameter. Use letters, digits and underscores.")
-            _readable(text, parse_expression)
+            readable(text, parse_expression)
         return derived
 
-    @model_validator(mode="after")
-    def _pedigree_matches_terms(self) -> Self:
-        genetic = [term for trait in self.trait for term in trait.terms.random if term.role != INDEPENDENT]
-        if genetic and self.pedigree is None:
+    @property
+    def names(self) -> list[str]:
+        return [trait.name for trait in self.trait]
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*filter(None, (self.data, self.pedigree, *(own.inverse for own in self.covariance.values())))]
+
+    @property
+    def arrows(self) -> list[tuple[int, int]]:
+        """The recursion's causes and effects, by their places among the traits."""
+        arrows = self.recursion.arrows if self.recursion else []
+        return [(self.names.index(cause), self.names.index(effect)) for cause, effect in arrows]
+
+    def _check_recursion(self) -> None:
+        """A trait among another's covariates acts on it too."""
+        causes = {trait.name: {v.column for v in trait.variables} & set(self.names) for trait in self.trait}
+        for cause, effect in self.recursion.arrows if self.recursion else ():
+            for name in {cause, effect} - causes.keys():
+                raise KeyProblem(("recursion", "paths"), f"'{name}' is not a trait. {suggest(name, self.names)}")
+            causes[effect].add(cause)
+        try:
+            graphlib.TopologicalSorter(causes).prepare()
+        except graphlib.CycleError as loop:
+            reason = f"{' -> '.join(loop.args[1])} is a loop, and feedback is not identified. Remove one of its steps."
+            raise KeyProblem(("recursion", "paths") if self.recursion else ("trait",), reason) from None
+
+    def _check_pedigree(self) -> None:
+        genetic = [term for trait in self.trait for _, term in trait.random if term.role != INDEPENDENT]
+        has_inverse = self.covariance.get(GENETIC, Covariance()).inverse is not None
+        if genetic and self.pedigree is None and not has_inverse:
             role, group = genetic[0].role, genetic[0].group
-            raise ValueError(f"{role}({group}) needs a pedigree. Add 'pedigree', or write (1 | {group}).")
+            raise KeyProblem((), f"{role}({group}) needs a pedigree. Add 'pedigree', or write (1 | {group}).")
+        if self.pedigree is not None and has_inverse:
+            reason = "it stands in for the pedigree. Remove one, or give the matrix to a term like (1 | id)."
+            raise KeyProblem(("covariance", GENETIC, "inverse"), reason)
         if self.pedigree is not None and not genetic:
-            raise ValueError("no term uses the pedigree. Add animal(id) or sire(sire), or remove 'pedigree'.")
-        return self
+            raise KeyProblem((), "no term uses the pedigree. Add animal(id) or sire(sire), or remove 'pedigree'.")
+        for key, used in ("breeds", self.breeds), ("groups", self.groups), ("publish", self.publish.columns):
+            if used and self.pedigree is None:
+                raise KeyProblem((key,), "it reads the pedigree, and there is none. Add 'pedigree'.")
+        if not genetic and self.publish != Publish():
+            raise KeyProblem(("publish",), "the model has no breeding values. Add a term like animal(id).")
+        for variable in (v for trait in self.trait for v in trait.variables if v.function in BREED_FUNCTIONS):
+            if not self.breeds:
+                raise KeyProblem(("trait",), f"{variable} needs 'breeds', the pedigree's column of founders' breeds.")

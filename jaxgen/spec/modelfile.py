@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxgen.errors import InputError, suggest
-from jaxgen.spec.model import Mcmc, Model, Trait
+from jaxgen.spec.model import Mcmc, Model
 from jaxgen.spec.section import KeyProblem
+from jaxgen.spec.trait import Trait
 
 MAX_FILE_BYTES = 1_000_000
 
@@ -77,8 +78,10 @@ def _keys(file: ModelFile) -> dict[str, Any]:
         raise InputError(
             f"{file.path} is not valid TOML: {error}. Text goes in quotes, and Windows paths in 'single quotes'."
         ) from None
-    for name in keys.keys() & {"data", "pedigree"}:
-        source = keys[name] if isinstance(keys[name], dict) else {"path": keys[name]}
-        if isinstance(source.get("path"), str):
-            keys[name] = source | {"path": file.path.parent / Path(source["path"]).expanduser()}
+    matrices = keys["covariance"].values() if isinstance(keys.get("covariance"), dict) else ()
+    for section, name in [(keys, "data"), (keys, "pedigree"), *((matrix, "inverse") for matrix in matrices)]:
+        if isinstance(section, dict) and name in section:
+            source = section[name] if isinstance(section[name], dict) else {"path": section[name]}
+            if isinstance(source.get("path"), str):
+                section[name] = source | {"path": file.path.parent / Path(source["path"]).expanduser()}
     return keys

@@ -1,0 +1,38 @@
+"""All that a model knows of its animals: the pedigree, their breeds and the groups of unknown parents."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from jaxgen.data.breeds import Breeds, read_breeds
+from jaxgen.data.groups import ParentGroups, read_groups
+from jaxgen.data.pedigree import Pedigree, read_pedigree
+from jaxgen.spec.model import Model
+
+
+@dataclass(frozen=True)
+class Population:
+    pedigree: Pedigree
+    breeds: Breeds | None
+
+    def extended(self, pedigree: Pedigree) -> Self:
+        """With the founders that stand in for records' unknown parents."""
+        return replace(self, pedigree=pedigree, breeds=self.breeds and self.breeds.extended(pedigree))
+
+    def groups(self, model: Model) -> ParentGroups | None:
+        return read_groups(self.pedigree, model.groups) if model.groups else None
+
+    def cohorts(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """A pedigree column's values in order, and each animal's place among them, or −1."""
+        values = self.pedigree.table[column].sorted()
+        return values.labels, np.pad(values.codes, (0, len(self.pedigree) - len(values.codes)), constant_values=-1)
+
+
+def read_population(model: Model) -> Population | None:
+    if model.pedigree is None:
+        return None
+    groups = model.groups
+    columns = [*model.breeds, *model.publish.columns, *(filter(None, [*groups.columns, groups.by]) if groups else ())]
+    pedigree = read_pedigree(model.pedigree, columns, negative_codes=bool(groups and groups.negative))
+    return Population(pedigree, read_breeds(pedigree, model.breeds) if model.breeds else None)

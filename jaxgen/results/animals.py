@@ -1,0 +1,28 @@
+"""The table of the pedigree's animals."""
+
+import numpy as np
+import pandas as pd
+
+from jaxgen.design.problem import Problem
+from jaxgen.results.files import empty_table
+
+
+def animals_table(problem: Problem) -> pd.DataFrame:
+    """A user's own matrix gives 1 + F as its diagonal, and names no parents."""
+    genetic = [term for term in problem.terms if term.is_genetic]
+    if not genetic or genetic[0].relatives is None:
+        return empty_table(["id", "inbreeding", "progeny"])
+    ids, population = genetic[0].levels, problem.population
+    inbreeding = population.pedigree.inbreeding if population else genetic[0].relatives.variances - 1
+    progeny = np.bincount(np.concatenate([[-1], *_parents_of_recorded(problem)]) + 1, minlength=len(ids) + 1)[1:]
+    return pd.DataFrame({"id": ids, "inbreeding": inbreeding[: len(ids)], "progeny": progeny[: len(ids)]})
+
+
+def _parents_of_recorded(problem: Problem) -> list[np.ndarray]:
+    """Of the animals of the pedigree that have records, or else of the records that name them."""
+    by_role = {role: animals for (role, _), animals in reversed(problem.links.items())}
+    if "animal" not in by_role or problem.population is None:
+        return [by_role[role] for role in ("sire", "maternal") if role in by_role]
+    pedigree, animals = problem.population.pedigree, by_role["animal"]
+    sire, dam = pedigree.parents[:, np.unique(animals[animals >= 0])]
+    return [sire, dam[(dam != sire) & (pedigree.second == "dam")]]

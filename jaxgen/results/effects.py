@@ -1,0 +1,102 @@
+"""The tables of a fit's effects, in the user's units and under the user's labels."""
+
+import numpy as np
+import pandas as pd
+
+from jaxgen.design.heritability import Named
+from jaxgen.design.problem import Problem
+from jaxgen.model.report import Averages, Effect
+from jaxgen.results.files import empty_table
+from jaxgen.results.scales import Scales
+
+_MOMENTS = ("mean", "sd", "mcse")
+
+
+class EffectTables:
+    """`effects` holds their means, SDs and Monte Carlo errors."""
+
+    def __init__(self, problem: Problem, effects: tuple[Effect, Effect, Effect], parameters: Named) -> None:
+        self._problem, self._effects, self._parameters = problem, effects, parameters
+        self._scales, self._random = Scales(problem, parameters), problem.reporting.random
+        self._genetic = next((at for at, own in enumerate(self._random) if own.first.is_genetic), None)
+
+    def _table(self, at: int, levels: np.ndarray, moments: list[np.ndarray], suffix: str = "") -> pd.DataFrame:
+        """From moments by component and level."""
+        own = self._random[at]
+        components, scales = (
+            np.array([name + suffix for name in own.components], object),
+            own.scales(self._scales.factors),
+        )
+        labels = {"component": np.repeat(components, len(levels)), "level": np.tile(levels, len(components))}
+        return pd.DataFrame(
+            labels | {name: (x * scales[:, None]).ravel() for name, x in zip(_MOMENTS, moments, strict=True)}
+        )
+
+    def _named(self, at: int) -> pd.DataFrame:
+        levels = self._random[at].first.levels
+        return self._table(at, levels, [moment.random[at][:, : len(levels)] for moment in self._effects])
+
+    def breeding_values(self) -> pd.DataFrame:
+        columns = ["id", "component", "mean", "sd", "reliability", "mcse"]
+        if self._genetic is None:
+            return empty_table(columns)
+        table, prior = self._named(self._genetic).rename(columns={"level": "id"}), self._prior_variances(self._genetic)
+        share = np.divide(table["sd"] ** 2, prior, out=np.ones(len(prior)), where=prior > 0)
+        return table.assign(reliability=np.maximum(1 - share, 0))[columns]
+
+    def _prior_variances(self, at: int) -> np.ndarray:
+        """By component and animal, at the variances' posterior means."""
+        total = np.zeros(1)
+        for term in self._random[at].terms.values():
+            assert term.relatives is not None
+            variances = []
+            for name, weights in self._random[at].components.items():
+                component = term.matrix.components[abs(weights).argmax()]
+                draws = self._parameters[f"var[{'.'.join(filter(None, (name, component.source)))}]"]
+                variances.append(
+                    np.mean(draws * self._scales.from_own_scales(component.trait) ** (2 * component.is_on_mean))
+                )
+            total = total + np.outer(variances, term.relatives.variances[: len(term.levels)]).ravel()
+        return total
+
+    def trend(self) -> pd.DataFrame:
+        columns, cohorts = ["component", "level", "animals", "mean", "sd"], self._problem.reporting.cohorts
+        if self._genetic is None or cohorts is None:
+            return empty_table(columns)
+        table = self._table(self._genetic, cohorts["level"].to_numpy(), [moment.trend[0] for moment in self._effects])
+        return table.assign(animals=np.resize(cohorts["animals"], len(table)))[columns]
+
+    def probabilities(self, averages: Averages) -> pd.DataFrame:
+        problem, tables = self._problem, []
+        for trait, chances in problem.reporting.report.chances.items():
+            own, categories = self._random[chances.report], problem.records.categories[trait]
+            ids, components = own.first.levels, [list(own.components)[k] for k in chances.components]
+            shares = np.diff(averages.cumulative[trait][..., : len(ids)], axis=0, prepend=0, append=1)
+            index = pd.MultiIndex.from_product([components, ids, categories], names=["component", "id", "category"])
+            tables.append(index.to_frame(index=False).assign(probability=np.moveaxis(shares, 0, -1).ravel().clip(0)))
+        columns = ["id", "component", "category", "probability"]
+        return pd.concat(tables, ignore_index=True)[columns] if tables else empty_table(columns)
+
+    def effects(self) -> pd.DataFrame:
+        (mean, sd, _), tables = self._effects, [self._fixed()]
+        for at, own in enumerate(self._random):
+            if not own.first.is_genetic:
+                tables.append(self._named(at))
+            elif groups := own.first.groups:
+                moments = [moment.random[at][:, -len(groups) :] for moment in self._effects]
+                tables.append(self._table(at, np.array(groups, object), moments, ".group"))
+        for family, means, sds in zip(self._problem.families, mean.scalings, sd.scalings, strict=True):
+            for (group, levels), *moments in zip(family.scalings.items(), means, sds, strict=True):
+                name = f"{family.trait.name}.scaling.{group}"
+                tables.append(pd.DataFrame({"component": name, "level": levels, "mean": moments[0], "sd": moments[1]}))
+        return pd.concat([table[["component", "level", "mean", "sd"]] for table in tables], ignore_index=True)
+
+    def _fixed(self) -> pd.DataFrame:
+        fixed, (mean, sd, _), scales = self._problem.fixed, self._effects, self._scales
+        table, matrix, _ = fixed.contrasts
+        factors, origins = scales.factors[table["trait"].to_numpy(int)], np.zeros(len(table))
+        for trait in scales.powers:
+            origins += (
+                scales.origins[trait] * (matrix @ fixed.constant(trait)).round(9) / self._problem.records.units[trait]
+            )
+        return table.assign(mean=origins + factors * (table["offset"] + mean.fixed), sd=factors * sd.fixed)

@@ -1,0 +1,86 @@
+"""Steps of random effects on log variances. Their likelihood is not Gaussian, so each takes a Metropolis decision."""
+
+from __future__ import annotations
+
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxgen.model import blocks
+from jaxgen.model.arrays import Data, add_at, take
+from jaxgen.model.evidence import Evidence, Spread
+from jaxgen.model.priors import log_root_density
+from jaxgen.model.terms import Effects, RandomTerm
+from jaxgen.sampler.covariances import about_root, root_entries
+from jaxgen.sampler.metropolis import Proposal
+from jaxgen.sampler.move import with_standard_prior
+from jaxgen.sampler.noise import Noise
+from jaxgen.sampler.random_terms import Step
+from jaxgen.sampler.tiles import Tile, by_kind, make_tiles
+
+
+class WalkIndependent(Step[Spread]):
+    """All levels of an independent term at once."""
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Spread) -> Effects:
+        (loading,), z, proposal = term.loadings(effects.root), effects.standardised, Proposal.choose(noise)
+        here = with_standard_prior(evidence.gaussian.about(loading), z)
+        step = proposal.step(noise.normal(z.shape), here)
+        change = blocks.times(loading, step)
+        there = with_standard_prior(evidence.after(change).gaussian.about(loading), z + step)
+        log_ratio = evidence.gain(change) - (step * (z + step / 2)).sum(axis=0) + proposal.log_ratio(step, here, there)
+        return Effects(jnp.where(noise.log_uniform(log_ratio.shape) < log_ratio, z + step, z), effects.root)
+
+
+class WalkTiles(Step[Spread]):
+    """Related levels, tile by tile."""
+
+    kinds: Float[Data, "kind link"]
+    tiles: Tile
+
+    @classmethod
+    def plan(cls, term: RandomTerm) -> Self:
+        return cls(*make_tiles(term, None))
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Spread) -> Effects:
+        loadings, proposal = by_kind(self.kinds, term.loadings(effects.root)), Proposal.choose(noise)
+
+        def walk_tile(
+            carry: tuple[Array, Array], inputs: tuple[Tile, Array, Array]
+        ) -> tuple[tuple[Array, Array], None]:
+            (z, changed), (tile, normal, log_uniform) = carry, inputs
+            edges = Spread(*(take(part, tile.cell) for part in evidence)).after(take(changed, tile.cell))
+            prior = tile.prior(z)
+            here = prior + tile.records(edges.gaussian, loadings)
+            step = proposal.step(normal, here)
+            change = tile.changes(step, loadings)
+            there = Evidence(
+                here.precision, (prior.after(step) + tile.records(edges.after(change).gaussian, loadings)).gradient
+            )
+            log_ratio = tile.total(edges.gain(change), len(loadings)) + prior.gain(step)
+            step = jnp.where(log_uniform < log_ratio + proposal.log_ratio(step, here, there), step, 0)
+            return (add_at(z, tile.level, step), add_at(changed, tile.cell, tile.changes(step, loadings))), None
+
+        (tiles, slots), z = self.tiles.level.shape, effects.standardised
+        inputs = self.tiles, noise.normal((tiles, len(z), slots)), noise.log_uniform((tiles, slots))
+        return Effects(jax.lax.scan(walk_tile, (z, jnp.zeros_like(evidence.count)), inputs)[0][0], effects.root)
+
+
+class RescaleSpread(Step[Spread]):
+    """Draw these effects' rows of L given z, so that they change with it."""
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Spread) -> Effects:
+        assert term.prior is not None
+        (z, root), proposal = effects, Proposal.choose(noise)
+        here = about_root(term, z, evidence.gaussian)
+        step = proposal.step(noise.normal(here.gradient.shape), here)
+        growth = jnp.zeros_like(root).at[root_entries(term)].set(step)
+        change = term.cell_values(Effects(z, growth))
+        there = Evidence(here.precision, about_root(term, z, evidence.after(change).gaussian).gradient)
+
+        gain = evidence.gain(change)[None]
+        log_ratio = blocks.inner(gain, jnp.ones_like(gain))[0, 0] + proposal.log_ratio(step, here, there)
+        log_ratio += log_root_density(term.prior, root + growth) - log_root_density(term.prior, root)
+        return Effects(z, jnp.where(noise.log_uniform() < log_ratio, root + growth, root))

@@ -1,0 +1,124 @@
+"""What a model assumes of its covariance matrices and of single parameters."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
+
+from jaxgen.spec.section import Section
+from jaxgen.spec.values import Matrix, OptionalTable, listed
+
+
+class InverseWishart(Section):
+    """Density ∝ |G|^−(df+p+1)/2 exp(−tr(scale G⁻¹)/2). A single number stands for that multiple of the identity."""
+
+    scale: Matrix
+    df: PositiveFloat
+
+
+class HalfT(Section):
+    """Half-t standard deviations, with one scale for all components or one for each."""
+
+    scale: Annotated[list[PositiveFloat], BeforeValidator(listed)]
+    df: PositiveFloat = 2
+
+
+class Prior(Section):
+    inverse_wishart: InverseWishart | None = None
+    half_t: HalfT | None = None
+    flat: bool = False
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if sum(map(bool, (self.inverse_wishart, self.half_t, self.flat))) != 1:
+            raise ValueError('give one of inverse_wishart = { scale, df }, half_t = { scale, df } or "flat".')
+        return self
+
+
+class Covariance(Section):
+    """What is known of one covariance matrix. `order` names a matrix's rows, and `inverse` relates the levels."""
+
+    known: Matrix | None = None
+    prior: Prior | None = None
+    order: list[str] | None = None
+    structure: Literal["unstructured", "diagonal"] = "unstructured"
+    zero: list[tuple[str, str]] = Field(default_factory=list)
+    inverse: OptionalTable = None
+
+    @field_validator("prior", mode="before")
+    @classmethod
+    def _named_prior(cls, prior: Any) -> Any:
+        return {prior: True} if isinstance(prior, str) else prior
+
+    @field_validator("zero", mode="before")
+    @classmethod
+    def _one_pair(cls, zero: Any) -> Any:
+        return [zero] if isinstance(zero, list | tuple) and zero and isinstance(zero[0], str) else zero
+
+    @model_validator(mode="after")
+    def _known_or_estimated(self) -> Self:
+        if self.known is not None and self.prior is not None:
+            raise ValueError("a known covariance has no prior. Remove 'known' or 'prior'.")
+        if self.known is not None and (self.zero or self.structure == "diagonal"):
+            raise ValueError("a known covariance holds its own zeros. Remove 'structure' and 'zero'.")
+        return self
+
+
+class Normal(Section):
+    mean: float
+    sd: PositiveFloat
+
+
+class Gamma(Section):
+    shape: PositiveFloat
+    rate: PositiveFloat
+
+
+class InverseGamma(Section):
+    shape: PositiveFloat
+    scale: PositiveFloat
+
+
+class Uniform(Section):
+    lower: float
+    upper: float
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.lower >= self.upper:
+            raise ValueError(f"lower = {self.lower:g} is not below upper = {self.upper:g}. Swap or widen them.")
+        return self
+
+
+class Beta(Section):
+    a: PositiveFloat
+    b: PositiveFloat
+
+
+class HalfTOfRoot(Section):
+    scale: PositiveFloat
+    df: PositiveFloat = 2
+
+
+class ParameterPrior(Section):
+    """The prior of one parameter. `lognormal` describes its logarithm, and `half_t` the root of a variance."""
+
+    normal: Normal | None = None
+    lognormal: Normal | None = None
+    gamma: Gamma | None = None
+    inverse_gamma: InverseGamma | None = None
+    uniform: Uniform | None = None
+    beta: Beta | None = None
+    half_t: HalfTOfRoot | None = None
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if len(self.model_dump(exclude_none=True)) != 1:
+            raise ValueError(
+                f"give one of {', '.join(type(self).model_fields)}, as in {{ gamma = {{ shape, rate }} }}."
+            )
+        return self
+
+    @property
+    def chosen(self) -> tuple[str, dict[str, float]]:
+        """The distribution's name and its two numbers."""
+        return next(iter(self.model_dump(exclude_none=True).items()))

@@ -1,0 +1,64 @@
+"""Kinds of value that several sections of a model take."""
+
+import os
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, field_serializer, field_validator
+
+from jaxgen.errors import InputError
+from jaxgen.spec.section import Section
+
+
+def listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else [value] if isinstance(value, str | int | float) else value
+
+
+def _square(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return [[value]] if isinstance(value, int | float) else value
+
+
+Names = Annotated[list[str], BeforeValidator(listed)]
+Matrix = Annotated[list[list[float]], BeforeValidator(_square)]
+
+
+def readable(text: str, parse: Callable[[str], object]) -> str:
+    try:
+        parse(text)
+    except InputError as error:
+        raise ValueError(str(error)) from None
+    return text
+
+
+class Source(Section):
+    """A table: a file's path or a data frame, with what is needed to read it."""
+
+    path: Any
+    columns: list[str] | dict[str, str] | None = None
+    missing: Names | dict[str, Names] = Field(default_factory=list)
+
+    @field_validator("path")
+    @classmethod
+    def _file_or_frame(cls, path: Any) -> Any:
+        if isinstance(path, str | os.PathLike):
+            return os.fspath(path)
+        if isinstance(path, dict) or hasattr(path, "columns"):
+            return path
+        raise ValueError(f"{path!r:.80} is neither a file's path nor a data frame.")
+
+    @field_serializer("path")
+    def _describe(self, path: Any) -> str:
+        return path if isinstance(path, str) else "<data frame>"
+
+
+def _source(value: Any) -> Any:
+    """A bare path or frame stands for `{ path = ... }`. A dict of columns is a frame."""
+    is_section = isinstance(value, dict) and (
+        "path" in value or any(isinstance(entry, str) for entry in value.values()) or not value
+    )
+    return value if value is None or is_section or isinstance(value, Source) else {"path": value}
+
+
+Table = Annotated[Source, BeforeValidator(_source)]
+OptionalTable = Annotated[Source | None, BeforeValidator(_source)]
