@@ -1,1 +1,1 @@
-"""Other samplers of the threshold workloads. Each runs as a program and prints one JSON object."""
+"""Other samplers of the workloads. Each runs as a program and prints one JSON object."""

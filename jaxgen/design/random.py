@@ -131,8 +131,7 @@ class RandomTerms:
     def _genetic(self, parts: "_Parts") -> list[LabelledTerm]:
         assert self.population is not None
         pedigree, groups, terms = self.population.pedigree, self.population.groups(self._model), list[LabelledTerm]()
-        grouping, animals = parts.cells(self.links)
-        recorded = pd.unique(animals[animals >= 0])
+        recorded = pd.unique(np.concatenate([animals[animals >= 0] for animals in self.links.values()]))
         for descent in descents(pedigree, self.population.breeds, groups, recorded):
             if ":" in descent.source and parts.is_left_out(descent.source):
                 continue
@@ -141,12 +140,14 @@ class RandomTerms:
                     f"{pedigree.name}: the records have over {MAX_SOURCES} breeds and segregating pairs of breeds. "
                     "Join minor breeds, or leave segregation out with known = 0 under [covariance.segregation]."
                 )
-            carriers = recorded[descent.outbred[recorded] > 0]
+            grouping, animals = parts.cells(
+                {link: np.where(descent.outbred[own] > 0, own, -1) for link, own in self.links.items()}
+            )
+            carriers = pd.unique(animals[animals >= 0])
             inheritance, completion = prune(descent, carriers)
             levels = pd.Index(carriers).get_indexer(animals.ravel()).reshape(animals.shape)
-            own = parts.labelled(
-                grouping, levels, inheritance, pedigree.ids, descent.source, len(carriers) < len(recorded)
-            )
+            grouping = replace(grouping, is_partial=len(carriers) < len(recorded))
+            own = parts.labelled(grouping, levels, inheritance, pedigree.ids, descent.source)
             terms.append(
                 replace(own, completion=completion, relatives=descent, groups=tuple(groups.labels if groups else ()))
             )
@@ -186,10 +187,10 @@ class _Parts:
     def cells(self, links: dict[Link, np.ndarray]) -> tuple[Grouping, np.ndarray]:
         """With each link's animal by cell. Numbered as they first occur, single records need no gathers."""
         by_row = np.array([links[link] for link in self._links])
-        cell = np.zeros(by_row.shape[1], int)
-        for animals in by_row:
-            cell = pd.factorize(cell * (animals.max() + 2) + animals + 1)[0]
-        first = np.unique(cell, return_index=True)[1]
+        rows, cell = np.flatnonzero(by_row.max(axis=0) >= 0), np.full(by_row.shape[1], -1)
+        for animals in by_row[:, rows]:
+            cell[rows] = pd.factorize(cell[rows] * (animals.max() + 2) + animals + 1)[0]
+        first = rows[np.unique(cell[rows], return_index=True)[1]]
         return self.grouping(cell, len(first)), by_row[:, first]
 
     def labelled(
@@ -199,13 +200,12 @@ class _Parts:
         structure: Structure,
         labels: np.ndarray,
         source: str = "",
-        is_partial: bool = False,
     ) -> LabelledTerm:
         components = [replace(component, source=source) for component in self.components]
         matrix = resolve_matrix(self._model, self._stated, self.name, components, len(pd.unique(levels[levels >= 0])))
         links = tuple(self._links.index((component.role, component.group)) for component in components)
         features = tuple(map(list(self._covariates).index, self._features))
-        term = RandomTerm(grouping, tuple(levels), links, features, structure, matrix.prior, is_partial)
+        term = RandomTerm(grouping, tuple(levels), links, features, structure, matrix.prior)
         return LabelledTerm(term, matrix, list(self._covariates), labels)
 
 

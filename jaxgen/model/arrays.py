@@ -39,6 +39,11 @@ def take(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array
     return _unfused(_unfused(values).at[..., index].get(mode="clip", wrap_negative_indices=False))
 
 
+def take_or_zero(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
+    """Index −1 reads 0."""
+    return take(values, index) if isinstance(index, Leading) else take(values, index) * (index >= 0)
+
+
 def add_at(totals: Float[Data, "*shape n"], index: Int[Data, " m"], values: Float[Data, "*shape m"]) -> Array:
     """Index −1 adds nothing."""
     if isinstance(index, Leading):

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import take
 from jaxgen.model.completion import Normal
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
@@ -70,7 +69,9 @@ class Regression(eqx.Module):
 
 def _by_row(position: Position, design: Design, at: int, component: int) -> Float[Array, " row"]:
     term = design.random[at]
-    return take(term.linked(position.random[at].values)[term.links[component]][component], term.grouping.cell)
+    return term.grouping.read(
+        term.linked(position.random[at].values)[term.links[component]][component], term.grouping.cell
+    )
 
 
 Check = Moment | Regression

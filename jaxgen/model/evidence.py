@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, gather_rows, pick, sum_by, take
+from jaxgen.model.arrays import Data, gather_rows, pick, sum_by, take, take_or_zero
 
 
 class Evidence(NamedTuple):
@@ -85,16 +85,22 @@ class Grouping(eqx.Module):
 
     A channel is one linear predictor. The first are the traits' means. Then come those of log variances, of mixtures'
     memberships and of single components, for the traits that have random effects in them.
+
+    A grouping `is_partial` if records that count have no cell, or cells no level, as animals lack some breeds.
     """
 
     cell: Int[Data, " row"]
     covariates: Float[Data, "feature row"] | None
     channels: tuple[int, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
+    is_partial: bool = eqx.field(static=True, default=False)
+
+    def read(self, values: Float[Array, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
+        return (take_or_zero if self.is_partial else take)(values, index)
 
     def spread(self, values: Float[Array, "feature cell"], channels: int) -> Float[Array, "channel row"]:
         """The cells' contribution to each row's predictors."""
-        by_row = take(values, self.cell)
+        by_row = self.read(values, self.cell)
         return gather_rows(by_row if self.covariates is None else by_row * self.covariates, self.channels, channels)
 
     def collect(self, rows: Evidence) -> Evidence:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -53,7 +54,7 @@ class Design(eqx.Module):
 
     def widened(self, by_trait: Float[Array, "trait row"]) -> Float[Array, "channel row"]:
         extra = self.channels - len(by_trait)
-        return jnp.pad(by_trait, ((0, extra), (0, 0))) if extra else by_trait
+        return jnp.pad(jax.lax.optimization_barrier(by_trait), ((0, extra), (0, 0))) if extra else by_trait
 
     def errors(self, position: Position) -> Errors:
         return Errors(self.residual(position), position.residual_root, position.traits)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import abc
 import math
+from dataclasses import dataclass
 from functools import cache
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -27,10 +28,12 @@ _SCORE_SPAN = (0.0, 3.1)  # of log(1 + log(1 + |x|)), up to |x| = 10⁹
 _GAMMA_SPAN = (-7.2, 3.0)  # of asinh(√shape log(x / shape))
 
 
-class Law(NamedTuple):
+@dataclass(frozen=True)
+class Law:
     """A law at one ν."""
 
     curve: Curve
+    nu: Float[Array, ""]
 
     def score(self, x: Float[Array, " row"]) -> Float[Array, " row"]:
         return jnp.where(x < 0, -1, 1).astype(x.dtype) * self.curve(_squeezed(x))
@@ -44,6 +47,16 @@ class Law(NamedTuple):
         return normal.LOG_PEAK - 0.5 * self.curve(squeezed) ** 2 + stretch
 
 
+class _StudentLaw(Law):
+    def log_density(self, x: Float[Array, " row"]) -> Float[Array, " row"]:
+        """In closed form, which is cheaper. Its ratio of gamma functions is a series, so that nothing cancels."""
+        half, steps = self.nu / 2, np.arange(4, dtype=x.dtype)
+        far = half + len(steps)
+        ratio = 0.5 * jnp.log(far / half) - (1 - (1 - 0.3 / far**2) / (24 * far**2)) / (8 * far)
+        height = normal.LOG_PEAK + ratio - jnp.log1p(0.5 / (half + steps)).sum()
+        return height - (half + 0.5) * jnp.log(1 + x**2 / self.nu)
+
+
 def _squeezed(x: Array) -> Array:
     return jax.lax.optimization_barrier(jnp.log(1 + jnp.log(1 + jnp.abs(x))))
 
@@ -53,6 +66,7 @@ class Tails(eqx.Module):
 
     scores: Surface
     gamma_scores: Surface
+    kind: ClassVar[type[Law]]
     least: ClassVar[float]
     widening: ClassVar[float]  # the 0.9 quantile grows like exp(widening / ν)
 
@@ -67,7 +81,7 @@ class Tails(eqx.Module):
             return cls(scores, Surface.tabulate(_gamma_score, _GAMMA_SPAN, (math.log(0.45), math.log(1.1 * MAX_NU))))
 
     def law(self, nu: Float[Array, ""]) -> Law:
-        return Law(self.scores.at(jnp.log(nu)))
+        return self.kind(self.scores.at(jnp.log(nu)), nu)
 
     def _log_gamma(self, shape: Array, score: Array) -> Array:
         """The log of the gamma variate with this normal score, less the log of its shape."""
@@ -93,7 +107,7 @@ class Tails(eqx.Module):
 class StudentT(Tails):
     """w ~ Gamma(ν/2, ν/2)."""
 
-    least, widening = 2.0, 0.74
+    kind, least, widening = _StudentLaw, 2.0, 0.74
 
     @staticmethod
     def _log_tail(x: np.ndarray, nu: np.ndarray) -> np.ndarray:
@@ -116,7 +130,7 @@ class StudentT(Tails):
 class Slash(Tails):
     """p(w) = ν w^(ν−1) on (0, 1)."""
 
-    least, widening = 1.0, 0.52
+    kind, least, widening = Law, 1.0, 0.52
 
     @staticmethod
     def _log_tail(x: np.ndarray, nu: np.ndarray) -> np.ndarray:

@@ -124,8 +124,7 @@ class RandomTerm(eqx.Module):
     """All the effects that share a structure and a covariance matrix. Without a prior, the matrix is known.
 
     A cell reaches one level through each link (a calf and its dam, say), and `levels` says which, link by link.
-    Component k adds to feature `features[k]` through link `links[k]`. A term `is_partial` if some cells reach no
-    level (−1) though their records count, as an animal has no effect of a breed that it lacks.
+    Component k adds to feature `features[k]` through link `links[k]`.
     """
 
     grouping: Grouping
@@ -134,12 +133,10 @@ class RandomTerm(eqx.Module):
     features: tuple[int, ...] = eqx.field(static=True)
     structure: Structure
     prior: Prior | None
-    is_partial: bool = eqx.field(static=True, default=False)
 
     def linked(self, standardised: Float[Array, "component level"]) -> list[Float[Array, "component cell"]]:
         """z as each link sees it."""
-        masks = [take(level, Leading(self.grouping.size)) >= 0 if self.is_partial else 1 for level in self.levels]
-        return [take(standardised, level) * mask for level, mask in zip(self.levels, masks, strict=True)]
+        return [self.grouping.read(standardised, level) for level in self.levels]
 
     def loadings(self, root: Float[Array, "component component"]) -> list[Float[Array, "feature component"]]:
         """For each link, the matrix that takes z to the features."""

@@ -54,10 +54,23 @@ class Cycle(Move):
     moves: tuple[Move, ...]
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        state = State.at(state.position, design)
-        for move in self.moves:
-            state = move.apply(noise, state, design)
-        return state
+        return _in_turn(self.moves, noise, State.at(state.position, design), design)
+
+
+class Repeat(Move):
+    """Moves that are worth making several times for each turn of the dearer ones."""
+
+    moves: tuple[Move, ...]
+    count: int = eqx.field(static=True)
+
+    def apply(self, noise: Noise, state: State, design: Design) -> State:
+        return noise.repeat(self.count, lambda noise, state: _in_turn(self.moves, noise, state, design), state)
+
+
+def _in_turn(moves: tuple[Move, ...], noise: Noise, state: State, design: Design) -> State:
+    for move in moves:
+        state = move.apply(noise, state, design)
+    return state
 
 
 def gaussian_step(normal: Float[Array, "n *batch"], conditional: Evidence, relaxation: float = RELAXATION) -> Array:

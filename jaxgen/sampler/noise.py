@@ -8,13 +8,16 @@ block.
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt32
+
+Carry = TypeVar("Carry")
 
 _SHARED_BLOCK = 256
 _GAMMA_TRIES = 8  # each succeeds 19 times in 20 or more, so all fail less than once in 10^10 draws
@@ -72,6 +75,17 @@ class Noise:
         """A fresh key for other libraries' kernels."""
         words = threefry(self._key, jnp.uint32(0), jnp.asarray(self._stream()))
         return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+
+    def repeat(self, count: int, step: Callable[[Noise, Carry], Carry], carry: Carry) -> Carry:
+        """Take a step `count` times, compiled once, with fresh noise each time."""
+        if count == 1:
+            return step(self, carry)
+        words = jax.random.key_data(self.key())
+
+        def turn(at: Array, carry: Carry) -> Carry:
+            return step(Noise(words + at.astype(words.dtype) * np.array([0, 1], words.dtype), self._dtype), carry)
+
+        return jax.lax.fori_loop(0, np.int32(count), turn, carry)
 
     def normal(self, shape: tuple[int, ...]) -> Float[Array, "..."]:
         size = math.prod(shape)

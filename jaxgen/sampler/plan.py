@@ -11,7 +11,7 @@ from jaxgen.model.priors import Conjugate, Structured
 from jaxgen.model.terms import Block, Columns
 from jaxgen.sampler.covariances import DrawCovariance, DrawResidual, Rescale, RescaleStructured
 from jaxgen.sampler.fixed import DrawColumns, DrawFactor
-from jaxgen.sampler.move import Cycle, Move
+from jaxgen.sampler.move import Cycle, Move, Repeat
 from jaxgen.sampler.plan_shifts import find_twin, plan_shifts
 from jaxgen.sampler.plan_trait import plan_trait
 from jaxgen.sampler.random_terms import DrawIndependent, DrawSpread, DrawTerm, Step, Within
@@ -20,16 +20,24 @@ from jaxgen.sampler.structured import ExploreMatrices, Member
 from jaxgen.sampler.sweep import Sweep
 from jaxgen.spec.trait import LOGVAR
 
+_ROUNDS = 4  # of the steps of a term that the records say little about
+_REPEATS = 3
+
 
 def plan_cycle(problem: Problem) -> Cycle:
     """Moves of the residuals come first, so that the compiler can drop the last update of them, which nothing reads."""
     design = problem.design
-    moves: list[Move] = [plan_trait(t, problem) for t, family in enumerate(design.families) if not family.is_plain]
-    moves += [DrawResidual()] * isinstance(design.residuals.prior, Conjugate)
+    dear = [plan_trait(t, problem) for t, family in enumerate(design.families) if not family.is_plain]
+    moves: list[Move] = [DrawResidual()] * isinstance(design.residuals.prior, Conjugate)
     moves += [*_structured_moves(problem), *_fixed_moves(problem)]
     for at, term in sorted(enumerate(problem.terms), key=lambda item: not item[1].is_independent):
         moves += _term_moves(at, term, problem)
-    return Cycle((*moves, *plan_shifts(problem)))
+    moves += plan_shifts(problem)
+    # Without latent values, a trait's shape mixes far faster than the variances of related effects do.
+    is_loose = all(family.intervals is None for family in design.families)
+    if dear and is_loose and not all(term.is_independent for term in problem.terms):
+        moves = [Repeat(tuple(moves), _REPEATS)]
+    return Cycle((*dear, *moves))
 
 
 def _structured_moves(problem: Problem) -> Iterator[Move]:
@@ -79,9 +87,18 @@ def _term_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[M
         steps = [Within(draw) if is_split else draw, *[DrawCovariance(), Rescale()] * is_conjugate]
         if isinstance(term.prior, Structured) and term.prior.form.free != term.prior.form.shared and not is_split:
             steps.append(RescaleStructured())
-        yield DrawTerm(at, tuple(steps), part, find_twin(labelled, problem.terms))
+        twins = (twin.term for other in problem.terms if (twin := find_twin(other, problem.terms)))
+        is_faint = ":" in labelled.matrix.components[0].source or (at in twins and len(term.features) > 1)
+        yield DrawTerm(
+            at, tuple(steps), _ROUNDS if is_faint and term.prior else 1, part, find_twin(labelled, problem.terms)
+        )
     if is_logvar.any():
         part = term.restricted(np.flatnonzero(is_logvar).tolist()) if is_split else None
         walk = WalkIndependent() if labelled.is_independent else WalkTiles.plan(term)
         steps = [Within(walk) if is_split else walk, *[DrawCovariance()] * (is_conjugate and not is_split)]
-        yield DrawSpread(at, (*steps, *[RescaleSpread()] * is_conjugate), part)
+        yield DrawSpread(
+            at,
+            (*steps, *[RescaleSpread()] * is_conjugate),
+            _ROUNDS if labelled.is_independent and is_conjugate else 1,
+            part,
+        )

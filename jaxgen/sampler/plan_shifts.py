@@ -39,8 +39,11 @@ def find_twin(related: LabelledTerm, terms: list[LabelledTerm]) -> Twin | None:
     for at, term in enumerate(() if related.is_independent else terms):
         levels = term.term.grouping
         if term.is_independent and set(term.features) <= set(features) and (levels.cell >= 0).all():
-            level_of_cell, cell_of_level = _within(cells, levels), _within(levels, cells)
-            if level_of_cell is not None and cell_of_level is not None and levels.size == cells.size:
+            if (level_of_cell := _within(cells, levels)) is None:
+                continue
+            cell_of_level = np.full(levels.size, -1)
+            cell_of_level[level_of_cell] = np.arange(cells.size)
+            if (cell_of_level[levels.cell] == cells.cell).all():
                 return Twin(at, tuple(map(features.index, term.features)), level_of_cell, cell_of_level)
     return None
 

@@ -12,6 +12,7 @@ from jaxgen.sampler.chart import Point, Widening
 from jaxgen.sampler.explore import Explore, Tuning
 from jaxgen.sampler.location import Atlas, Displacement
 from jaxgen.sampler.traits import Distinct, DrawTrait, TraitStep, Walk
+from jaxgen.spec.trait import LOGVAR
 
 _INFORMATION = {False: 0.5, True: 0.2}  # of a record about its log variance, by whether it is ordinal
 _OVERHEAD = 1000  # rows that cost as much as a cycle's many small kernels
@@ -94,13 +95,17 @@ def _atlas(trait: int, problem: Problem) -> Atlas:
         factor = max(at for at, factor in enumerate(fixed.factors) if factor.start <= place)
         absorber = factor, fixed.factor_features[factor].index((trait, ""))
 
-    scales, offsets, pulls = [], [], {}
+    scales, offsets, pulls, family = [], [], {}, problem.design.families[trait]
     for at, labelled in enumerate(problem.terms):
         term, components = labelled.term, labelled.matrix.components
         for channel in dict.fromkeys(c for c, own in zip(term.channels, components, strict=True) if own.trait == trait):
             rows = [k for k, own in enumerate(term.channels) if own == channel]
-            scales += [(at, channel)] * _is_scalable(term.prior, rows)
-            if channel != trait and not components[rows[0]].slope and not term.is_partial:
+            # A term's own move rescales it just as well, unless latent values or components hold it back.
+            is_held = family.intervals is not None or components[rows[0]].part not in ("", LOGVAR)
+            scales += [(at, channel)] * (
+                (is_held or isinstance(term.prior, Structured)) and _is_scalable(term.prior, rows)
+            )
+            if channel != trait and not components[rows[0]].slope and not term.grouping.is_partial:
                 offsets.append((at, rows[0]))
                 pulls[at] = term.structure.precision() @ np.ones(term.structure.size)
     return Atlas(sum(map(len, fixed.columns.by_trait[:trait])), absorber, tuple(scales), tuple(offsets), pulls)

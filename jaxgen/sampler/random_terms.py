@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, gather_rows, take
+from jaxgen.model.arrays import Data, gather_rows, take, take_or_zero
 from jaxgen.model.evidence import Evidence, Spread
 from jaxgen.model.joint import Design
 from jaxgen.model.terms import Effects, RandomTerm
@@ -60,16 +60,17 @@ class Twin(eqx.Module):
     term: int = eqx.field(static=True)
     features: tuple[int, ...] = eqx.field(static=True)  # of each component, among the other term's
     level_of_cell: Int[Data, " cell"]
-    cell_of_level: Int[Data, " level"]
+    cell_of_level: Int[Data, " level"]  # −1 for an animal without the other term's breed
 
 
 class DrawTerm(Move):
-    """Take `steps` in turn on one random term, or on the `part` of it that acts on means."""
+    """Take some `rounds` of `steps` on one random term, or on the `part` of it that acts on means."""
 
     term: int = eqx.field(static=True)
     steps: tuple[Step, ...]
-    part: RandomTerm | None = None
-    twin: Twin | None = None
+    rounds: int = eqx.field(static=True)
+    part: RandomTerm | None
+    twin: Twin | None
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         term, position = self.part or design.random[self.term], state.position
@@ -79,12 +80,12 @@ class DrawTerm(Move):
             loading = gather_rows(root, twin.features, len(evidence.gradient))
             evidence = evidence.integrating(loading, take(z, twin.level_of_cell))
 
-        effects, change = _take_steps(self.steps, noise, term, position.random[self.term], evidence)
+        effects, change = _take_steps(self, noise, term, position.random[self.term], evidence)
         position = position.with_effects(self.term, effects)
 
         if twin:
             follow = -blocks.times(loading.T, blocks.times(evidence.precision, change))
-            position = position.with_effects(twin.term, Effects(z + take(follow, twin.cell_of_level), root))
+            position = position.with_effects(twin.term, Effects(z + take_or_zero(follow, twin.cell_of_level), root))
             change += blocks.times(loading, follow)
         return State(position, state.residual - term.grouping.spread(change, len(state.residual)))
 
@@ -94,23 +95,29 @@ class DrawSpread(Move):
 
     term: int = eqx.field(static=True)
     steps: tuple[Step, ...]
-    part: RandomTerm | None = None
+    rounds: int = eqx.field(static=True)
+    part: RandomTerm | None
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         term = self.part or design.random[self.term]
         spread = jax.tree.map(term.grouping.total, design.spread(state.errors, term.grouping.channels))
-        effects, change = _take_steps(self.steps, noise, term, state.position.random[self.term], spread)
+        effects, change = _take_steps(self, noise, term, state.position.random[self.term], spread)
         residual = state.residual - term.grouping.spread(change, len(state.residual))
         return State(state.position.with_effects(self.term, effects), residual)
 
 
 def _take_steps(
-    steps: tuple[Step, ...], noise: Noise, term: RandomTerm, effects: Effects, evidence: Likelihood
+    move: DrawTerm | DrawSpread, noise: Noise, term: RandomTerm, effects: Effects, evidence: Likelihood
 ) -> tuple[Effects, Array]:
     """The new effects, and the change in the cells' values."""
-    before, current = term.cell_values(effects), evidence
-    for step in steps:
-        effects = step(noise, term, effects, current)
-        change = term.cell_values(effects) - before
-        current = evidence.after(change)
-    return effects, change
+    before = term.cell_values(effects)
+
+    def take_round(noise: Noise, carry: tuple[Effects, Array, Likelihood]) -> tuple[Effects, Array, Likelihood]:
+        effects, change, current = carry
+        for step in move.steps:
+            effects = step(noise, term, effects, current)
+            change = term.cell_values(effects) - before
+            current = evidence.after(change)
+        return effects, change, current
+
+    return noise.repeat(move.rounds, take_round, (effects, before, evidence))[:2]

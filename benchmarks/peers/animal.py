@@ -1,0 +1,113 @@
+"""NumPyro models of the workloads with an animal's own effect.
+
+Weights and components are integrated out. Genetic and permanent effects are not centred, and well-recorded groups are.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax.scipy.special import gammaln
+
+from benchmarks.peers.pieces import GeneFlow, codes, flat, log_normal, orthogonal, root, shape_parameter, standard, variance
+from jaxgen.data.breeds import read_breeds
+from jaxgen.data.pedigree import read_pedigree
+from jaxgen.model.mixture import log_add
+from jaxgen.spec.values import Source
+
+
+def _read(folder, *columns):
+    data, pedigree = pd.read_csv(folder / "data.csv"), read_pedigree(Source(path=folder / "pedigree.csv"), columns)
+    flow = GeneFlow(pedigree, data["id"])
+    return data, pedigree, flow, np.float32(np.sqrt(pedigree.mendelian[flow.animals]))
+
+
+def _standardised(column):
+    return np.float32((column - column.mean()) / column.std())
+
+
+def crossbred(folder):
+    """One effect for each animal, whose Mendelian variance sums those of the breeds and their segregation."""
+    data, pedigree, flow, _ = _read(folder, "breed")
+    sources = [own for _, own in read_breeds(pedigree, ["breed"]).sources()]
+    mendelian = np.float32([pedigree.given_parents(own, pedigree.variances(own))[flow.animals] for own in sources])
+    y, group, x = _standardised(data["gain"]), codes(data["cg"]), orthogonal(data[["sex", "nelore", "heterozygosity"]])
+
+    def model():
+        scale = jnp.sqrt(sum(root(f"source {k}", 1)[0] ** 2 * own for k, own in enumerate(mendelian)))
+        groups = numpyro.sample("cg", dist.Normal(flat("intercept"), variance("cg")).expand([group.max() + 1]))
+        residual = y - x @ flat("fixed", 3) - groups[group] - flow(scale * standard("mendelian", len(scale)))[flow.recorded]
+        nu, alpha = shape_parameter("nu", 2), shape_parameter("alpha", 1)
+        precision = numpyro.sample("scaling", dist.Gamma(alpha, alpha - 1).expand([group.max() + 1]))
+        log_variance = 2 * jnp.log(variance("residual")) + x @ standard("=ratio", 3) - jnp.log(precision)[group]
+        height = gammaln((nu + 1) / 2) - gammaln(nu / 2) - 0.5 * jnp.log(nu / 2)
+        tails = (nu + 1) * jnp.log(1 + residual**2 * jnp.exp(-log_variance) / nu)
+        numpyro.factor("records", (height - 0.5 * (log_variance + tails)).sum())
+
+    return model
+
+
+def litters(folder):
+    data, _, flow, mendelian = _read(folder)
+    y, items = [_standardised(data[name]) for name in ("size", "weight")], np.float32(data["size"] / data["size"].mean())
+    sow, herd = codes(data["id"]), codes(data["herd_year"])
+    x = orthogonal(data["parity"].astype(str), within=herd)
+
+    def model():
+        roots = {name: root(name, 2) for name in ("genetic", "id")}
+        genes = [flow(mendelian * standard(f"mendelian {k}", len(mendelian)))[flow.recorded] for k in range(2)]
+        own = [standard(f"permanent {k}", sow.max() + 1)[sow] for k in range(2)]
+        size, weight = (
+            y[t]
+            - x @ flat(f"parity {t}", x.shape[1])
+            - flat(f"herd {t}", herd.max() + 1)[herd]
+            - sum(roots["genetic"][t, k] * genes[k] + roots["id"][t, k] * own[k] for k in range(t + 1))
+            for t in range(2)
+        )
+        first, second = (2 * jnp.log(variance(name)) for name in ("size", "weight"))
+        left = (weight - standard("=lambda") * size) * np.sqrt(items)
+        numpyro.factor("records", (log_normal(size, first) + log_normal(left, second)).sum())
+
+    return model
+
+
+def cells(folder):
+    """It starts near the truth, and so avoids the false plateau."""
+    data, _, flow, mendelian = _read(folder)
+    y, cow, day = _standardised(data["scs"]), codes(data["id"]), codes(data["htd"])
+    x = orthogonal(data["age"].astype(str), data[["dim", "decay"]], within=day).T
+    animal = flow.recorded[np.unique(cow, return_index=True)[1]]
+
+    def model():
+        own = root("genetic", 1)[0] * flow(mendelian * standard("mendelian", len(mendelian)))[animal]
+        own += root("id", 1)[0] * standard("permanent", len(animal))
+        residual = y - sum(b * column for b, column in zip(flat("fixed", len(x)), x, strict=True))
+        residual -= flat("htd", day.max() + 1)[day] + own[cow]
+        share, shift = numpyro.sample("=proportion", dist.Uniform()), numpyro.sample("=shift", dist.HalfNormal(5))
+        low, high = (2 * jnp.log(variance(name)) for name in ("low", "high"))
+        joint = jnp.log1p(-share) + log_normal(residual, low), jnp.log(share) + log_normal(residual - shift, high)
+        numpyro.factor("records", log_add(*joint).sum())
+
+    return model, {"=proportion": 0.05, "=shift": 2.0, "sd low": 0.6, "sd high": 0.6}
+
+
+def uniformity(folder):
+    data, _, flow, mendelian = _read(folder)
+    logs = np.float32(np.log(data["born"]) - np.log(data["born"]).mean())
+    unit, sow, herd = logs.std(), codes(data["id"]), codes(data["herd"])
+    terms, animal = (data["parity"].astype(str), data["mating"]), flow.recorded[np.unique(sow, return_index=True)[1]]
+    x, on_variance = orthogonal(*terms, within=herd), orthogonal(*terms)
+
+    def model():
+        lower, power = root("genetic", 2), numpyro.sample("=boxcox", dist.Uniform(-3, 3))
+        numpyro.deterministic("=cor", lower[1, 0] / jnp.linalg.norm(lower[1]))
+        genes = [flow(mendelian * standard(f"mendelian {k}", len(mendelian)))[animal] for k in range(2)]
+        mean = lower[0, 0] * genes[0] + root("id", 1)[0] * standard("permanent", len(animal))
+        spread = lower[1, 0] * genes[0] + lower[1, 1] * genes[1] + root("logvar", 1)[0] * standard("own", len(animal))
+        residual = jnp.expm1(power * logs) / (power * unit) - x @ flat("fixed", x.shape[1])
+        residual -= flat("herd", herd.max() + 1)[herd] + mean[sow]
+        log_variance = 2 * jnp.log(variance("residual")) + on_variance @ standard("=ratio", x.shape[1]) + spread[sow]
+        numpyro.factor("records", log_normal(residual, log_variance).sum())
+
+    return model, {"=boxcox": 1.0}

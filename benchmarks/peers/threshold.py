@@ -1,0 +1,95 @@
+"""NumPyro models of the threshold workloads.
+
+Liabilities are integrated out, sex by age has cell means, the pedigree is a sparse matrix, and counts are aggregated.
+They borrow jaxgen's normal distribution function, which is several times faster than JAX's. `lent` borrows its
+tabulated t as well.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax.scipy.special import betainc, ndtr
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from benchmarks.peers.pieces import deviation, shape_parameter, standard
+from jaxgen.data.pedigree import read_pedigree
+from jaxgen.model.normal import log_mass
+from jaxgen.model.tails import StudentT
+from jaxgen.spec.values import Source
+
+
+def edges(categories, name="=threshold"):
+    gaps = numpyro.sample("gaps", dist.HalfNormal(jnp.full(categories - 2, 10.0)))
+    thresholds = numpyro.deterministic(name, jnp.cumsum(gaps))
+    return jnp.concatenate([jnp.array([-50.0, 0]), thresholds, jnp.array([50.0])])
+
+
+def calving(folder, by_herd):
+    data, pedigree = pd.read_csv(folder / "data.csv"), read_pedigree(Source(path=folder / "pedigree.csv"))
+    slot, child = np.nonzero(pedigree.parents >= 0)
+    passing = sparse.csc_array(
+        (pedigree.shares[slot, child], (child, pedigree.parents[slot, child])), (len(pedigree),) * 2
+    )
+    mendelian = sparse.diags_array(np.sqrt(pedigree.mendelian), format="csc")
+    root = spsolve(sparse.eye_array(len(pedigree), format="csc") - passing, mendelian).tocsr().tocoo()
+    sire, mgs = (pd.Index(pedigree.ids).get_indexer(data[role]) for role in ("sire", "mgs"))
+    cell, hys, herd = (pd.factorize(column)[0] for column in (data["sex"] + data["age"], data["hys"], data["herd"]))
+    score, male = data["ease"].to_numpy(), (data["sex"] == "M").to_numpy()
+
+    def model():
+        genetic = deviation("sd", 2)[:, None] * numpyro.sample("correlation", dist.LKJCholesky(2))
+        covariance, own = genetic @ genetic.T, standard("mendelian", len(pedigree), 2) @ genetic.T
+        bulls = jax.ops.segment_sum(
+            root.data[:, None] * own[root.col], root.row, len(pedigree), indices_are_sorted=True
+        )
+        spread = deviation("sd_hys")
+        numpyro.deterministic("=var", jnp.append(covariance[np.triu_indices(2)], spread**2))
+        mean = 5 * standard("cell", cell.max() + 1)[cell] + spread * standard("hys", hys.max() + 1)[hys]
+        mean, sharpness, cuts = mean + bulls[sire, 0] + bulls[mgs, 1], 1.0, edges(score.max())
+        if by_herd:
+            alpha, log_ratio = shape_parameter("alpha", 1), numpyro.sample("=ratio", dist.Normal(0, 2.5))
+            precision = numpyro.sample("herd", dist.Gamma(alpha, alpha - 1).expand([herd.max() + 1]))
+            sharpness = jnp.sqrt(precision)[herd] * jnp.exp(-0.5 * log_ratio * male)
+        lower, upper = (cuts[score - 1] - mean) * sharpness, (cuts[score] - mean) * sharpness
+        numpyro.factor("scores", (log_mass(lower, upper) + 1).sum())  # near 0, where float32 has digits to spare
+
+    return model
+
+
+@jax.custom_jvp
+def student_cdf(x, nu):
+    half = 0.5 * betainc(nu / 2, 0.5, nu / (nu + x**2))
+    return jnp.where(x < 0, half, 1 - half)
+
+
+@student_cdf.defjvp
+def _student_slopes(values, changes):
+    """JAX has no derivative in ν, so that one is a difference."""
+    (x, nu), cdf = values, student_cdf(*values)
+    in_nu = (student_cdf(x, 1.05 * nu) - student_cdf(x, nu / 1.05)) / (nu * (1.05 - 1 / 1.05))
+    return cdf, jnp.exp(dist.StudentT(nu).log_prob(x)) * changes[0] + in_nu * changes[1]
+
+
+def t_link(folder, lent=False):
+    data = pd.read_csv(folder / "data.csv")
+    counts = pd.crosstab(data["sire"], data["score"]).to_numpy()
+    tails = jax.tree.map(jnp.asarray, StudentT.tabulate())
+
+    def model():
+        # The scale is measured in units of the t distribution's 0.9 quantile, which frees ν from it.
+        nu = shape_parameter("nu", 2)
+        unit = jnp.exp(tails.widening / nu)
+        spread, cuts = unit * deviation("sd"), unit * edges(counts.shape[1], "gaps alone")
+        numpyro.deterministic("=var", spread**2)
+        numpyro.deterministic("=threshold", cuts[2:-1])
+        margin = cuts[1:-1] - (5 * unit * standard("intercept") + spread * standard("sire", len(counts)))[:, None]
+        below = ndtr(tails.law(nu).score(margin.ravel())).reshape(margin.shape) if lent else student_cdf(margin, nu)
+        numpyro.factor("scores", (counts * jnp.log(jnp.diff(below, prepend=0, append=1))).sum())
+
+    return model
+
+
