@@ -9,7 +9,10 @@ if TYPE_CHECKING:
     from jaxgen.fitting import check, fit
     from jaxgen.posterior import Posterior
     from jaxgen.results.comparison import Comparison, compare
-    from jaxgen.results.fit import Fit, load
+    from jaxgen.results.fit import Fit
+    from jaxgen.results.loading import load
+    from jaxgen.results.solution import Solution
+    from jaxgen.solving import solve
     from jaxgen.spec.model import Mcmc, Model
     from jaxgen.spec.priors import Covariance
     from jaxgen.spec.trait import Trait
@@ -24,15 +27,18 @@ __all__ = [
     "Model",
     "Posterior",
     "SamplingError",
+    "Solution",
     "Trait",
     "check",
     "compare",
     "fit",
     "load",
+    "solve",
     "theory",
 ]
 
-_MODULES = ("errors", "spec.model", "results.fit", "results.comparison", "fitting", "posterior")  # lightest first
+# Lightest first.
+_MODULES = ("errors", "spec.model", "results.loading", "results.comparison", "fitting", "solving", "posterior")
 
 
 def __getattr__(name: str) -> Any:

@@ -5,7 +5,7 @@ import gc
 import io
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +21,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=N
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="The model file.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are already in the folder.")]
+Out = Annotated[Path, typer.Option(help="The folder for the results.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed gives the same draws.  [default: 1]")]
+Device = Annotated[str | None, typer.Option(help="cpu, gpu or tpu.  [default: the best present]")]
+Quiet = Annotated[bool, typer.Option("--quiet", help="Print the results only.")]
 Precision = Annotated[str, typer.Option(help="float32 or float64.")]
 Chains = Annotated[int | None, typer.Option(help="Number of chains.  [default: 4]")]
 
@@ -66,9 +70,9 @@ def check(model: ModelFile, chains: Chains = None, precision: Precision = "float
 @app.command()
 def fit(
     model: ModelFile,
-    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    out: Out,
     chains: Chains = None,
-    seed: Annotated[int | None, typer.Option(help="The same seed gives the same draws.  [default: 1]")] = None,
+    seed: Seed = None,
     warmup: Annotated[int | None, typer.Option(help="Cycles to discard.  [default: until the chains agree]")] = None,
     cycles: Annotated[int | None, typer.Option(help="Cycles of each chain.  [default: until converged]")] = None,
     ess: Annotated[float | None, typer.Option(help="The effective sample size to reach.  [default: 400]")] = None,
@@ -77,20 +81,57 @@ def fit(
     ] = None,
     thin: Annotated[int | None, typer.Option(help="Keep every so many draws.  [default: as memory needs]")] = None,
     save: Annotated[list[str] | None, typer.Option(help="A random effect whose draws are kept; repeatable.")] = None,
-    device: Annotated[str | None, typer.Option(help="cpu, gpu or tpu.  [default: the best present]")] = None,
+    device: Device = None,
     precision: Precision = "float32",
     overwrite: Overwrite = False,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Print the results only.")] = False,
+    quiet: Quiet = False,
 ) -> None:
     """Fit a model by MCMC, and write its results."""
     mcmc = {"chains": chains, "seed": seed, "warmup": warmup, "cycles": cycles, "ess": ess}
     mcmc |= {"max_cycles": max_cycles, "thin": thin}
-    _fit(model, out, save=save or None, device=device, precision=precision, overwrite=overwrite, quiet=quiet, **mcmc)
+    _run(
+        jaxgen.fit,
+        model,
+        out,
+        save=save or None,
+        device=device,
+        precision=precision,
+        overwrite=overwrite,
+        quiet=quiet,
+        **mcmc,
+    )
 
 
-def _fit(model: Path, out: Path, **options: Any) -> None:
+@app.command()
+def solve(
+    model: ModelFile,
+    out: Out,
+    variances: Annotated[
+        str | None,
+        typer.Option(
+            metavar="METHOD|DIR",
+            help="Estimate the variances by reml, laplace, em or mcem, or take them from an earlier run's folder.  "
+            "[default: those known in the model]",
+        ),
+    ] = None,
+    test: Annotated[bool, typer.Option("--test", help="Add likelihood-ratio tests of the variances.")] = False,
+    draws: Annotated[
+        int, typer.Option(min=0, help="For standard errors where exact ones cost too much; 0 for none.")
+    ] = 50,
+    seed: Seed = None,
+    device: Device = None,
+    precision: Annotated[str | None, typer.Option(help="float32 or float64.  [default: float64, if it can]")] = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> None:
+    """Find BLUP or the joint mode without sampling, and write the results."""
+    options = {"seed": seed, "device": device, "precision": precision, "overwrite": overwrite, "quiet": quiet}
+    _run(jaxgen.solve, model, out, variances=variances, test=test, draws=draws, **options)
+
+
+def _run(command: Callable[..., Any], model: Path, out: Path, **options: Any) -> None:
     with _errors_as_messages(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        result = jaxgen.fit(model, out=out, **options)
+        result = command(model, out=out, **options)
     typer.echo(printable(f"\n{result}\nThe results are in {out}."))
     if not result.converged:
         raise typer.Exit(NOT_CONVERGED)
@@ -119,8 +160,8 @@ def example(
 ) -> None:
     """Write a worked example: simulated records, a pedigree and a model.
 
-    NAME is growth (the default), dairy, maternal, sires or traits, which are Gaussian, or one of the threshold models
-    ease, ease_t, ease_herds and ease_weight.
+    NAME is one of the Gaussian models growth (the default), dairy, maternal, sires, traits and curves; one of the
+    threshold models ease, ease_t, ease_herds and ease_weight; or crossbred, litters, cells or uniformity.
     """
     from jaxgen.simulation.examples import write_example
 
@@ -131,4 +172,4 @@ def example(
         model = write_example(words[0] if len(words) == 2 else "growth", folder, overwrite)
     typer.echo(f"Wrote {model}, its data, and the true values in {folder / 'truth.json'}.")
     if fit:
-        _fit(model, folder / "run", overwrite=overwrite)
+        _run(jaxgen.fit, model, folder / "run", overwrite=overwrite)

@@ -1,33 +1,31 @@
 """`fit` and `check`: the way from a model to its results."""
 
 import os
-import platform
 import time
 import warnings
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import ConvergenceWarning
 from jaxgen.progress import Display
-from jaxgen.results.animals import animals_table
 from jaxgen.results.criteria import Criteria
 from jaxgen.results.description import describe
 from jaxgen.results.draws import checks_dataset, posterior_dataset
-from jaxgen.results.effects import EffectTables
-from jaxgen.results.findings import mixture_warnings, typical_records
-from jaxgen.results.fit import FORMAT, Fit
+from jaxgen.results.fit import Fit
 from jaxgen.results.folder import check_destination
-from jaxgen.results.records import records_table
-from jaxgen.results.scales import Scales
+from jaxgen.results.gathering import common_record, common_tables, inputs
+from jaxgen.results.result import Result
 from jaxgen.results.summary import checks_table, summary_table
 from jaxgen.sampler import devices
 from jaxgen.sampler.chains import Chains
 from jaxgen.sampler.run import Run, Runner
 from jaxgen.spec.modelfile import ModelLike
+
+Folder = str | os.PathLike[str]
+Finished = TypeVar("Finished", bound=Result)
 
 
 def check(model: ModelLike, *, precision: str = "float32", **keys: Any) -> str:
@@ -39,7 +37,7 @@ def check(model: ModelLike, *, precision: str = "float32", **keys: Any) -> str:
 def fit(
     model: ModelLike,
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder | None = None,
     overwrite: bool = False,
     device: str | None = None,
     precision: str = "float32",
@@ -52,72 +50,40 @@ def fit(
     `pedigree`, ...) and keys of its `[mcmc]` section (`chains`, `seed`, ...), and they override the model's own.
     """
     began, chosen = time.perf_counter(), devices.choose_device(device, precision)
-    problem = read_problem(model, **keys)
-    if out is not None:
-        check_destination(Path(out).expanduser(), overwrite, _inputs(problem))
-
-    devices.keep_compiled_code()
+    problem = prepared(read_problem(model, **keys), out, overwrite)
     with jax.enable_x64(precision == "float64"), Display(quiet) as display:
         display.say(describe(problem, precision))
-        chains, prepared = Chains(problem, precision, chosen), time.perf_counter()
+        chains, ready = Chains(problem, precision, chosen), time.perf_counter()
         chains.compile()
-        seconds = {"prepare": prepared - began, "compile": time.perf_counter() - prepared}
+        seconds = {"prepare": ready - began, "compile": time.perf_counter() - ready}
         run = Runner(problem, chains, display.show).run()
-        setting = {"device": chosen.platform, "device_kind": chosen.device_kind, "precision": precision}
-        result = _gathered(problem, run, _record(problem, run, setting, seconds))
+        record = common_record(
+            problem, run.parameters, run.moments.averages(), chosen, precision, seconds | run.seconds
+        )
+        result = _gathered(problem, run, record)
+    return delivered(result, out, overwrite)
 
+
+def prepared(problem: Problem, out: Folder | None, overwrite: bool) -> Problem:
+    """Before any long work, make sure that its results can be written."""
+    if out is not None:
+        check_destination(Path(out).expanduser(), overwrite, inputs(problem))
+    devices.keep_compiled_code()
+    return problem
+
+
+def delivered(result: Finished, out: Folder | None, overwrite: bool) -> Finished:
     if out is not None:
         result.save(out, overwrite)
     if not result.converged:
-        warnings.warn(result.verdict(), ConvergenceWarning, stacklevel=2)
+        warnings.warn(result.verdict(), ConvergenceWarning, stacklevel=3)
     return result
 
 
 def _gathered(problem: Problem, run: Run, record: dict[str, Any]) -> Fit:
-    criteria, averages, (checks,) = Criteria(problem, run), run.moments.averages(), run.moments.checks.arrays()
-    effects = EffectTables(problem, run.moments.effects(), run.parameters)
-    tables = {
-        "summary": summary_table(run.parameters),
-        "breeding_values": effects.breeding_values(),
-        "animals": animals_table(problem),
-        "probabilities": effects.probabilities(averages),
-        "effects": effects.effects(),
-        "records": records_table(problem, averages, Scales(problem, run.parameters), criteria.pointwise),
-        "trend": effects.trend(),
-        "checks": checks_table(problem.reporting.checks, checks),
-    }
-    record |= criteria.record | {"warnings": list(mixture_warnings(problem, run.parameters))}
-    record["boxcox"] = typical_records(problem, averages, run.parameters)
-    return Fit(tables, posterior_dataset(problem, run), checks_dataset(problem.reporting.checks, checks), record)
-
-
-def _inputs(problem: Problem) -> list[str]:
-    sources = problem.model.sources
-    return [str(Path(source.path).absolute()) for source in sources if isinstance(source.path, str)]
-
-
-def _record(problem: Problem, run: Run, setting: dict[str, str], seconds: dict[str, float]) -> dict[str, Any]:
-    mcmc, matrices = problem.model.mcmc, problem.parameters.matrices
-    versions = {name: version(name) for name in ("jaxgen", "jax", "jaxlib", "numpy")} | {
-        "python": platform.python_version()
-    }
-    return {
-        "format": FORMAT,
-        "converged": bool(run.converged),
-        "mixing": run.mixing._asdict(),
-        "seed": mcmc.seed,
-        "chains": mcmc.chains,
-        "warmup": run.warmup,
-        "cycles": run.cycles,
-        "thin": run.thin,
-        "seconds": {phase: round(spent, 4) for phase, spent in (seconds | run.seconds).items()},
-        **setting,
-        "versions": versions,
-        "model": problem.model.model_dump(mode="json"),
-        "inputs": _inputs(problem),
-        "covariances": {
-            m.name: {"components": [c.name for c in m.components], "prior": m.description} for m in matrices
-        },
-        "dropped": problem.records.dropped,
-        "aliased": problem.fixed.contrasts.aliasing,
-    }
+    criteria, names, (checks,) = Criteria(problem, run), problem.reporting.checks, run.moments.checks.arrays()
+    tables = {"summary": summary_table(run.parameters), "checks": checks_table(names, checks)}
+    tables |= common_tables(problem, run.parameters, run.moments.effects(), run.moments.averages(), criteria.pointwise)
+    own = {"method": "mcmc", "converged": bool(run.converged), "mixing": run.mixing._asdict()}
+    own |= {"chains": problem.model.mcmc.chains, "warmup": run.warmup, "cycles": run.cycles, "thin": run.thin}
+    return Fit(tables, own | record | criteria.record, posterior_dataset(problem, run), checks_dataset(names, checks))

@@ -36,6 +36,10 @@ class Display:
     def say(self, text: str) -> None:
         self._console.print(printable(text))
 
+    def count(self, phase: str, done: int, total: int | None = None) -> None:
+        """For work that has no chains."""
+        self._bar.update(self._task, description=phase, completed=done, total=total, figures=f"{done:,}" * bool(done))
+
     def show(self, status: Status) -> None:
         now = time.monotonic()
         if status.phase != self._phase:

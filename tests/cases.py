@@ -3,6 +3,7 @@
 Each states its terms twice: as formulas for jaxgen, and as plain lists for the dense twin.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
 
@@ -35,6 +36,9 @@ class Case:
     priors: dict  # matrix -> "half_t" or "inverse_wishart"
     weights: dict = field(default_factory=dict)
     keys: dict = field(default_factory=dict)  # trait -> its other keys
+    top: dict = field(default_factory=dict)  # the model's other keys
+    sections: dict = field(default_factory=dict)  # matrix -> its other keys
+    shape: Callable | None = None  # draws what `top` states of the first trait's shape
 
     def labels(self, columns):
         if not columns:
@@ -47,7 +51,8 @@ class Case:
     @property
     def orders(self):
         own = {matrix: [name for name, *_ in components] for matrix, components in self.random.items()}
-        return own | {"residual": [f"{trait}.residual" for trait in self.fixed]}
+        first = {trait: ".1" * ("residual" in self.keys.get(trait, {}).get("by_component", ())) for trait in self.fixed}
+        return own | {"residual": [f"{trait}{first[trait]}.residual" for trait in self.fixed]}
 
     def typical(self, matrix):
         """A plausible value, with correlations of both signs."""
@@ -57,7 +62,7 @@ class Case:
 
     def prior(self, matrix):
         typical = self.typical(matrix)
-        if self.priors[matrix] == "half_t":
+        if self.priors.get(matrix) == "half_t":
             return {"half_t": {"scale": np.sqrt(np.diag(typical)).tolist(), "df": 4}}
         return {"inverse_wishart": {"scale": (3 * typical).tolist(), "df": len(typical) + 3}}
 
@@ -71,7 +76,8 @@ class Case:
             for matrix, order in self.orders.items()
             if matrix in self.priors
         }
-        return jaxgen.Model(*traits, data=self.data, pedigree=self.pedigree, covariance=covariance)
+        covariance |= {matrix: covariance.get(matrix, {}) | own for matrix, own in self.sections.items()}
+        return jaxgen.Model(*traits, data=self.data, pedigree=self.pedigree, covariance=covariance, **self.top)
 
 
 def _records(rng, rows, **columns):
@@ -224,8 +230,148 @@ def probits(rng):
     return _with_families(base, keys, priors=base.priors | {"residual": "inverse_wishart"})
 
 
+def _crossbred(pedigree):
+    """With a row for every parent. q is an F1 and z3 three quarters B, by their own rows; j takes h's breeds for its dam."""
+    pedigree = pd.concat([pedigree, _pedigree("u1:: u2::", "dam")], ignore_index=True)
+    shares = {"a": 1, "b": 1, "u1": 0, "u2": 0, "p1": 0, "q": 0.5, "z3": 0.25, "p2": 0.5}
+    first = pedigree["id"].map(shares)
+    groups = {name: np.array(["old", "new", ""])[(np.arange(len(pedigree)) + k) % 3] for k, name in enumerate("sd")}
+    return pedigree.assign(A=first, B=1 - first, **groups)
+
+
+def crosses(rng):
+    """Two breeds and unknown-parent groups, beside a permanent environment."""
+    base = repeated(rng)
+    random = {name: base.random[name] for name in ("id", "genetic")}
+    return replace(
+        base,
+        formulas=["y ~ sex + x + day + (1 | id) + animal(id)"],
+        pedigree=_crossbred(base.pedigree),
+        fixed={"y": base.fixed["y"][:3]},
+        random=random,
+        priors={name: base.priors[name] for name in (*random, "residual")},
+        top={"breeds": ["A", "B"], "groups": ["s", "d"]},
+    )
+
+
+def hybrids(rng):
+    """Breeds with maternal effects, where a calf and its foster dam may have none in common, under a t link."""
+    base = maternal(rng)
+    random = {"genetic": base.random["genetic"][:2]}
+    keys, formulas = {"y": SCORES | {"tails": "t"}}, ["y ~ share(A) + animal(id) + maternal(dam)"]
+    changes = {"fixed": {"y": []}, "random": random, "priors": {"genetic": "inverse_wishart"}, "weights": {}}
+    top = {"breeds": ["A", "B"], "groups": "s"}
+    return _with_families(base, keys, formulas, pedigree=_crossbred(base.pedigree), top=top, **changes)
+
+
+def _pairs(rng, formula, rows=40):
+    cow = np.r_[np.arange(len(RECORDED)), rng.integers(len(RECORDED), size=rows - len(RECORDED))]
+    data = _records(rng, rows, id=np.array(RECORDED)[cow], n=rng.integers(1, 5, rows))
+    data.loc[[2, 20], "y"], data.loc[[5, 21, 30], "w"] = np.nan, np.nan
+    return Case(
+        [f"{trait} ~ {formula}" for trait in "wy"],
+        data,
+        _pedigree(ANIMALS, "dam"),
+        {trait: [("sex", "")] for trait in "wy"},
+        {matrix: [(f"{t}.{role}", "id", "") for t in "wy"] for matrix, role in (("id", "id"), ("genetic", "animal"))},
+        dict.fromkeys(["id", "genetic", "residual"], "inverse_wishart"),
+    )
+
+
+def recursive(rng):
+    """A mean that is listed before its cause, with one λ for two levels and none for the third."""
+    base = _pairs(rng, "sex + (1 | id) + animal(id)")
+    recursion = {"paths": "y -> w", "levels": ["genetic", "residual"], "equal": True}
+    return _with_families(base, {"w": {"mean_of": "n"}, "y": {}}, top={"recursion": recursion})
+
+
+def chain(rng):
+    """Paths in a chain through an ordinal trait, a matrix with a prior for each parameter, and stated shapes."""
+    base = _pairs(rng, "sex + animal(id)")
+    keys = {"w": SCORES | {"tails": "t", "variance": "sex + x + scaling(herd)"}, "y": {}, "v": {}}
+    prior = {
+        "var[w.animal]": {"lognormal": {"mean": -1, "sd": 0.5}},
+        "lambda[y.animal,w.animal]": {"normal": {"mean": 0.2, "sd": 0.2}},
+        "nu[w]": {"gamma": {"shape": 8, "rate": 1}},
+        "ratio[w.sex=M]": {"uniform": {"lower": 0.5, "upper": 3}},
+    }
+    known = {"var[y.animal]": 0.5, "alpha[w.herd]": 5, "ratio[w.x]": 1.2, "threshold[w.2]": 0.8}
+
+    def shape(shape, contrasts, rng):
+        count = len(shape.variance)
+        ratios = np.log([rng.uniform(0.5, 3, count), np.full(count, 1.2)])
+        nu = rng.gamma(8, size=2 * count)
+        return shape._replace(
+            thresholds=shape.thresholds - shape.thresholds[:, :1] + 0.8,
+            log_nu=np.log(nu[nu > 2][:count, None]),
+            variance=np.linalg.solve([contrasts["sex=M"], contrasts["x"]], ratios).T,
+            log_excess=np.full((count, 1), np.log(4)),
+        )
+
+    return _with_families(
+        base,
+        keys,
+        [*base.formulas, "v ~ sex + animal(id)"],
+        fixed=base.fixed | {"v": []},
+        random={"genetic": [(f"{trait}.animal", "id", "") for trait in "wyv"]},
+        priors={"residual": "inverse_wishart"},
+        top={"recursion": {"paths": "y -> w -> v"}, "prior": prior, "known": known},
+        shape=shape,
+    )
+
+
+def sparse(rng):
+    """Zeros in the genetic matrix, and a matrix of the user's for the dams."""
+    base = maternal(rng)
+    dams = sorted({*base.data["dam"], "spare"})
+    inverse = 2.5 * np.eye(len(dams)) - np.eye(len(dams), k=1) + 0.4 * np.eye(len(dams), k=3)
+    entries = [(dams[a], dams[b], inverse[a, b]) for a, b in zip(*np.nonzero(inverse), strict=True)]
+    sections = {"dam": {"inverse": pd.DataFrame(entries, columns=["row", "column", "value"])}}
+    return replace(base, sections=sections | {"genetic": {"zero": ["y.maternal", "w.animal"]}})
+
+
+def _sided(base, keys, formulas, random, **changes):
+    priors = dict.fromkeys([*random, "residual"], "inverse_wishart")
+    random = {matrix: [(name, "id", "") for name in names] for matrix, names in random.items()}
+    return _with_families(base, keys, formulas, random=random, priors=priors, fixed={t: [] for t in keys}, **changes)
+
+
+def infected(rng):
+    """A mixture in which everything differs by component, and whose membership has effects of its own."""
+    keys = {"family": "mixture", "by_component": ["genetic", "id", "residual"], "membership": "sex + animal(id)"}
+    random = {"id": ["y.1.id", "y.2.id"], "genetic": ["y.1.animal", "y.2.animal", "y.membership.animal"]}
+    return _sided(_pairs(rng, ""), {"y": keys}, ["y ~ sex + (1 | id) + animal(id)"], random)
+
+
+def blended(rng):
+    """Three censored components with t errors and random log variances, beside another trait."""
+    keys = {"family": "mixture", "components": 3, "by_component": "residual", "tails": "t", "censored": "side"}
+    keys = {"y": keys | {"variance": "(1 | id)"}, "w": {"variance": "(1 | id)", "mean_of": "n"}}
+    random = {"genetic": ["y.animal"], "logvar.id": ["y.logvar.id", "w.logvar.id"]}
+    return _sided(_pairs(rng, ""), keys, ["y ~ x + animal(id)", "w ~ 1"], random)
+
+
+def uniform(rng):
+    """Genes for uniformity on an unknown Box-Cox scale."""
+    keys = {"y": {"variance": "sex + (1 | id) + animal(id)", "boxcox": True}}
+    random = {"id": ["y.id"], "genetic": ["y.animal", "y.logvar.animal"], "logvar.id": ["y.logvar.id"]}
+    case = _sided(_pairs(rng, ""), keys, ["y ~ sex + (1 | id) + animal(id)"], random)
+    return replace(case, data=case.data.assign(y=case.data["y"] + 9))
+
+
+def steady(rng):
+    """Genes for the uniformity of a liability, uncorrelated with its mean's, beside a censored Box-Cox trait."""
+    keys = {"y": SCORES | {"variance": "animal(id)"}, "w": {"boxcox": True, "censored": "side"}}
+    random = {"genetic": ["y.animal", "y.logvar.animal", "w.animal"]}
+    sections = {"genetic": {"zero": ["y.animal", "y.logvar.animal"]}}
+    case = _sided(_pairs(rng, ""), keys, ["y ~ animal(id)", "w ~ sex + animal(id)"], random, sections=sections)
+    return replace(case, data=case.data.assign(w=case.data["w"] + 9))
+
+
 NAMES = ["animal", "repeated", "maternal", "sires", "slopes"]
 FAMILIES = ["scores", "binary", "limits", "robust", "mixed", "probits"]
+STRUCTURES = ["crosses", "hybrids", "recursive", "chain", "sparse"]
+CHANNELS = ["infected", "blended", "uniform", "steady"]
 
 
 @cache

@@ -23,11 +23,41 @@ def relationships(pedigree):
     return pd.DataFrame(a[:-1, :-1], order, order).loc[named, named]
 
 
+def multibreed(pedigree, given, variances):
+    """G of two breeds by Lo et al.'s tabular method, and each animal's parents' shares of the first.
+
+    `given` holds the first breed's share in founders and in any animal with one parent whose share is stated.
+    """
+    parents = {row.id: (row.sire, row.dam) for row in pedigree.itertuples()}
+    order = list(graphlib.TopologicalSorter({k: [p for p in v if p] for k, v in parents.items()}).static_order())
+    g, lineage = pd.DataFrame(0.0, [*order, ""], [*order, ""]), {}
+    for at, name in enumerate(order):
+        known = [np.mean(lineage[parent]) for parent in parents[name] if parent]
+        missing = 2 * given[name] - known[0] if known and name in given else known[0] if known else given[name]
+        f = lineage[name] = np.array([np.mean(lineage[parent]) if parent else missing for parent in parents[name]])
+        sire, dam = parents[name]
+        g.loc[name, order[:at]] = g.loc[order[:at], name] = (g.loc[sire, order[:at]] + g.loc[dam, order[:at]]) / 2
+        g.loc[name, name] = variances @ [f.mean(), 1 - f.mean(), 2 * (f * (1 - f)).sum()] + g.loc[sire, dam] / 2
+    return g.loc[order, order], lineage
+
+
+def group_shares(pedigree, columns):
+    """Q: each animal's share of the genes of each unknown-parent group."""
+    rows = pedigree.set_index("id")
+
+    def shares(animal):
+        own = zip(rows.loc[animal, ["sire", "dam"]], rows.loc[animal, columns], strict=True)
+        first, second = (shares(parent) if parent else pd.Series({group: 1.0}) for parent, group in own)
+        return first.add(second, fill_value=0) / 2
+
+    return pd.DataFrame({animal: shares(animal) for animal in rows.index}).T.fillna(0).drop(columns="", errors="ignore")
+
+
 class MixedModel:
     """y = Xβ + Zu + e for a `Case`, with the records stacked trait by trait."""
 
-    def __init__(self, case):
-        self.case, data = case, case.data
+    def __init__(self, case, **structures):
+        self.case, self.structures, data = case, structures, case.data
         self.rows = [(trait, row) for trait in case.fixed for row in np.flatnonzero(data[trait].notna())]
         self.y = np.array([data[trait][row] for trait, row in self.rows])
 
@@ -43,6 +73,8 @@ class MixedModel:
         return dummies * self.case.values(covariate)[:, None]
 
     def structure(self, matrix):
+        if matrix in self.structures:
+            return self.structures[matrix]
         if matrix == "genetic":
             return relationships(self.case.pedigree)
         levels = sorted(set(self.case.labels(self.case.random[matrix][0][1])))

@@ -12,27 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from typer.testing import CliRunner
 
 import jaxgen
-from jaxgen.cli import app
-from jaxgen.results import fit as fit_module
-from jaxgen.simulation.examples import EXAMPLES, write_example
+from jaxgen.results import result as result_module
+from jaxgen.simulation.examples import write_example
+from tests.running import assert_truth_is_recovered, command, fit_example
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
-
-
-def command(*words):
-    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
-
-
-def assert_truth_is_recovered(folder):
-    posterior = jaxgen.load(folder / "run").posterior
-    for name, true in json.loads((folder / "truth.json").read_text()).items():
-        kind, label = name[:-1].split("[")
-        power = -1 if kind in ("nu", "alpha") else 1  # these have no moments, but their reciprocals do
-        draws = posterior[kind].sel({f"{kind}_label": label}) ** power
-        assert abs(draws.mean() - true**power) < 4 * draws.std(), name
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +35,12 @@ def test_the_default_example_converges_on_the_truth(demo):
     assert_truth_is_recovered(demo)
 
 
-@pytest.mark.parametrize("name", [name for name in EXAMPLES if name != "growth"])
+@pytest.mark.parametrize(
+    "name", ["dairy", "maternal", "sires", "traits", "ease", "ease_t", "ease_herds", "ease_weight"]
+)
 def test_the_other_examples_converge_on_the_truth(tmp_path, name):
-    assert command("example", name, tmp_path, "--fit").exit_code == 0
-    assert_truth_is_recovered(tmp_path)
+    """The rest are fitted beside the tests of their features."""
+    fit_example(name, tmp_path)
 
 
 def test_the_files_have_their_documented_form(demo):
@@ -61,8 +49,10 @@ def test_the_files_have_their_documented_form(demo):
         "summary": "parameter,mean,sd,q2.5,median,q97.5,mode,mcse,ess_bulk,ess_tail,rhat",
         "breeding_values": "id,component,mean,sd,reliability,mcse",
         "effects": "component,level,mean,sd",
-        "records": "row,trait,observed,kind,count,fitted,residual,outlier_weight,log_cpo,log_loo,pareto_k",
+        "records": "row,trait,observed,kind,count,fitted,residual,outlier_weight,membership,log_cpo,log_loo,pareto_k",
         "animals": "id,inbreeding,progeny",
+        "trend": "component,level,animals,mean,sd",
+        "checks": "check,observed,replicated,mean,sd,q2.5,q97.5,p_value",
         "probabilities": "id,component,category,probability",
     }
     run, summary = json.loads((demo / "run/run.json").read_text()), pd.read_csv(demo / "run/summary.csv", index_col=0)
@@ -115,7 +105,7 @@ def test_a_failed_write_leaves_the_old_run_whole(demo, tmp_path, monkeypatch):
         path.write_text("half a tab")
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(fit_module, "write_table", full_disk)
+    monkeypatch.setattr(result_module, "write_table", full_disk)
     with pytest.raises(jaxgen.InputError, match="No space left"):
         result.save(tmp_path, overwrite=True)
     assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -13,37 +13,48 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxgen.model import mixing, priors
-from jaxgen.sampler import chart, covariances, devices
+from jaxgen.model import boxcox, forms, mixing, priors
+from jaxgen.sampler import chart, covariances, devices, metropolis
 from jaxgen.sampler.explore import Explore
-from jaxgen.sampler.move import Cycle, Move, State
-from jaxgen.sampler.random_terms import DrawTerm, Step
+from jaxgen.sampler.move import Move, Repeat, State
+from jaxgen.sampler.random_terms import DrawSpread, DrawTerm, Step
 from jaxgen.sampler.traits import DrawTrait, TraitStep
 from tests import cases
 from tests.worlds import worlds
 
 REPEATS = 5
 FALSE_ALARM = 1e-4  # for each move
+ALL = cases.NAMES + cases.FAMILIES + cases.STRUCTURES + cases.CHANNELS
+
+# Each kind of move, in the cases that try it hardest. The validation run takes every move of every case.
+EACH_KIND = {
+    "animal": ["DrawResidual", "DrawColumns", "DrawCovariance", "Rescale", "Sweep"],
+    "repeated": ["DrawFactor", "DrawIndependent", "ShiftNested", "Sweep"],
+    "limits": ["Walk", "Explore"],
+    "crosses": ["ShiftAgainstColumns"],
+    "recursive": ["ExploreMatrices", "RescaleStructured"],
+    "infected": ["Explore"],
+    "uniform": ["Within", "WalkIndependent", "RescaleSpread", "Explore"],
+}
 
 
 def statistics(problem, positions, residual):
     """Bounded functions of everything, and of their products, by world. The residuals come scaled."""
-    parts, totals = [], []
-    terms = zip(problem.terms, positions.random, strict=True)
-    white = [
-        (z.reshape(-1, z.shape[-1]) @ term.term.structure.whitening().T).reshape(z.shape) for term, (z, _) in terms
-    ]
+    parts, totals, white = [], [], []
+    for term, (z, _) in zip(problem.terms, positions.random, strict=True):
+        white.append(z @ np.linalg.cholesky(term.term.structure.precision().toarray()))
     for root in positions.dispersion.roots:
         own = np.linalg.norm(root, axis=2)
         correlation = root @ root.swapaxes(1, 2) / own[:, None] / own[..., None]
         totals += [np.log(own), correlation[:, *np.tril_indices(own.shape[1], -1)]]
     groups = [*white, residual / np.linalg.norm(positions.residual_root, axis=2, keepdims=True)]
     for own, observed in zip(positions.traits, problem.records.observed, strict=True):
-        totals += [own.shape.thresholds - 1, own.shape.log_nu / 2 - 1, own.shape.variance, own.shape.log_excess / 2]
-        groups += [
-            values[:, None]
-            for values in (*own.scalings, *([] if own.inflation is None else [own.inflation[:, observed]]))
-        ]
+        shape = own.shape
+        totals += shape._replace(
+            thresholds=shape.thresholds - 1, log_nu=shape.log_nu / 2 - 1, shifts=shape.shifts / 2 - 1
+        )
+        by_row = [x[:, observed] for x in (own.inflation, own.component, own.liability) if x is not None]
+        groups += [values[:, None] for values in (*own.scalings, *by_row)]
     if (prior := problem.fixed.prior) is not None:
         groups.append(((positions.fixed - prior.centre) * np.sqrt(prior.precision))[:, None])
     for values in groups:
@@ -56,17 +67,15 @@ def statistics(problem, positions, residual):
 
 
 def _repeat(move, design, key, position, records):
-    families = tuple(replace(family, intervals=own) for family, own in zip(design.families, records[1], strict=True))
-    design = replace(design, response=records[0], families=families)
+    pairs = zip(design.families, records, strict=True)
+    families = tuple(replace(family, intervals=intervals, boxcox=power) for family, (_, intervals, power) in pairs)
+    design = replace(design, response=jax.numpy.stack([own[0] for own in records]), families=families)
     start, keys = State.at(position, design), jax.random.split(key, REPEATS)
     end = jax.lax.scan(lambda state, key: (move(key, state, design), None), start, keys)[0]
-    last, scales = design.residual(end.position), [design.scaled(own.traits).scale for own in (position, end.position)]
-    return (
-        start.residual * scales[0],
-        end.position,
-        last * scales[1],
-        (end.residual - last) * (scales[1] > 0) / (1 + abs(last)),
-    )
+    fresh = State.at(end.position, design)
+    first, last = (design.deviations(own.errors) * design.scaled(own.errors).scale for own in (start, fresh))
+    counted = design.widened(design.residuals.scale - 1) > -1
+    return first, end.position, last, (end.residual - fresh.residual) * counted / (1 + abs(fresh.residual))
 
 
 def excess(name, move):
@@ -74,7 +83,7 @@ def excess(name, move):
     posterior, positions, records = worlds(name)
     options, keys = (
         devices.compiler_options(jax.default_backend()),
-        jax.random.split(jax.random.key(0), len(records[0])),
+        jax.random.split(jax.random.key(0), len(positions.fixed)),
     )
     run = jax.jit(jax.vmap(lambda *own: _repeat(*own), (None, None, 0, 0, 0)), compiler_options=options)
     first, end, last, stale = jax.tree.map(np.float64, run(move, posterior.design, keys, positions, records))
@@ -95,11 +104,15 @@ def excess(name, move):
     return np.abs(z).max() / stats.norm.isf(FALSE_ALARM / (2 * z.size))
 
 
+def _flat(moves):
+    return [own for move in moves for own in (move.moves if isinstance(move, Repeat) else [move])]
+
+
 def single_moves(name):
     """Each move of a cycle, with the steps of a random term or a trait taken one at a time."""
     found = {}
-    for at, move in enumerate(worlds(name)[0].moves):
-        if isinstance(move, DrawTerm | DrawTrait):
+    for at, move in enumerate(_flat(worlds(name)[0].moves)):
+        if isinstance(move, DrawTerm | DrawSpread | DrawTrait):
             found |= {
                 f"{at}.{k} {type(step).__name__}": replace(move, steps=(step,)) for k, step in enumerate(move.steps)
             }
@@ -108,30 +121,28 @@ def single_moves(name):
     return found
 
 
-@pytest.mark.parametrize("name", cases.NAMES + cases.FAMILIES)
-def test_each_move_leaves_the_distribution_unchanged(name):
-    """A random term's steps see nothing of the families but their evidence, which the whole cycles cover."""
-    moves = {
-        label: move
-        for label, move in single_moves(name).items()
-        if name in cases.NAMES or not isinstance(move, DrawTerm)
-    }
-    excesses = {label: excess(name, move) for label, move in moves.items()}
-    assert max(excesses.values()) < 1, excesses
+def assert_invariant(name, moves):
+    excesses = {label: round(float(excess(name, move)), 2) for label, move in moves.items()}
+    assert max(excesses.values()) < 1, str(excesses)
 
 
-@pytest.mark.parametrize("name", cases.NAMES + cases.FAMILIES)
-def test_the_cycle_leaves_the_distribution_unchanged(name):
-    assert excess(name, worlds(name)[0].cycle) < 1
+@pytest.mark.parametrize("name", ALL)
+def test_the_cycle_and_each_kind_of_move_leave_the_distribution_unchanged(name):
+    moves = {label: move for label, move in single_moves(name).items() if label.split()[1] in EACH_KIND.get(name, ())}
+    assert {label.split()[1] for label in moves} == set(EACH_KIND.get(name, ()))
+    assert_invariant(name, moves | {"cycle": worlds(name)[0].cycle})
 
 
-def test_the_cases_hold_every_kind_of_move():
-    moves = [move for name in ("animal", "repeated", "mixed") for move in worlds(name)[0].moves]
-    steps = [step for move in moves for step in getattr(move, "steps", ())]
+@pytest.mark.validation
+@pytest.mark.parametrize("name", ALL)
+def test_every_move_leaves_the_distribution_unchanged(name):
+    assert_invariant(name, single_moves(name))
+
+
+def test_every_kind_of_move_is_tried_alone():
     kinds = {kind for base in (Move, Step, TraitStep) for kind in base.__subclasses__() if "jaxgen" in kind.__module__}
-    assert kinds - set(map(type, moves + steps)) == {Cycle}
-    assert {move.outer_is_fixed for move in moves if hasattr(move, "outer_is_fixed")} == {False, True}
-    assert any(getattr(move, "twin", None) for move in moves)
+    holders = {"Cycle", "Repeat", "DrawTerm", "DrawSpread", "DrawTrait", "WalkTiles"}  # the last is inside `Within`
+    assert {kind.__name__ for kind in kinds} - holders == {kind for own in EACH_KIND.values() for kind in own}
 
 
 def _move(name, kind):
@@ -168,3 +179,18 @@ def test_a_slightly_wrong_relationship_is_caught():
         lambda move: move.steps[0].tiles.relative_weight, sweep, replace_fn=lambda weight: 0.95 * weight
     )
     assert excess("animal", wrong) > 1
+
+
+def test_a_missing_proposal_ratio_of_log_variances_is_caught(monkeypatch):
+    monkeypatch.setattr(metropolis.Proposal, "log_ratio", lambda self, step, here, there: 0 * step[0])
+    assert excess("uniform", _move("uniform", "WalkIndependent")) > 1
+
+
+def test_a_missing_box_cox_jacobian_is_caught(monkeypatch):
+    monkeypatch.setattr(boxcox.BoxCox, "log_jacobian", lambda self, power: 0 * self.logs)
+    assert excess("uniform", _move("uniform", "Explore")) > 1
+
+
+def test_a_missing_jacobian_of_a_path_is_caught(monkeypatch):
+    monkeypatch.setattr(forms.Form, "log_standardising", lambda self, coordinates: 0 * coordinates[self.size :])
+    assert excess("recursive", _move("recursive", "ExploreMatrices")) > 1

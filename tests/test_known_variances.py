@@ -16,8 +16,8 @@ def bound(count):
     return stats.norm.isf(1e-3 / (2 * count))
 
 
-def assert_matches_dense_solve(fit, case):
-    model = dense.MixedModel(case)
+def assert_matches_dense_solve(fit, case, **structures):
+    model = dense.MixedModel(case, **structures)
     expected, residuals = model.solve({matrix: case.typical(matrix) for matrix in case.orders})
     tables = pd.concat([fit.breeding_values().rename(columns={"id": "level"}), fit.effects()])
     tables = tables.set_index(["component", "level"])

@@ -53,7 +53,7 @@ def somewhere(posterior, rng):
     position = jax.tree.map(lambda x: x + 0.1 * rng.standard_normal(x.shape), position)
     for factor in design.factors:
         position.fixed[factor.place] *= factor.free.ravel()
-    together = design.residuals.observed @ design.residuals.observed.T
+    together = design.residuals.patterns.observed @ design.residuals.patterns.observed.T
     root = np.tril(position.residual_root)
     return position._replace(residual_root=np.linalg.cholesky(root @ root.T * together))
 

@@ -126,7 +126,7 @@ def test_a_scan_by_hand_samples_the_same_posterior():
     draws, ours = by_hand["h2[y]"][None, None, 500:], fit(ess=4000).summary().loc["h2[y]"]
     assert abs(draws.mean() - ours["mean"]) < stats.norm.isf(5e-5) * np.hypot(standard_error(draws)[0], ours["mcse"])
     gradient = jax.grad(posterior.log_density)(posterior.start().position)
-    assert all(np.isfinite(part).all() and np.any(part) for part in jax.tree.leaves(gradient))
+    assert all(np.isfinite(part).all() and np.any(part) for part in jax.tree.leaves(gradient) if part.size)
 
 
 @pytest.mark.parametrize("name", ["repeated", "mixed"])

@@ -10,7 +10,17 @@ import numpyro.distributions as dist
 import pandas as pd
 from jax.scipy.special import gammaln
 
-from benchmarks.peers.pieces import GeneFlow, codes, flat, log_normal, orthogonal, root, shape_parameter, standard, variance
+from benchmarks.peers.pieces import (
+    GeneFlow,
+    codes,
+    flat,
+    log_normal,
+    orthogonal,
+    root,
+    shape_parameter,
+    standard,
+    variance,
+)
 from jaxgen.data.breeds import read_breeds
 from jaxgen.data.pedigree import read_pedigree
 from jaxgen.model.mixture import log_add
@@ -37,7 +47,9 @@ def crossbred(folder):
     def model():
         scale = jnp.sqrt(sum(root(f"source {k}", 1)[0] ** 2 * own for k, own in enumerate(mendelian)))
         groups = numpyro.sample("cg", dist.Normal(flat("intercept"), variance("cg")).expand([group.max() + 1]))
-        residual = y - x @ flat("fixed", 3) - groups[group] - flow(scale * standard("mendelian", len(scale)))[flow.recorded]
+        residual = (
+            y - x @ flat("fixed", 3) - groups[group] - flow(scale * standard("mendelian", len(scale)))[flow.recorded]
+        )
         nu, alpha = shape_parameter("nu", 2), shape_parameter("alpha", 1)
         precision = numpyro.sample("scaling", dist.Gamma(alpha, alpha - 1).expand([group.max() + 1]))
         log_variance = 2 * jnp.log(variance("residual")) + x @ standard("=ratio", 3) - jnp.log(precision)[group]
@@ -50,7 +62,10 @@ def crossbred(folder):
 
 def litters(folder):
     data, _, flow, mendelian = _read(folder)
-    y, items = [_standardised(data[name]) for name in ("size", "weight")], np.float32(data["size"] / data["size"].mean())
+    y, items = (
+        [_standardised(data[name]) for name in ("size", "weight")],
+        np.float32(data["size"] / data["size"].mean()),
+    )
     sow, herd = codes(data["id"]), codes(data["herd_year"])
     x = orthogonal(data["parity"].astype(str), within=herd)
 

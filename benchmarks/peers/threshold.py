@@ -91,5 +91,3 @@ def t_link(folder, lent=False):
         numpyro.factor("scores", (counts * jnp.log(jnp.diff(below, prepend=0, append=1))).sum())
 
     return model
-
-

@@ -70,13 +70,13 @@ def read_breeds(pedigree: Pedigree, columns: list[str]) -> Breeds:
     read = [pedigree.table[name] for name in columns]
     parents = pedigree.parents
     needed = (parents[:, : pedigree.listed] == UNKNOWN).any(axis=0)
-    founder = (parents == UNKNOWN).all(axis=0)
+    founder = parents.max(axis=0) == UNKNOWN
     if len(read) == 1:
         names, given = _by_name(read[0].where(needed), founder[: pedigree.listed])
     else:
         names, given = _by_share([column.where(needed) for column in read])
     lineage = np.pad(given, ((0, 0), (0, 0), (0, len(pedigree) - pedigree.listed)))
-    is_given = lineage.any(axis=(0, 1))
+    is_given = lineage.sum(axis=(0, 1)) > 0
     for animal in np.flatnonzero(founder & ~is_given)[:1]:
         where = pedigree.table.origin.at(animal) if animal < pedigree.listed else pedigree.name
         cure = f"Fill in {listing(columns)}." if animal < pedigree.listed else "Add a row for it, with its breed."
@@ -86,7 +86,7 @@ def read_breeds(pedigree: Pedigree, columns: list[str]) -> Breeds:
         known = parents[:, born] != UNKNOWN
         inherited = np.moveaxis(lineage[:, :, parents[:, born]].mean(axis=0), 1, 0)
         mate = inherited[::-1]
-        implied = np.where(is_given[born], 2 * lineage[:, :, born].mean(axis=0) - mate, mate)
+        implied: np.ndarray = np.where(is_given[born], 2 * lineage[:, :, born].mean(axis=0) - mate, mate)
         for animal in born[(~known & (implied.min(axis=1) < -2 * _ROUNDING)).any(axis=0)][:1]:
             raise InputError(
                 f"{pedigree.table.origin.at(animal)}: {pedigree.ids[animal]} cannot have these breeds, since half its "

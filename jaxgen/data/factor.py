@@ -1,97 +1,122 @@
-"""The factorisation of a sparse positive definite matrix, in float64 on the host."""
+"""The Cholesky factorisation of a sparse positive definite matrix, in float64 on the host.
+
+The factors of mixed-model equations are sparse at first and then all but full. So the head of the factor goes column
+by column, and its tail is one dense block for LAPACK. SciPy's own factorisation is unsymmetric and has no inverse.
+"""
+
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.linalg import splu
+from scipy import linalg, sparse
+from scipy.sparse.linalg import spilu
 
-from jaxgen.data.compiled import compiled_when_large
+from jaxgen.data import columns
+
+MOST_UNKNOWNS, _MOST_ENTRIES, _LARGEST_TAIL = 300_000, 8e7, 10_000
+_ALL_DENSE = 400  # unknowns
+_DENSE_ADVANTAGE = 40  # how many of LAPACK's operations cost as much as one of a sparse column's
+
+
+class TooLarge(Exception):
+    """The factor would take minutes or gigabytes."""
+
+
+class Elimination:
+    """An order of elimination for matrices with this pattern, and the places of the entries of their factors' heads."""
+
+    def __init__(self, pattern: sparse.sparray) -> None:
+        size = pattern.shape[0]
+        if size > MOST_UNKNOWNS:
+            raise TooLarge
+        self.order, self.starts, self.rows = np.arange(size), np.zeros(1, np.int64), np.zeros(0, np.int32)
+        if size > _ALL_DENSE:
+            self._plan(sparse.csr_array(abs(pattern) + sparse.eye_array(size)))
+        self.head, self.place = len(self.starts) - 1, np.argsort(self.order)
+        entries = np.arange(len(self.rows)), self.rows, self.starts
+        self.by_row = sparse.csc_array(entries, (size, self.head)).tocsr()  # each entry's place in its column
+
+    def _plan(self, pattern: sparse.csr_array) -> None:
+        order = _minimum_degree(pattern)
+        lower = sparse.tril(pattern[order][:, order], format="csc")
+        starts, rows = columns.filled(lower.indices, lower.indptr.astype(np.int64), int(_MOST_ENTRIES))
+        if not len(starts):
+            raise TooLarge
+        counts = np.diff(starts)
+        parents = np.where(counts > 1, rows[np.minimum(starts[:-1] + 1, len(rows) - 1)], -1)
+        # A column goes to the tail only with all that it updates, so it counts as no shorter than those that update it.
+        ranking = np.argsort(columns.inherited_maximum(counts, parents), kind="stable")
+        costs = (
+            np.cumsum(np.append(0.0, counts[ranking] ** 2)) + np.arange(len(order), -1, -1) ** 3 / _DENSE_ADVANTAGE / 3
+        )
+        if len(order) - (head := int(costs[:-1].argmin())) > _LARGEST_TAIL:
+            raise TooLarge
+        kept = np.concatenate([np.sort(ranking[:head]), np.sort(ranking[head:])])
+        factor = sparse.csc_array((np.ones(len(rows), np.int8), rows, starts))[:, kept[:head]]
+        factor = sparse.csc_array((factor.data, np.argsort(kept)[factor.indices], factor.indptr), factor.shape)
+        factor.sort_indices()
+        self.order, self.starts, self.rows = (
+            order[kept],
+            factor.indptr.astype(np.int64),
+            factor.indices.astype(np.int32),
+        )
+
+
+def _minimum_degree(pattern: sparse.csr_array) -> np.ndarray:
+    """SuperLU's order, which an incomplete factorisation gives almost for free. Full rows would slow it, and go last."""
+    degrees = np.diff(pattern.indptr)
+    few = np.flatnonzero(degrees <= max(200, 3 * len(degrees) ** 0.5))
+    own = sparse.csc_array(pattern[few][:, few] > 0, dtype=float) + len(degrees) * sparse.eye_array(len(few))
+    options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
+    places = spilu(own.tocsc(), drop_tol=1, fill_factor=1, **options).perm_c if len(few) else few
+    return np.concatenate([few[np.argsort(places)], np.setdiff1d(np.arange(len(degrees)), few)])
 
 
 class Factorisation:
-    """C = P′ L D L′ P. Raises `LinAlgError` unless C is positive definite."""
+    """C = P′ L L′ P, for a matrix within the elimination's pattern. Raises `LinAlgError` unless it is positive definite."""
 
-    def __init__(self, matrix: sparse.sparray) -> None:
-        try:
-            self._lu = splu(
-                sparse.csc_array(matrix), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-            )
-        except RuntimeError as error:
-            raise np.linalg.LinAlgError(str(error)) from None
-        self._pivots, self._place = self._lu.U.diagonal(), self._lu.perm_c
-        if (self._pivots[self._place] <= 1e-12 * matrix.diagonal()).any() or (self._lu.perm_r != self._place).any():
+    def __init__(self, elimination: Elimination, matrix: sparse.sparray) -> None:
+        self._plan, head, by_row = elimination, elimination.head, elimination.by_row
+        entries = sparse.coo_array(matrix)
+        rows, cols = (elimination.place[own] for own in entries.coords)
+        lower = sparse.csc_array((entries.data[rows >= cols], (rows[rows >= cols], cols[rows >= cols])), matrix.shape)
+        self._head, tail = np.zeros(len(elimination.rows)), lower[head:, head:].toarray(order="F")
+        given, places = (lower.data, lower.indices, lower.indptr), (by_row.data, by_row.indices, by_row.indptr)
+        if not columns.factorise(self._head, elimination.rows, elimination.starts, tail.T, *given, *places):
             raise np.linalg.LinAlgError("the matrix is not positive definite")
-        self._pattern = sparse.coo_array(matrix).coords
+        self._tail = linalg.cholesky(tail, lower=True, overwrite_a=True, check_finite=False)
+        self._pivots = np.concatenate([self._head[elimination.starts[:-1]], self._tail.diagonal()]) ** 2
+        if not (self._pivots > 1e-13 * lower.diagonal()).all():
+            raise np.linalg.LinAlgError("the matrix is singular")
 
     @property
     def log_determinant(self) -> float:
         return float(np.log(self._pivots).sum())
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        return self._lu.solve(right)
+        """C⁻¹ times each row."""
+        plan, found = self._plan, np.ascontiguousarray(right[:, self._plan.order])
+        columns.substitute(self._head, plan.rows, plan.starts, found, False)
+        found[:, plan.head :] = linalg.cho_solve((self._tail, True), found[:, plan.head :].T, check_finite=False).T
+        columns.substitute(self._head, plan.rows, plan.starts, found, True)
+        return found[:, plan.place]
 
-    def draw(self, normal: np.ndarray) -> np.ndarray:
-        """Columns from N(0, C⁻¹), given standard normal ones."""
-        return self.solve((self._lu.L @ (np.sqrt(self._pivots)[:, None] * normal))[self._place])
+    def coloured(self, normal: np.ndarray) -> np.ndarray:
+        """Rows from N(0, C), given standard normal ones."""
+        plan = self._plan
+        found = normal[:, : plan.head] @ sparse.csr_array(
+            (self._head, plan.rows, plan.starts), (plan.head, len(plan.order))
+        )
+        found[:, plan.head :] += normal[:, plan.head :] @ self._tail.T
+        return found[:, plan.place]
 
-    def selected_inverse(self) -> sparse.csr_array:
-        """The entries of C⁻¹ wherever C or its factor has one, by Takahashi's recurrence."""
-        size, given = len(self._place), sparse.coo_array(self._lu.L)
-        rows, columns = np.concatenate([given.coords, np.sort(self._place[np.array(self._pattern)], axis=0)[::-1]], 1)
-        values = np.pad(given.data, (0, len(rows) - given.nnz))
-        lower = sparse.csc_array((values, (rows, columns)), (size, size))
-        starts, rows, values = _filled(lower.data, lower.indices.astype(np.int64), lower.indptr.astype(np.int64))
-        inverse = sparse.csc_array((_takahashi(values, rows, starts, self._pivots), rows, starts), (size, size)).tocoo()
-        order, off = np.argsort(self._place), inverse.row != inverse.col
-        a, b = order[inverse.row], order[inverse.col]
-        return sparse.csr_array((np.r_[inverse.data, inverse.data[off]], (np.r_[a, b[off]], np.r_[b, a[off]])))
+    @cached_property
+    def _inverse(self) -> tuple[np.ndarray, np.ndarray]:
+        """The entries of C⁻¹ wherever the factor has one."""
+        tail = linalg.lapack.dpotri(self._tail, lower=True)[0].T
+        return columns.invert(self._head, self._plan.rows, self._plan.starts, tail), tail
 
-
-@compiled_when_large
-def _filled(values: np.ndarray, rows: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A factor's columns with the entries that cancelled to 0 put back, since the recurrence reads them."""
-    size = len(starts) - 1
-    child, sibling, seen = np.full(size, -1), np.full(size, -1), np.full(size, -1)
-    ends, kept, dense = np.zeros(size + 1, np.int64), np.zeros(len(rows) + size, np.int64), np.zeros(size)
-    filled = np.zeros(len(kept))
-    for column in range(size):
-        if len(kept) < ends[column] + size:
-            kept, filled = np.concatenate((kept, kept)), np.concatenate((filled, filled))
-        end = ends[column]
-        for at in range(starts[column], starts[column + 1]):
-            kept[end], seen[rows[at]], dense[rows[at]] = rows[at], column, values[at]
-            end += 1
-        earlier = child[column]
-        while earlier >= 0:
-            for row in kept[ends[earlier] + 1 : ends[earlier + 1]]:
-                if seen[row] != column:
-                    kept[end], seen[row], dense[row] = row, column, 0.0
-                    end += 1
-            earlier = sibling[earlier]
-        kept[ends[column] : end].sort()
-        filled[ends[column] : end], ends[column + 1] = dense[kept[ends[column] : end]], end
-        if end > ends[column] + 1:
-            parent = kept[ends[column] + 1]
-            sibling[column], child[parent] = child[parent], column
-    return ends, kept[: ends[size]], filled[: ends[size]]
-
-
-@compiled_when_large
-def _takahashi(values: np.ndarray, rows: np.ndarray, starts: np.ndarray, pivots: np.ndarray) -> np.ndarray:
-    """Each column of the inverse from the later ones. A column's first entry is its diagonal."""
-    inverse, weight, total = np.zeros(len(values)), np.zeros(len(pivots)), np.zeros(len(pivots))
-    for column in range(len(pivots) - 1, -1, -1):
-        first, end = starts[column] + 1, starts[column + 1]
-        for at in range(first, end):
-            weight[rows[at]], total[rows[at]] = values[at], 0.0
-        for at in range(first, end):
-            own = inverse[starts[rows[at]]] * values[at]
-            for other in range(starts[rows[at]] + 1, starts[rows[at] + 1]):
-                own += inverse[other] * weight[rows[other]]
-                total[rows[other]] += inverse[other] * values[at]
-            total[rows[at]] += own
-        diagonal = 1 / pivots[column]
-        for at in range(first, end):
-            inverse[at], weight[rows[at]] = -total[rows[at]], 0.0
-            diagonal -= values[at] * inverse[at]
-        inverse[first - 1] = diagonal
-    return inverse
+    def sandwiches(self, left: sparse.sparray, right: sparse.sparray) -> np.ndarray:
+        """The diagonal of left C⁻¹ right′, where the pattern holds left′ right."""
+        both = [sparse.csr_array(own) for own in (left, right)]
+        arrays = [part for own in both for part in (own.data, self._plan.place[own.indices], own.indptr)]
+        return columns.sandwiches(*arrays, *self._inverse, self._plan.rows, self._plan.starts)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxgen.data.factor import Factorisation
+from jaxgen.data.factor import Elimination, Factorisation, TooLarge
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import Column
 from jaxgen.errors import InputError
@@ -18,10 +18,12 @@ _HEADINGS = {"row": ("row", "id1", "i"), "column": ("column", "col", "id2", "j")
 
 @dataclass(frozen=True)
 class Inverse:
+    """One that is too large to factorise is taken on trust."""
+
     name: str
     ids: np.ndarray
     matrix: sparse.csr_array
-    factorisation: Factorisation
+    factorisation: Factorisation | None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -33,7 +35,8 @@ class Inverse:
     @cached_property
     def variances(self) -> np.ndarray:
         """The diagonal of the relationship matrix itself."""
-        return self.factorisation.selected_inverse().diagonal()
+        eye = sparse.eye_array(len(self))
+        return np.full(len(self), np.nan) if self.factorisation is None else self.factorisation.sandwiches(eye, eye)
 
 
 def read_inverse(source: Source) -> Inverse:
@@ -57,7 +60,9 @@ def read_inverse(source: Source) -> Inverse:
     for level in np.flatnonzero(matrix.diagonal() <= 0)[:1]:
         raise InputError(f"{table.origin.name}: {ids[level]} has no positive entry with itself. Add its diagonal.")
     try:
-        return Inverse(table.origin.name, ids, matrix, Factorisation(matrix))
+        return Inverse(table.origin.name, ids, matrix, Factorisation(Elimination(matrix), matrix))
+    except TooLarge:
+        return Inverse(table.origin.name, ids, matrix, None)
     except np.linalg.LinAlgError:
         raise InputError(
             f"{table.origin.name} is not positive definite, so it is not the inverse of a relationship matrix. Check "

@@ -68,5 +68,7 @@ def _with_groups(
         parents=np.pad(parents, added, constant_values=UNKNOWN),
         shares=np.pad(weights, added),
         generation=np.pad(descent.generation, added[1], constant_values=descent.generation.min() - 1),
-        **{name: np.append(getattr(descent, name), average) for name in ("mendelian", "outbred", "variances")},
+        mendelian=np.append(descent.mendelian, average),
+        outbred=np.append(descent.outbred, average),
+        variances=np.append(descent.variances, average),
     )

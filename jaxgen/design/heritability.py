@@ -86,7 +86,7 @@ class Heritability:
 
     def _components(self, record: _Record, covariances: list[np.ndarray], shape: Shape) -> list[Named]:
         """The variances within each. An infinite residual one is left out."""
-        components = [{"total": np.float64(0)} | own.of(covariances) for own in record.by_component]
+        components = [{"total": np.zeros(())} | own.of(covariances) for own in record.by_component]
         if (widening := self._family.widening(shape)) is None:
             return components
         log_multiplier = shape.variance @ record.row + record.logvar.of(covariances).get("total", 0) / 2

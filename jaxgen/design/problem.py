@@ -49,18 +49,19 @@ class Problem:
         return sum(self.reporting.random[at].first.size for at, _ in self.saved.values())
 
 
-def read_problem(model: ModelLike, **overrides: Any) -> Problem:
+def read_problem(model: ModelLike, pruned: bool = True, /, **overrides: Any) -> Problem:
+    """Unless it is `pruned`, every animal is a level of the genetic terms."""
     resolved, file = resolve_model(model, **overrides)
     try:
-        return _build(with_known_keys(with_observed_causes(resolved)))
+        return _build(with_known_keys(with_observed_causes(resolved)), pruned)
     except KeyProblem as problem:
         raise file.locate(problem) if file else problem from None
 
 
-def _build(model: Model) -> Problem:
+def _build(model: Model, pruned: bool) -> Problem:
     population, stated = read_population(model), Stated(model)
     records = read_records(model, population)
-    fixed, random = FixedEffects(model.trait, records), RandomTerms(model, records, stated, population)
+    fixed, random = FixedEffects(model.trait, records), RandomTerms(model, records, stated, population, pruned)
     terms, population = random.terms, random.population
     residuals, residual_matrix = build_residuals(model, records, fixed, stated)
     families = [build_family(at, model, records, row, stated) for at, row in enumerate(fixed.response)]
@@ -79,7 +80,7 @@ def _build(model: Model) -> Problem:
 
     arrays = tuple(term.term for term in terms), residuals, tuple(family.family for family in families)
     design = Design(fixed.response, fixed.columns, fixed.factors, fixed.prior, *arrays)
-    reporting = plan_reporting(model, fixed, terms, families, population, observed.weights.shape[1])
+    reporting = plan_reporting(model, records, fixed, terms, families, population, observed.weights.shape[1])
     saved = _saved(model.mcmc.save, reporting)
     return Problem(
         model,

@@ -42,6 +42,12 @@ def prune(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, Comp
     return inheritance, Completion(kept, _tiled(waves), len(variance))
 
 
+def keep_all(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, Completion]:
+    """The same levels first, and then every other animal that has genes of this source."""
+    others = (descent.mendelian > 0) & (np.bincount(with_records, minlength=len(descent.mendelian)) == 0)
+    return prune(descent, np.concatenate([with_records, np.flatnonzero(others)]))
+
+
 def _splice(
     slot: int, held: np.ndarray, recorded: np.ndarray, parents: np.ndarray, shares: np.ndarray, variance: np.ndarray
 ) -> Wave:

@@ -36,7 +36,8 @@ def base_weights(model: Model, ids: np.ndarray, size: int, population: Populatio
         if absent := sorted(set(base) - set(ids)):
             raise KeyProblem(("publish", "base"), f"there is no animal {listing(absent)}. Check the IDs' spelling.")
         chosen = pd.Index(ids, dtype=object).isin(base)
-    for name, values in base.items() if isinstance(base, dict) and population else ():
+    for name, values in base.items() if isinstance(base, dict) else ():
+        assert population is not None
         column = population.pedigree.table[name]
         matches = column.present & ~column.without_values(values).present
         chosen &= np.pad(matches, (0, len(ids) - len(matches)))

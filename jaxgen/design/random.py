@@ -14,7 +14,7 @@ from jaxgen.design.fixed import MAX_COMPONENTS
 from jaxgen.design.links import Link, find_links, links_to_inverse
 from jaxgen.design.lookup import look_up
 from jaxgen.design.population import Population
-from jaxgen.design.pruning import prune
+from jaxgen.design.pruning import keep_all, prune
 from jaxgen.design.records import Records
 from jaxgen.design.stated import Stated
 from jaxgen.design.variables import Classes
@@ -78,7 +78,10 @@ class LabelledTerm:
 class RandomTerms:
     """`terms` are in the order of their first mention. `population` has gained founders for records' unknown parents."""
 
-    def __init__(self, model: Model, records: Records, stated: Stated, population: Population | None) -> None:
+    def __init__(
+        self, model: Model, records: Records, stated: Stated, population: Population | None, pruned: bool
+    ) -> None:
+        self._prune = prune if pruned else keep_all
         self._model, self._records, self.population, self.links = model, records, population, dict[Link, np.ndarray]()
         members: dict[str, list[Member]] = {}
         for at, trait in enumerate(model.trait):
@@ -123,7 +126,7 @@ class RandomTerms:
         elif len(term.columns) > 1:
             raise KeyProblem(("covariance", parts.name, "inverse"), "the term's levels must be those of one column.")
         else:
-            needed = self._records.observed[[component.trait for component in parts.components]].any(axis=0)
+            needed = self._records.observed[[component.trait for component in parts.components]].sum(axis=0) > 0
             links = {(INDEPENDENT, term.group): look_up(self._records.table[term.group], needed, inverse)}
         labelled = parts.labelled(*parts.cells(links), Related(Sparse.of(inverse.matrix)), inverse.ids)
         return replace(labelled, relatives=inverse)
@@ -144,7 +147,7 @@ class RandomTerms:
                 {link: np.where(descent.outbred[own] > 0, own, -1) for link, own in self.links.items()}
             )
             carriers = pd.unique(animals[animals >= 0])
-            inheritance, completion = prune(descent, carriers)
+            inheritance, completion = self._prune(descent, carriers)
             levels = pd.Index(carriers).get_indexer(animals.ravel()).reshape(animals.shape)
             grouping = replace(grouping, is_partial=len(carriers) < len(recorded))
             own = parts.labelled(grouping, levels, inheritance, pedigree.ids, descent.source)

@@ -29,8 +29,7 @@ def with_observed_causes(model: Model) -> Model:
     traits = list(model.trait)
     for cause, effect in model.arrows:
         if not _takes(traits[effect], name := model.names[cause]):
-            formula = f"{traits[effect].formula} + linear(`{name}`)"
-            traits[effect] = Trait(**traits[effect].model_dump(exclude_unset=True) | {"formula": formula})
+            traits[effect] = traits[effect].changed(formula=f"{traits[effect].formula} + linear(`{name}`)")
     return model.model_copy(update={"trait": traits})
 
 

@@ -14,6 +14,7 @@ from jaxgen.design.fixed import Contrasts, FixedEffects
 from jaxgen.design.population import Population
 from jaxgen.design.publishing import base_weights, cohorts, indices
 from jaxgen.design.random import LabelledTerm
+from jaxgen.design.records import Records
 from jaxgen.model.arrays import linear_map
 from jaxgen.model.report import Chances, OwnEffect, Report, TermReport, Watch
 from jaxgen.spec.model import Model
@@ -54,6 +55,7 @@ class Reporting:
 
 def plan_reporting(
     model: Model,
+    records: Records,
     fixed: FixedEffects,
     terms: list[LabelledTerm],
     families: list[LabelledFamily],
@@ -91,10 +93,7 @@ def plan_reporting(
             if intercepts and family.trait.is_ordinal:
                 chances[trait] = Chances(at, intercepts, fixed.average(trait), family.variance.classes[""])
 
-    checks, matrix = (
-        plan_checks(model, terms, np.array([own.family.count > 0 for own in families])),
-        fixed.contrasts.matrix,
-    )
+    checks, matrix = plan_checks(model, terms, records), fixed.contrasts.matrix
     maps = linear_map(matrix), linear_map(matrix[rows])
     report = Report(*maps, watches, tuple(reports), own_effects, chances, tuple(checks.values()), traced)
     return Reporting(report, random, trend and trend[0], list(checks), watched)
@@ -123,7 +122,7 @@ def _own_effect(at: int, term: LabelledTerm, intercepts: tuple[int, ...], count:
         level = term.by_row(component)
         only = (np.bincount(level + 1, count)[level + 1] == 1) & (count == 1) & (level >= 0)
         if only.any():
-            return OwnEffect(at, component, level, only / term.term.structure.precision().diagonal()[level])
+            return OwnEffect(at, component, level, only / term.term.structure.diagonal()[level])
     return None
 
 

@@ -48,9 +48,9 @@ def _matrix(model: Model, records: Records, fixed: FixedEffects, stated: Stated,
     freedom = min(int(rows.sum()) - basis.rank + 1 for rows, basis in zip(observed, fixed.bases, strict=True))
     is_uneven = len(observed) > 1 and (not observed.all() or (records.items != 1).any())
     matrix = resolve_matrix(model, stated, RESIDUAL, components, freedom, apart, list(records.categories), is_uneven)
-    for trait in records.categories if matrix.known_root is not None else ():
-        if not np.isclose(np.square(matrix.known_root)[trait].sum(), 1):
-            reason = f"{model.names[trait]} is ordinal, so its residual variance is 1. Rescale the other variances."
+    for at in records.categories:
+        if matrix.known_root is not None and not np.isclose((matrix.known_root[at] ** 2).sum(), 1):
+            reason = f"{model.names[at]} is ordinal, so its residual variance is 1. Rescale the other variances."
             raise KeyProblem(("covariance", RESIDUAL, "known"), reason)
     is_liability = matrix.prior is None and len(records.categories) == len(observed) and given.known is None
     return replace(matrix, description="1, for the liability") if is_liability else matrix

@@ -9,7 +9,6 @@ from jaxgen.model.scalars import Scalar
 from jaxgen.spec.model import Model
 from jaxgen.spec.priors import ParameterPrior
 from jaxgen.spec.section import KeyProblem
-from jaxgen.spec.trait import Trait
 
 Range = tuple[float, float]
 
@@ -92,7 +91,7 @@ def with_known_keys(model: Model) -> Model:
         for key in (key for key, own in is_estimated.items() if own and f"{key}[{trait.name}]" in known):
             name = f"{key}[{trait.name}]"
             try:
-                traits[at] = Trait(**traits[at].model_dump(exclude_unset=True) | {key: known.pop(name)})
+                traits[at] = traits[at].changed(**{key: known.pop(name)})
             except KeyProblem as problem:
                 raise KeyProblem(("known", name), str(problem)) from None
     return model.model_copy(update={"trait": traits, "known": known})

@@ -82,7 +82,7 @@ class Singles:
         free = tuple(at for at, said in enumerate(self.statements) if said.known is None and at not in self.ones)
         for at, (own, said) in enumerate(zip(self.coordinates, self.statements, strict=True)):
             if said.known is not None:
-                values[at] = own.of(np.float64(said.known / own.unit))
+                values[at] = own.of(np.array(said.known / own.unit))
             elif said.prior is not None:
                 with np.errstate(all="ignore"):
                     quantiles = own.of(said.quantiles / own.prior_unit).clip(-30, 30)

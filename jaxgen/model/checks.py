@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
+from jaxgen.model.arrays import Data
 from jaxgen.model.completion import Normal
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
@@ -56,6 +57,7 @@ class Regression(eqx.Module):
     cause: int = eqx.field(static=True)
     trait: int = eqx.field(static=True)
     components: tuple[tuple[int, int], ...] = eqx.field(static=True)
+    unit: Float[Data, ""]
 
     def __call__(self, replicate: Replicate, position: Position, design: Design) -> Float[Array, "2"]:
         rows, effects = design.families[self.trait].count, replicate.residuals[:, self.cause]
@@ -64,7 +66,7 @@ class Regression(eqx.Module):
         residuals = replicate.residuals[:, self.trait]
         records = design.latent(position.traits)[self.trait] - residuals[0] + residuals
         centred = _centred(effects, rows * design.families[self.cause].count)
-        return (centred * records).sum(axis=-1) / (centred**2).sum(axis=-1)
+        return self.unit * (centred * records).sum(axis=-1) / (centred**2).sum(axis=-1)
 
 
 def _by_row(position: Position, design: Design, at: int, component: int) -> Float[Array, " row"]:

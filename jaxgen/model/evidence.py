@@ -56,18 +56,18 @@ class Evidence(NamedTuple):
 class Spread(NamedTuple):
     """For each row or cell, the log likelihood of a change Δ in the log variances of some traits.
 
-    With t = exp(−Δ/2) − 1, it is −½ count′Δ − pull′t − ½ t′ products t. `information` is Fisher's, and is the same
+    With t = exp(−Δ/2) − 1, it is −½ records′Δ − pull′t − ½ t′ products t. `information` is Fisher's, and is the same
     at any Δ.
     """
 
-    count: Float[Array, "feature cell"]
+    records: Float[Array, "feature cell"]
     information: Float[Array, "feature cell"]
     pull: Float[Array, "feature cell"]
     products: Float[Array, "feature feature cell"]
 
     def gain(self, change: Float[Array, "feature cell"]) -> Float[Array, " cell"]:
         t = jnp.expm1(-0.5 * change)
-        return -(0.5 * self.count * change + t * (self.pull + 0.5 * blocks.times(self.products, t))).sum(axis=0)
+        return -(0.5 * self.records * change + t * (self.pull + 0.5 * blocks.times(self.products, t))).sum(axis=0)
 
     def after(self, change: Float[Array, "feature cell"]) -> Spread:
         s = jnp.exp(-0.5 * change)
@@ -77,7 +77,7 @@ class Spread(NamedTuple):
     @property
     def gaussian(self) -> Evidence:
         """The approximation that makes proposals."""
-        return Evidence(blocks.identity(self.products) * self.information, 0.5 * (self.pull - self.count))
+        return Evidence(blocks.identity(self.products) * self.information, 0.5 * (self.pull - self.records))
 
 
 class Grouping(eqx.Module):

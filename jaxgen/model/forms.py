@@ -21,7 +21,7 @@ Pairs = tuple[tuple[int, int], ...]
 _NEARLY_ONE = 1 - 1e-6
 
 
-def _library(array: Data) -> Any:
+def library(array: Data) -> Any:
     return np if isinstance(array, np.ndarray) else jnp
 
 
@@ -45,7 +45,7 @@ def _diagonal(matrix: Data) -> Data:
 
 def _placed(values: Float[Data, "*batch pair"], pairs: Pairs, size: int) -> Float[Data, "*batch size size"]:
     """Each value in the row of its pair's second member, and the column of the first."""
-    xp, index = _library(values), np.zeros((size, size), int)
+    xp, index = library(values), np.zeros((size, size), int)
     for at, (first, second) in enumerate(pairs):
         index[second, first] = at + 1
     return xp.concatenate([xp.zeros((*values.shape[:-1], 1), values.dtype), values], axis=-1)[..., index]
@@ -69,7 +69,7 @@ def total_effects(slopes: Float[Data, "*batch path"], paths: Pairs, size: int) -
 
 def regress(covariance: Float[Data, "*batch p p"], paths: Pairs) -> tuple[Data, Data]:
     """Each path's λ, and S."""
-    xp, size, found = _library(covariance), covariance.shape[-1], {}
+    xp, size, found = library(covariance), covariance.shape[-1], dict[tuple[int, int], Data]()
     if not paths:
         return covariance[..., 0, :0], covariance
     for effect in {effect for _, effect in paths}:
@@ -104,11 +104,11 @@ class Form(eqx.Module):
         return len(self.values) - len(self.pairs) - len(self.paths)
 
     def split(self, coordinates: Float[Data, "*batch coordinate"]) -> list[Data]:
-        return _library(coordinates).split(coordinates, [self.size, self.size + len(self.pairs)], axis=-1)
+        return library(coordinates).split(coordinates, [self.size, self.size + len(self.pairs)], axis=-1)
 
     def covariance(self, coordinates: Float[Data, "*batch coordinate"]) -> Float[Data, "*batch p p"]:
         """It is NaN or indefinite where the coordinates are not possible together."""
-        xp, (log_deviations, stretched, slopes) = _library(coordinates), self.split(coordinates)
+        xp, (log_deviations, stretched, slopes) = library(coordinates), self.split(coordinates)
         half, deviation = _placed(xp.tanh(stretched), self.pairs, self.size), xp.exp(log_deviations)
         correlation = half + half.mT + np.eye(self.size, dtype=half.dtype)
         if not self.paths:
@@ -122,7 +122,7 @@ class Form(eqx.Module):
 
     def coordinates(self, covariance: Float[Data, "*batch p p"]) -> Float[Data, "*batch coordinate"]:
         """Those that are not free are exact, whatever rounding has done to the matrix."""
-        xp, (slopes, own) = _library(covariance), regress(covariance, self.paths)
+        xp, (slopes, own) = library(covariance), regress(covariance, self.paths)
         first, second = np.array(self.pairs, int).reshape(-1, 2).T
         correlation = xp.clip((own / xp.sqrt(_outer(_diagonal(own))))[..., first, second], -_NEARLY_ONE, _NEARLY_ONE)
         found = xp.concatenate([0.5 * xp.log(_diagonal(covariance)), xp.arctanh(correlation), slopes], axis=-1)

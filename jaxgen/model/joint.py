@@ -44,13 +44,19 @@ class Design(eqx.Module):
         each = zip(self.families, self.response, traits, strict=True)
         return jnp.stack([f.transformed(own.shape, row) if own.latent is None else own.latent for f, row, own in each])
 
+    def predictors(self, position: Position) -> Float[Array, "channel row"]:
+        return -self._less_effects(-self.columns.fitted(position.fixed), position)
+
     def residual(self, position: Position) -> Float[Array, "channel row"]:
-        residual = self.widened(self.latent(position.traits) - self.columns.fitted(position.fixed))
+        return self._less_effects(self.latent(position.traits) - self.columns.fitted(position.fixed), position)
+
+    def _less_effects(self, by_trait: Float[Array, "trait row"], position: Position) -> Float[Array, "channel row"]:
+        left = self.widened(by_trait)
         for factor in self.factors:
-            residual -= factor.grouping.spread(factor.effects(position.fixed), self.channels)
+            left -= factor.grouping.spread(factor.effects(position.fixed), self.channels)
         for term, effects in zip(self.random, position.random, strict=True):
-            residual -= term.fitted(effects, self.channels)
-        return residual
+            left -= term.fitted(effects, self.channels)
+        return left
 
     def widened(self, by_trait: Float[Array, "trait row"]) -> Float[Array, "channel row"]:
         extra = self.channels - len(by_trait)

@@ -52,7 +52,7 @@ class Mixture(eqx.Module):
         )
 
 
-def chosen(component: Float[Array, " row"], values: Sequence[Array] | Array) -> Float[Array, " row"]:
+def chosen(component: Float[Data, " row"], values: Sequence[Array] | Array) -> Float[Array, " row"]:
     """Each record's own of the components' values."""
     first, *rest = values
     for k, value in enumerate(rest, 1):

@@ -15,7 +15,7 @@ from jaxgen.model.arrays import Data, Sparse, add_at, take
 
 
 class Structure(eqx.Module):
-    """`precision` serves the planning of moves, on the host."""
+    """`precision` and `diagonal` serve planning, on the host."""
 
     @property
     @abc.abstractmethod
@@ -31,6 +31,10 @@ class Structure(eqx.Module):
 
     @abc.abstractmethod
     def precision(self) -> sparse.csr_array: ...
+
+    def diagonal(self) -> np.ndarray:
+        """Of A⁻¹."""
+        return self.precision().diagonal()
 
 
 class Independent(Structure):
@@ -113,6 +117,12 @@ class Inheritance(Structure):
     def precision(self) -> sparse.csr_array:
         whitening = self.whitening()
         return (whitening.T @ whitening).tocsr()
+
+    def diagonal(self) -> np.ndarray:
+        """Without forming the matrix. A parent in both places has one share, the sum of the two."""
+        (sire, dam), weights = self.parents, self.deviation**-2.0
+        shares = np.where(sire == dam, [self.shares.sum(axis=0), 0 * weights], self.shares)
+        return weights + np.bincount(self.parents.ravel() + 1, (shares**2 * weights).ravel(), self.size + 1)[1:]
 
     def passed_down(self, own: Float[np.ndarray, "component level"]) -> Float[np.ndarray, "component level"]:
         """The effects that have these Mendelian deviations, on the host."""

@@ -1,16 +1,20 @@
 """Comparing runs: which predicts the records best, and how differently they rank the animals."""
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from jaxgen.errors import InputError
-from jaxgen.results.fit import Fit, load
+from jaxgen.errors import InputError, listing
+from jaxgen.results.fit import Fit
+from jaxgen.results.loading import load
+from jaxgen.results.result import Result
 
 _IDENTITY = ["row", "trait", "observed", "kind", "count"]
+_AGREEMENT = ("correlation", "rank_correlation", "slope")
 _LEGEND = (
     "Lower DIC is better; higher lpml and loo are. The differences are from the run with the best loo, and that of "
     "lpml is a log pseudo-Bayes factor. Doubtful records have a Pareto k above 0.7: many make lpml and loo unreliable."
@@ -18,8 +22,10 @@ _LEGEND = (
 
 
 class Comparison:
-    def __init__(self, fits: dict[str, Fit]) -> None:
-        self.fits = fits
+    """Solved runs have no criteria, and are compared by their breeding values alone."""
+
+    def __init__(self, runs: dict[str, Result]) -> None:
+        self.runs, self.fits = runs, {name: run for name, run in runs.items() if isinstance(run, Fit)}
 
     def criteria(self) -> pd.DataFrame:
         """A row for each run, best first by PSIS-LOO. DIC is missing where a run's deviance has no closed form."""
@@ -44,27 +50,35 @@ class Comparison:
         return pd.DataFrame.from_dict(rows, orient="index").astype(float).rename_axis(["run", "chain"])
 
     def rankings(self, top: int = 100, min_progeny: int = 0) -> pd.DataFrame:
-        """For each two runs and each genetic component that they share, how their breeding values agree."""
-        values, rows = {run: _means(fit, min_progeny) for run, fit in self.fits.items()}, []
+        """For each two runs and each two genetic components that match, how their breeding values and SDs agree.
+
+        Slopes are those of the second run's on the first's.
+        """
+        values, rows = {run: _values(own, min_progeny) for run, own in self.runs.items()}, []
         for first, second in combinations(values, 2):
-            both = values[first].merge(values[second], on=["component", "id"])
-            for component, own in both.groupby("component", sort=False):
-                x, y, count = own["mean_x"], own["mean_y"], min(top, len(own))
-                if len(own) > 2:
-                    shared = [len(ends(x, count).index.intersection(ends(y, count).index)) for ends in _ENDS]
-                    rows.append(
-                        (first, second, component, len(own), x.corr(y), x.rank().corr(y.rank()), count, *shared)
-                    )
-        columns = ["first", "second", "component", "animals", "correlation", "rank_correlation"]
-        return pd.DataFrame(rows, columns=[*columns, "top", "shared_highest", "shared_lowest"])
+            for one, other in _matching(list(values[first]), list(values[second])):
+                x, y = values[first][one].align(values[second][other], join="inner", axis=0)
+                if len(x) > 2:
+                    count, component = min(top, len(x)), one if one == other else f"{one} / {other}"
+                    shared = [
+                        len(ends(x["mean"], count).index.intersection(ends(y["mean"], count).index)) for ends in _ENDS
+                    ]
+                    means, sds = (_agreement(x[column], y[column]) for column in ("mean", "sd"))
+                    rows.append((first, second, component, len(x), *means, count, *shared, *sds))
+        columns = ["first", "second", "component", "animals", *_AGREEMENT, "top", "shared_highest", "shared_lowest"]
+        return pd.DataFrame(rows, columns=[*columns, *(f"sd_{name}" for name in _AGREEMENT)])
 
     def describe(self, by_chain: bool = False, top: int = 100, min_progeny: int = 0) -> Iterator[str]:
         """Paragraphs of text. The rankings come first, since they stand even where the criteria are refused."""
-        for run, fit in self.fits.items():
+        for run, fit in self.runs.items():
             if not fit.converged:
                 yield f"{run} did not converge, so its figures cannot be relied on."
         if len(rankings := self.rankings(top, min_progeny)):
             yield rankings.to_string(index=False, float_format="{:.4f}".format)
+        if solved := [run for run in self.runs if run not in self.fits]:
+            yield f"The criteria need MCMC, so they leave out {listing(solved)}."
+        if len(self.fits) < 2:
+            return
         for table in [self.criteria(), *([self.by_chain()] if by_chain else [])]:
             yield table.astype({"doubtful_records": int}).to_string(float_format="{:.1f}".format, na_rep="")
         yield _LEGEND
@@ -76,6 +90,8 @@ class Comparison:
             return f"{self.rankings()}\n\n{refusal}"
 
     def _require_same_records(self) -> None:
+        if not self.fits:
+            raise InputError("The criteria need MCMC, and these runs were solved. Use 'jaxgen fit'.")
         (first, one), *others = ((run, fit.tables["records"][_IDENTITY]) for run, fit in self.fits.items())
         for run, other in others:
             if len(one) != len(other):
@@ -101,16 +117,30 @@ def _differences(one: pd.DataFrame, other: pd.DataFrame) -> np.ndarray:
     return differs | ~np.isclose(one["observed"], other["observed"], rtol=1e-8, atol=0)
 
 
-def _means(fit: Fit, min_progeny: int) -> pd.DataFrame:
-    animals, values = fit.tables["animals"], fit.tables["breeding_values"]
-    return values.loc[
-        values["id"].isin(animals.loc[animals["progeny"] >= min_progeny, "id"]), ["component", "id", "mean"]
-    ]
+def _values(run: Result, min_progeny: int) -> dict[str, pd.DataFrame]:
+    animals, values = run.tables["animals"], run.tables["breeding_values"]
+    chosen = values[values["id"].isin(animals.loc[animals["progeny"] >= min_progeny, "id"])]
+    return {str(name): own.set_index("id")[["mean", "sd"]] for name, own in chosen.groupby("component", sort=False)}
 
 
-def compare(*runs: Fit | str | os.PathLike[str], **named: Fit | str | os.PathLike[str]) -> Comparison:
-    """Compare fits, or the folders of runs. Keywords name them: `compare(probit=fit, t="runs/t")`."""
-    named = {f"fit {at + 1}" if isinstance(run, Fit) else str(run): run for at, run in enumerate(runs)} | named
+def _matching(first: list[str], second: list[str]) -> list[tuple[str, str]]:
+    """The same names, or an effect that is shared by a mixture's components with that of one of them."""
+    return [(a, b) for a in first for b in second if a in (b, _of_all_components(b)) or b == _of_all_components(a)]
+
+
+def _of_all_components(name: str) -> str:
+    return re.sub(r"\.\d+(?=\.)", "", name, count=1)
+
+
+def _agreement(x: pd.Series, y: pd.Series) -> tuple[float, float, float]:
+    if not (x.std() > 0 and y.std() > 0):
+        return np.nan, np.nan, np.nan
+    return x.corr(y), x.rank().corr(y.rank()), x.cov(y) / x.var()
+
+
+def compare(*runs: Result | str | os.PathLike[str], **named: Result | str | os.PathLike[str]) -> Comparison:
+    """Compare fits, solutions or the folders of runs. Keywords name them: `compare(probit=fit, t="runs/t")`."""
+    named = {f"run {at + 1}" if isinstance(run, Result) else str(run): run for at, run in enumerate(runs)} | named
     if len(named) < 2:
         raise InputError("A comparison needs two or more different runs.")
-    return Comparison({name: run if isinstance(run, Fit) else load(run) for name, run in named.items()})
+    return Comparison({name: run if isinstance(run, Result) else load(run) for name, run in named.items()})

@@ -7,11 +7,20 @@ import numpy as np
 from scipy import special
 
 from jaxgen.design.problem import Problem
+from jaxgen.design.records import Records
 from jaxgen.results.pareto import FEWEST, smoothed_loo
 from jaxgen.sampler.run import Run
 
 DOUBTFUL_K = 0.7
 _MOST_CHAINS = 16  # that get criteria of their own
+
+
+def log_units(records: Records) -> np.ndarray:
+    """What takes each record's log density from the user's units to the sampler's, at a Box-Cox scale's first λ."""
+    logs = np.log(records.units)[:, None] + np.zeros_like(records.response)
+    for at, power in records.powers.items():
+        logs[at] -= np.log(power.stretch) + (power.value - 1) * power.logs(records.response[at])
+    return logs * (records.sides == 0)
 
 
 class Criteria:
@@ -20,10 +29,7 @@ class Criteria:
     def __init__(self, problem: Problem, run: Run) -> None:
         records, self._run = problem.records, run
         self._counts = (records.observed * records.count).ravel()
-        log_units = np.log(records.units)[:, None] + np.zeros_like(records.response)
-        for at, power in records.powers.items():  # the Jacobian at the first λ; the sampler has the rest
-            log_units[at] -= np.log(power.stretch) + (power.value - 1) * power.logs(records.response[at])
-        self._log_units = (log_units * (records.sides == 0)).ravel()
+        self._log_units = log_units(records).ravel()
         chains = problem.model.mcmc.chains
         overall = self._by_record(slice(None))
         self.pointwise = {name: values.reshape(records.response.shape) for name, values in overall.items()}

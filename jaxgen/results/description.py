@@ -1,6 +1,6 @@
 """How a model and its data were read, in words: what `check` prints and every fit starts with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import jax
 import numpy as np
@@ -23,20 +23,24 @@ from jaxgen.spec.trait import MAX_NU, MAX_POWER
 _PROGRAM_BYTES = 6e8  # Python, JAX and the compiler
 
 
-def describe(problem: Problem, precision: str) -> str:
-    sections = {
+def describe(problem: Problem, precision: str | None = None) -> str:
+    """With a precision, it is for sampling, and includes the priors and the memory."""
+    variables = problem.records.variables.items()
+    sections: dict[str, Iterable[str]] = {
         "Records": _records(problem),
-        "Columns": (
-            f"{variable}: {describe_variable(reading)}" for variable, reading in problem.records.variables.items()
-        ),
-        "Dropped": iter(problem.records.dropped),
+        "Columns": (f"{variable}: {describe_variable(reading)}" for variable, reading in variables),
+        "Dropped": problem.records.dropped,
         "Pedigree": _pedigree(problem),
-        "Fixed effects": _fixed(problem),
-        "Covariance matrices": _matrices(problem),
-        "Families, by default": _families(problem),
-        "Stated in place of those defaults": iter(problem.statements),
-        "Memory": iter([f"about {_memory(problem, precision) / 1e9:.1f} GB for {problem.model.mcmc.chains} chains"]),
+        "Aliased": problem.fixed.contrasts.aliasing,
     }
+    if precision:
+        sections |= {
+            "Fixed effects": _fixed(problem),
+            "Covariance matrices": _matrices(problem),
+            "Families, by default": _families(problem),
+            "Stated in place of those defaults": problem.statements,
+            "Memory": [f"about {_memory(problem, precision) / 1e9:.1f} GB for {problem.model.mcmc.chains} chains"],
+        }
     blocks = ((title, [f"  {line}" for line in lines]) for title, lines in sections.items())
     return "\n".join("\n".join([title, *lines]) for title, lines in blocks if lines)
 
@@ -116,7 +120,6 @@ def _fixed(problem: Problem) -> Iterator[str]:
         )
         terms = " + ".join(map(term_name, trait.terms.fixed)) or "none"
         yield f"{trait.name}: {terms} ({basis.rank:,} coefficients, {prior})"
-    yield from problem.fixed.contrasts.aliasing
 
 
 def _matrices(problem: Problem) -> Iterator[str]:

@@ -41,7 +41,7 @@ class EffectTables:
         if self._genetic is None:
             return empty_table(columns)
         table, prior = self._named(self._genetic).rename(columns={"level": "id"}), self._prior_variances(self._genetic)
-        share = np.divide(table["sd"] ** 2, prior, out=np.ones(len(prior)), where=prior > 0)
+        share = np.divide(table["sd"] ** 2, prior, out=np.ones(len(prior)), where=prior != 0)
         return table.assign(reliability=np.maximum(1 - share, 0))[columns]
 
     def _prior_variances(self, at: int) -> np.ndarray:

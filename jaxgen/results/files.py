@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 _TEXT = ("parameter", "id", "component", "level", "trait", "category", "kind", "check")
-_WHOLE = ("row", "count", "progeny", "animals")
+_WHOLE = ("row", "count", "progeny", "animals", "df_low", "df_high")
 # A spreadsheet would run such a label as a formula, unless it is a plain number. An apostrophe keeps it text.
 _FORMULA = re.compile(r"'*[=+\-@\t\r](?<![+-](?=\d*\.?\d+$))")
 

@@ -24,7 +24,7 @@ def mixture_warnings(problem: Problem, parameters: Named) -> Iterator[str]:
             share = np.quantile(parameters[f"proportion[{name}.{k}]"], _SOMETIMES)
             if share < max(_FEWEST_RECORDS / count, _LEAST_SHARE):
                 yield f"Component {k} of {name} empties: in some draws it holds {share * count:.1f} records or fewer. {cure}"
-        shifts = [0, *(parameters[f"shift[{name}.{k}]"] for k in range(2, trait.mixed + 1))]
+        shifts = [np.zeros(1), *(parameters[f"shift[{name}.{k}]"] for k in range(2, trait.mixed + 1))]
         for k, (lower, upper) in enumerate(pairwise(shifts), 1):
             if np.quantile(upper - lower, _SOMETIMES) < _LEAST_GAP * problem.records.units[at]:
                 yield f"Components {k} and {k + 1} of {name} have nearly the same mean in some draws. {cure}"

@@ -8,9 +8,13 @@ from pathlib import Path
 
 from jaxgen.errors import InputError
 
-TABLES = ("summary", "breeding_values", "animals", "probabilities", "effects", "records", "trend", "checks")
+TABLES = ("summary", "breeding_values", "animals", "probabilities", "effects", "records", "trend")
 DRAWS, RECORD = "posterior.nc", "run.json"
-FILES = (*(f"{name}.csv" for name in TABLES), DRAWS, RECORD)  # the record last: it marks a whole run
+FILES = (
+    *(f"{name}.csv" for name in (*TABLES, "checks", "tests")),
+    DRAWS,
+    RECORD,
+)  # the record last: it marks a whole run
 
 
 def check_destination(folder: Path, overwrite: bool, inputs: Iterable[str], names: Iterable[str] = FILES) -> None:
@@ -40,7 +44,10 @@ def staged(folder: Path) -> Iterator[Path]:
             yield Path(scratch)
             (folder / RECORD).unlink(missing_ok=True)
             for name in FILES:
-                Path(scratch, name).replace(folder / name)
+                if Path(scratch, name).exists():
+                    Path(scratch, name).replace(folder / name)
+                else:
+                    (folder / name).unlink(missing_ok=True)
     except OSError as error:
         raise InputError(
             f"Cannot write to {folder}: {error.strerror or error}. Make room, or choose another folder."

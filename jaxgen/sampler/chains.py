@@ -16,6 +16,7 @@ from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
 from jaxgen.sampler import devices, tuning
 from jaxgen.sampler.chunk import STRIDE, Chunk, Tally
+from jaxgen.sampler.move import Cycle
 from jaxgen.sampler.plan import plan_cycle
 from jaxgen.sampler.start import Starts
 
@@ -44,27 +45,41 @@ def _run_group(chunk: Chunk, keys: Any, positions: Position, first: Any, count: 
 class Chains:
     """An accelerator takes all chains as one vectorised group. On a CPU, each core takes one chain at a time."""
 
-    def __init__(self, problem: Problem, precision: str, device: Any, vectorised: bool | None = None) -> None:
+    def __init__(
+        self, problem: Problem, precision: str, device: Any, vectorised: bool | None = None, cycle: Cycle | None = None
+    ) -> None:
         mcmc, self._platform, self._wide, self._cycles = problem.model.mcmc, device.platform, precision == "float64", 0
         width = mcmc.chains if (device.platform != "cpu" if vectorised is None else vectorised) else 1
         chunk = Chunk(
-            plan_cycle(problem),
+            cycle or plan_cycle(problem),
             problem.design,
             problem.reporting.report,
             tuple(problem.saved.values()),
             chunk_length(problem),
         )
-        self._chunk, self._keys, self._positions = devices.put(chunk, precision, device), [], []
+        self._chunk = devices.put(chunk, precision, device)
+        self._setting, self._width = (precision, device), width
         rngs, dispersed = np.random.default_rng(mcmc.seed).spawn(mcmc.chains), Starts(problem)
-        for group in (rngs[first : first + width] for first in range(0, len(rngs), width)):
-            self._keys.append(np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in group]))
-            starts = [dispersed.draw(rng) for rng in group]
-            self._positions.append(devices.put(jax.tree.map(lambda *own: np.stack(own), *starts), precision, device))
+        keys = np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs])
+        self._keys, self.positions = np.split(keys, len(keys) // width), [dispersed.draw(rng) for rng in rngs]
 
     def compile(self) -> None:
         arguments = (self._chunk, self._keys[0], self._positions[0], np.int32(0), np.int32(0))
         self._compiled = devices.compiled(_run_group, self._platform).lower(*arguments).compile()
         self.tune()
+
+    @property
+    def positions(self) -> list[Position]:
+        """Each chain's, on the host."""
+        groups = jax.tree.map(np.asarray, self._positions)
+        return [jax.tree.map(itemgetter(k), group) for group in groups for k in range(self._width)]
+
+    @positions.setter
+    def positions(self, positions: list[Position]) -> None:
+        groups = (positions[first : first + self._width] for first in range(0, len(positions), self._width))
+        self._positions = [
+            devices.put(jax.tree.map(lambda *own: np.stack(own), *group), *self._setting) for group in groups
+        ]
 
     @property
     def needs_tuning(self) -> bool:

@@ -89,8 +89,12 @@ class RescaleStructured(Step[Evidence]):
             return (log_density, moved[entries]), (log_density, moved)
 
         def approximation(step: Array) -> tuple[Evidence, Array, Array]:
-            (gradient, slopes), values = jax.jacfwd(at, has_aux=True)(step)
-            return Evidence(likelihood.about(slopes).precision + jnp.diag(prior.stiffness[own]), gradient), *values
+            (gradient, slopes), (log_density, moved) = jax.jacfwd(at, has_aux=True)(step)
+            return (
+                Evidence(likelihood.about(slopes).precision + jnp.diag(prior.stiffness[own]), gradient),
+                log_density,
+                moved,
+            )
 
         proposal, (here, before, _) = Proposal.choose(noise), approximation(jnp.zeros_like(start[own]))
         step = proposal.step(noise.normal(own.shape), here)

@@ -13,14 +13,14 @@ from jaxgen.sampler.covariances import DrawCovariance, DrawResidual, Rescale, Re
 from jaxgen.sampler.fixed import DrawColumns, DrawFactor
 from jaxgen.sampler.move import Cycle, Move, Repeat
 from jaxgen.sampler.plan_shifts import find_twin, plan_shifts
-from jaxgen.sampler.plan_trait import plan_trait
+from jaxgen.sampler.plan_trait import plan_redraw, plan_trait
 from jaxgen.sampler.random_terms import DrawIndependent, DrawSpread, DrawTerm, Step, Within
 from jaxgen.sampler.spread import RescaleSpread, WalkIndependent, WalkTiles
 from jaxgen.sampler.structured import ExploreMatrices, Member
 from jaxgen.sampler.sweep import Sweep
 from jaxgen.spec.trait import LOGVAR
 
-_ROUNDS = 4  # of the steps of a term that the records say little about
+_CHEAP_ROUNDS = 4  # of the steps of an independent term that the records say little about
 _REPEATS = 3
 
 
@@ -29,7 +29,10 @@ def plan_cycle(problem: Problem) -> Cycle:
     design = problem.design
     dear = [plan_trait(t, problem) for t, family in enumerate(design.families) if not family.is_plain]
     moves: list[Move] = [DrawResidual()] * isinstance(design.residuals.prior, Conjugate)
-    moves += [*_structured_moves(problem), *_fixed_moves(problem)]
+    moves += [
+        *_structured_moves(problem),
+        *_fixed_moves(problem, np.array([family.is_plain for family in design.families])),
+    ]
     for at, term in sorted(enumerate(problem.terms), key=lambda item: not item[1].is_independent):
         moves += _term_moves(at, term, problem)
     moves += plan_shifts(problem)
@@ -38,6 +41,17 @@ def plan_cycle(problem: Problem) -> Cycle:
     if dear and is_loose and not all(term.is_independent for term in problem.terms):
         moves = [Repeat(tuple(moves), _REPEATS)]
     return Cycle((*dear, *moves))
+
+
+def plan_effects(problem: Problem) -> Cycle:
+    """A cycle that leaves every covariance matrix and shape as it is. There must be no effects on log variances."""
+    design, moves = problem.design, list[Move]()
+    moves += [plan_redraw(t, problem) for t, family in enumerate(design.families) if not family.is_plain]
+    moves += _fixed_moves(problem, np.ones(len(design.families), bool))
+    for at, term in enumerate(problem.terms):
+        draw = DrawIndependent() if term.is_independent else Sweep.plan(term.term)
+        moves.append(DrawTerm(at, (draw,), 1, None, find_twin(term, problem.terms)))
+    return Cycle((*moves, *plan_shifts(problem)))
 
 
 def _structured_moves(problem: Problem) -> Iterator[Move]:
@@ -61,19 +75,24 @@ def _structured_moves(problem: Problem) -> Iterator[Move]:
         yield ExploreMatrices(tuple(together))
 
 
-def _fixed_moves(problem: Problem) -> Iterator[Move]:
-    """The dense columns of a trait that is not plain belong to its own move."""
-    fixed, design = problem.fixed, problem.design
+def _fixed_moves(problem: Problem, plain: np.ndarray) -> Iterator[Move]:
+    """The dense columns of a trait that is not `plain` belong to its own move."""
+    fixed, design, empty = problem.fixed, problem.design, Block.of(np.zeros((0, len(problem.records))))
     yield from (DrawFactor(at) for at in range(len(fixed.factors)))
-    plain, empty = (
-        np.array([family.is_plain for family in design.families]),
-        Block.of(np.zeros((0, len(problem.records)))),
-    )
     dense = Columns(tuple(block if own else empty for block, own in zip(fixed.columns.by_trait, plain, strict=True)))
     directions = sparse.eye_array(fixed.size, format="csc")[:, np.flatnonzero(plain[fixed.columns.traits])]
     for columns, own in (dense, directions), fixed.base_directions():
         if columns.size:
             yield DrawColumns.plan(columns, own, design)
+
+
+def _rounds(at: int, problem: Problem) -> int:
+    """The records say least about segregation, and about the permanent environments of several traits."""
+    term = problem.terms[at]
+    if term.term.prior is None:
+        return 1
+    twins = (twin.term for other in problem.terms if (twin := find_twin(other, problem.terms)))
+    return _CHEAP_ROUNDS if len(term.features) > 1 and at in twins else 1 + (":" in term.matrix.components[0].source)
 
 
 def _term_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[Move]:
@@ -87,11 +106,7 @@ def _term_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[M
         steps = [Within(draw) if is_split else draw, *[DrawCovariance(), Rescale()] * is_conjugate]
         if isinstance(term.prior, Structured) and term.prior.form.free != term.prior.form.shared and not is_split:
             steps.append(RescaleStructured())
-        twins = (twin.term for other in problem.terms if (twin := find_twin(other, problem.terms)))
-        is_faint = ":" in labelled.matrix.components[0].source or (at in twins and len(term.features) > 1)
-        yield DrawTerm(
-            at, tuple(steps), _ROUNDS if is_faint and term.prior else 1, part, find_twin(labelled, problem.terms)
-        )
+        yield DrawTerm(at, tuple(steps), _rounds(at, problem), part, find_twin(labelled, problem.terms))
     if is_logvar.any():
         part = term.restricted(np.flatnonzero(is_logvar).tolist()) if is_split else None
         walk = WalkIndependent() if labelled.is_independent else WalkTiles.plan(term)
@@ -99,6 +114,6 @@ def _term_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[M
         yield DrawSpread(
             at,
             (*steps, *[RescaleSpread()] * is_conjugate),
-            _ROUNDS if labelled.is_independent and is_conjugate else 1,
+            _CHEAP_ROUNDS if labelled.is_independent and is_conjugate else 1,
             part,
         )

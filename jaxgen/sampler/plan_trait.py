@@ -32,6 +32,12 @@ def plan_trait(trait: int, problem: Problem) -> DrawTrait:
     return DrawTrait(distinct, tuple(steps))
 
 
+def plan_redraw(trait: int, problem: Problem) -> DrawTrait:
+    """Without the steps that move its shape."""
+    move = plan_trait(trait, problem)
+    return DrawTrait(move.distinct, tuple(step for step in move.steps if isinstance(step, Walk)))
+
+
 def _distinct(trait: int, problem: Problem) -> Distinct:
     """Rows are alike if all their columns and cells are. Merging them is worth its gathers if it halves them."""
     family, design = problem.design.families[trait], problem.design

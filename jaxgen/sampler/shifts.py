@@ -38,7 +38,7 @@ class ShiftAgainstColumns(Move):
     ) -> Self:
         """`profiles` are by component. Column k of `mimics` gives the fixed effects that mimic the k-th of all."""
         precision = design.random[term].structure.precision()
-        pulls, leftover = [block @ precision for block in profiles], left and Regressors.plan(left, design)
+        pulls, leftover = [block @ precision for block in profiles], Regressors.plan(left, design) if left else None
         products = np.concatenate(profiles) @ np.concatenate(pulls).T
         return cls(term, Columns.of(profiles), Columns.of(pulls), products, Directions.plan(-mimics, design), leftover)
 

@@ -65,7 +65,7 @@ class WalkTiles(Step[Spread]):
 
         (tiles, slots), z = self.tiles.level.shape, effects.standardised
         inputs = self.tiles, noise.normal((tiles, len(z), slots)), noise.log_uniform((tiles, slots))
-        return Effects(jax.lax.scan(walk_tile, (z, jnp.zeros_like(evidence.count)), inputs)[0][0], effects.root)
+        return Effects(jax.lax.scan(walk_tile, (z, jnp.zeros_like(evidence.records)), inputs)[0][0], effects.root)
 
 
 class RescaleSpread(Step[Spread]):

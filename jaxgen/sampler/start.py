@@ -1,5 +1,8 @@
 """Dispersed starting points."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from scipy import special
 
@@ -17,6 +20,9 @@ from jaxgen.spec.trait import MAX_POWER, MEMBERSHIP
 _SPREAD = 3  # a variance, ν or α starts within this factor, either way, of a central guess
 _LIABILITY_SHARE, _LOGVAR_VARIANCE = 0.1, 0.05
 
+Jitter = Callable[[int], np.ndarray]
+"""So many numbers between −1 and 1."""
+
 
 class Starts:
     """Variances at random shares of what the fixed effects leave, and random effects drawn from them."""
@@ -32,23 +38,34 @@ class Starts:
         self._shares[list(problem.records.categories)] = _LIABILITY_SHARE
 
     def draw(self, rng: np.random.Generator) -> Position:
+        fixed, random, residual_root, traits = self.central(partial(rng.uniform, -1, 1))
+        pairs = zip(self._problem.design.random, random, strict=True)
+        random = tuple(Effects(_from_prior(term.structure, len(root), rng), root) for term, (_, root) in pairs)
+        return Position(
+            fixed, random, residual_root, tuple(self._unknowns(t, own.shape, rng) for t, own in enumerate(traits))
+        )
+
+    def central(self, jitter: Jitter = np.zeros) -> Position:
+        """Without effects or latent values."""
         problem, design = self._problem, self._problem.design
-        *roots, residual_root = (self._root(matrix, rng) for matrix in problem.parameters.matrices)
-        pairs = zip(design.random, roots, strict=True)
-        random = tuple(Effects(_from_prior(term.structure, len(root), rng), root) for term, root in pairs)
+        *roots, residual_root = (self._root(matrix, jitter) for matrix in problem.parameters.matrices)
+        random = (
+            Effects(np.zeros((len(root), t.structure.size)), root) for t, root in zip(design.random, roots, strict=True)
+        )
         fixed = np.zeros(problem.fixed.size) if design.fixed_prior is None else design.fixed_prior.centre
         for trait, clusters in self._clusters.items():
             fixed = fixed + clusters.means[0] * (0 if (ones := problem.fixed.constant(trait)) is None else ones)
-        return Position(fixed, random, residual_root, tuple(self._unknowns(t, rng) for t in range(len(self._shares))))
+        traits = tuple(Unknowns(self._shape(t, jitter), (), None, None) for t in range(len(self._shares)))
+        return Position(fixed, tuple(random), residual_root, traits)
 
-    def _root(self, matrix: Matrix, rng: np.random.Generator) -> np.ndarray:
+    def _root(self, matrix: Matrix, jitter: Jitter) -> np.ndarray:
         if matrix.known_root is not None:
             return matrix.known_root
         guesses = {MEMBERSHIP: _LIABILITY_SHARE}
         central = [
             self._shares[c.trait] if c.is_on_mean else guesses.get(c.part, _LOGVAR_VARIANCE) for c in matrix.components
         ]
-        deviations = np.sqrt(central * _SPREAD ** rng.uniform(-1, 1, len(central)))
+        deviations = np.sqrt(central * _SPREAD ** jitter(len(central)))
         if not isinstance(prior := matrix.prior, Structured):
             return np.diag(deviations)
         # A stated prior may rule a guess out, and so may a known λ.
@@ -58,33 +75,27 @@ class Starts:
         roots = (root_of(prior.form, own) for own in (coordinates, prior.form.values))
         return next(root for root in roots if root is not None)
 
-    def _shape(self, trait: int, rng: np.random.Generator) -> Shape:
+    def _shape(self, trait: int, jitter: Jitter) -> Shape:
         labelled, records = self._problem.families[trait], self._problem.records
         family, shape = labelled.family, labelled.blank
         if family.is_ordinal:
             counts = np.bincount(records.response[trait].astype(int), family.count)
             cuts = special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
-            shape = shape._replace(thresholds=(cuts[1:] - cuts[0]) * rng.uniform(0.95, 1.2))
+            shape = shape._replace(thresholds=(cuts[1:] - cuts[0]) * (1.08 + 0.12 * jitter(1)))
         if family.estimates_nu:
-            shape = shape._replace(log_nu=shape.log_nu + np.log(_SPREAD) * rng.uniform(-1, 1))
+            shape = shape._replace(log_nu=shape.log_nu + np.log(_SPREAD) * jitter(1))
         if family.scalings:
-            shape = shape._replace(log_excess=np.log(6 * _SPREAD ** rng.uniform(-1, 1, len(family.scalings))))
+            shape = shape._replace(log_excess=np.log(6 * _SPREAD ** jitter(len(family.scalings))))
         if family.boxcox:
-            shape = shape._replace(
-                power=np.clip(shape.power + rng.uniform(-0.2, 0.2), 0.01 - MAX_POWER, MAX_POWER - 0.01)
-            )
+            shape = shape._replace(power=np.clip(shape.power + 0.2 * jitter(1), 0.01 - MAX_POWER, MAX_POWER - 0.01))
         if clusters := self._clusters.get(trait):
-            cuts = special.ndtri(np.cumsum(clusters.shares)[:-1]) + rng.uniform(-0.15, 0.15)
-            shape = shape._replace(shifts=(clusters.means[1:] - clusters.means[0]) * rng.uniform(0.9, 1.1), cuts=cuts)
+            cuts = special.ndtri(np.cumsum(clusters.shares)[:-1]) + 0.15 * jitter(1)
+            shape = shape._replace(shifts=(clusters.means[1:] - clusters.means[0]) * (1 + 0.1 * jitter(1)), cuts=cuts)
         return labelled.beliefs.met(shape)
 
-    def _unknowns(self, trait: int, rng: np.random.Generator) -> Unknowns:
+    def _unknowns(self, trait: int, shape: Shape, rng: np.random.Generator) -> Unknowns:
         """Latent values and components need only be possible, since a cycle first draws them afresh."""
-        labelled, response, shape = (
-            self._problem.families[trait],
-            self._problem.design.response[trait],
-            self._shape(trait, rng),
-        )
+        labelled, response = self._problem.families[trait], self._problem.design.response[trait]
         family, latent = labelled.family, None
         if (intervals := family.intervals) is not None:
             lower = intervals.lower + shape.thresholds @ intervals.lower_threshold
@@ -105,4 +116,4 @@ def _from_prior(structure: Structure, components: int, rng: np.random.Generator)
     z = rng.standard_normal((components, structure.size))
     if isinstance(structure, Inheritance):
         return structure.passed_down(z * structure.deviation)
-    return z / np.sqrt(structure.precision().diagonal())
+    return z / np.sqrt(structure.diagonal())

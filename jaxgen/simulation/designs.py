@@ -24,6 +24,16 @@ def calves(rng: np.random.Generator, scale: float) -> tuple[Herdbook, np.ndarray
     return book, calf, table, table.groupby(["herd", "year"]).ngroup().to_numpy()
 
 
+def repeated(
+    rng: np.random.Generator, scale: float, turn: str, most: int = 4
+) -> tuple[Herdbook, np.ndarray, pd.DataFrame]:
+    """A herdbook, the female behind each of her one or more records, and their table, with column `turn` from 1."""
+    book, calf, table, _ = calves(rng, scale)
+    row = np.repeat(np.arange(len(calf)), np.where(book.male[calf], 0, rng.integers(1, most + 1, len(calf))))
+    table = table.iloc[row].drop(columns="sex").reset_index(drop=True)
+    return book, calf[row], table.assign(**{turn: table.groupby("id").cumcount() + 1})
+
+
 def shared(rng: np.random.Generator, variance: float, group: np.ndarray) -> np.ndarray:
     return correlated(rng, variance, group.max() + 1)[0, group]
 

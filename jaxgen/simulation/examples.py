@@ -8,12 +8,16 @@ import numpy as np
 
 from jaxgen.errors import InputError, suggest
 from jaxgen.results.folder import check_destination
+from jaxgen.simulation import linear, papers, threshold
 from jaxgen.simulation.designs import Example
-from jaxgen.simulation.linear import dairy, growth, maternal, sires, traits
-from jaxgen.simulation.threshold import ease, ease_herds, ease_t, ease_weight
 
 EXAMPLES: dict[str, Callable[[np.random.Generator, float], Example]] = {
-    build.__name__: build for build in (growth, dairy, maternal, sires, traits, ease, ease_t, ease_herds, ease_weight)
+    build.__name__: build
+    for build in (
+        *(linear.growth, linear.dairy, linear.maternal, linear.sires, linear.traits, linear.curves),
+        *(threshold.ease, threshold.ease_t, threshold.ease_herds, threshold.ease_weight),
+        *(papers.crossbred, papers.litters, papers.cells, papers.uniformity),
+    )
 }
 
 

@@ -27,9 +27,19 @@ class Herdbook:
         sire, dam = self.ids(self.pedigree.parents)
         return pd.DataFrame({"id": self.pedigree.ids, "sire": sire, "dam": dam})
 
-    def breeding_values(self, rng: np.random.Generator, covariance: ArrayLike) -> np.ndarray:
-        """One draw from N(0, A ⊗ covariance), as (component, animal)."""
-        values = correlated(rng, covariance, len(self.year)) * np.sqrt(self.pedigree.mendelian)
+    def breeding_values(
+        self, rng: np.random.Generator, covariance: ArrayLike, outbred: np.ndarray | None = None
+    ) -> np.ndarray:
+        """One draw from N(0, A ⊗ covariance), as (component, animal). `outbred` is A's diagonal without inbreeding."""
+        pedigree = self.pedigree
+        mendelian = (
+            pedigree.mendelian if outbred is None else pedigree.given_parents(outbred, pedigree.variances(outbred))
+        )
+        return self.inherited(correlated(rng, covariance, len(self.year)) * np.sqrt(mendelian))
+
+    def inherited(self, own: np.ndarray) -> np.ndarray:
+        """Each animal's own values, plus the mean of its parents' totals."""
+        values = own.astype(float)
         for year in range(1, self.year.max() + 1):
             born = self.year == year
             values[:, born] += values[:, self.pedigree.parents[:, born]].mean(axis=1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxgen.simulation.designs import Example, by_bulls, calves, shared
+from jaxgen.simulation.designs import Example, by_bulls, calves, repeated, shared
 from jaxgen.simulation.herdbook import correlated
 
 
@@ -24,11 +24,9 @@ h2_within = "var[weight.animal] / (var[weight.animal] + var[weight.residual])"
 
 
 def dairy(rng: np.random.Generator, scale: float) -> Example:
-    book, calf, table, _ = calves(rng, scale)
-    row = np.repeat(np.arange(len(calf)), np.where(book.male[calf], 0, rng.integers(1, 5, len(calf))))
-    cow, table = calf[row], table.iloc[row].drop(columns="sex")
-    lactation = table.groupby("id").cumcount().to_numpy() + 1
-    table = table.assign(lactation=lactation, year=table["year"] + 1 + lactation)
+    book, cow, table = repeated(rng, scale, "lactation")
+    lactation = table["lactation"].to_numpy()
+    table["year"] += 1 + lactation
     milk = 8000 + 900 * np.log(lactation) + shared(rng, 5e5, table.groupby(["herd", "year"]).ngroup().to_numpy())
     milk += book.breeding_values(rng, 3e5)[0, cow] + shared(rng, 2e5, cow) + correlated(rng, 6e5, len(cow))[0]
     model = """\
@@ -85,3 +83,27 @@ formula = "yearling ~ sex + (1 | herd:year) + animal(id)"
     truth = {"var[birth.animal]": 8.0, "var[yearling.animal]": 400, "cov[birth.animal,yearling.animal]": 30}
     truth |= {"var[birth.residual]": 12, "var[yearling.residual]": 600, "cov[birth.residual,yearling.residual]": 20}
     return Example(model, data, book.table(), truth | {"var[yearling.herd:year]": 300})
+
+
+def curves(rng: np.random.Generator, scale: float) -> Example:
+    book, cow, table = repeated(rng, scale, "test", most=8)
+    dim = 5 + 35 * (table["test"].to_numpy() - 1) + rng.integers(35, size=len(cow))
+    slope, founder = np.sqrt(1.5) * (2 * (dim - dim.min()) / np.ptp(dim) - 1), book.year == 0
+    origin = np.where(rng.random(len(founder)) < 0.3, "imported", "local")
+    own = book.breeding_values(rng, [[6, 1], [1, 2]]) + correlated(rng, np.diag([4, 1.5]), len(founder))
+    own[0] += book.inherited(2 * (founder & (origin == "imported"))[None])[0]
+    milk = 30 - 4 * slope + own[0, cow] + own[1, cow] * slope + correlated(rng, 5, len(cow))[0]
+    model = """\
+# Test-day milk: a random regression on days in milk, with groups for the founders' unknown parents.
+groups = "origin"
+
+[[trait]]
+formula = "milk ~ herd + legendre(dim, 2) + (1 + legendre(dim, 1) | id) + animal(1 + legendre(dim, 1) | id)"
+
+[publish]
+index = { persistent = { "milk.animal" = 1, "milk.animal.dim_1" = 0.5 } }
+"""
+    truth = {"var[milk.animal]": 6.0, "var[milk.animal.dim_1]": 2, "cov[milk.animal,milk.animal.dim_1]": 1}
+    truth |= {"var[milk.id]": 4, "var[milk.id.dim_1]": 1.5, "var[milk.residual]": 5}
+    data = table[["id", "herd"]].assign(dim=dim, milk=milk)
+    return Example(model, data, book.table().assign(origin=np.where(founder, origin, "")), truth)

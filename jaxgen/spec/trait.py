@@ -101,6 +101,9 @@ class Trait(Section):
         for key in sorted(given & {"components", "by_component", "membership"}) if self.mixed == 1 else ():
             yield f"has '{key}' but is not a mixture. Add family = \"mixture\"."
 
+    def changed(self, **keys: Any) -> Self:
+        return type(self)(**self.model_dump(exclude_unset=True) | keys)
+
     @cached_property
     def terms(self) -> Formula:
         return parse_formula(self.formula)

@@ -1,0 +1,68 @@
+"""The tables and the record that every run has, however it was made."""
+
+import platform
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxgen.design.heritability import Named
+from jaxgen.design.problem import Problem
+from jaxgen.model.report import Averages, Effect
+from jaxgen.results.animals import animals_table
+from jaxgen.results.effects import EffectTables
+from jaxgen.results.findings import mixture_warnings, typical_records
+from jaxgen.results.records import records_table
+from jaxgen.results.result import FORMAT
+from jaxgen.results.scales import Scales
+
+
+def common_tables(
+    problem: Problem,
+    parameters: Named,
+    effects: tuple[Effect, Effect, Effect],
+    averages: Averages,
+    pointwise: dict[str, np.ndarray],
+) -> dict[str, pd.DataFrame]:
+    tables = EffectTables(problem, effects, parameters)
+    return {
+        "breeding_values": tables.breeding_values(),
+        "animals": animals_table(problem),
+        "probabilities": tables.probabilities(averages),
+        "effects": tables.effects(),
+        "records": records_table(problem, averages, Scales(problem, parameters), pointwise),
+        "trend": tables.trend(),
+    }
+
+
+def inputs(problem: Problem) -> list[str]:
+    return [str(Path(source.path).absolute()) for source in problem.model.sources if isinstance(source.path, str)]
+
+
+def common_record(
+    problem: Problem, parameters: Named, averages: Averages, device: Any, precision: str, seconds: dict[str, float]
+) -> dict[str, Any]:
+    versions, matrices = (
+        {name: version(name) for name in ("jaxgen", "jax", "jaxlib", "numpy")},
+        problem.parameters.matrices,
+    )
+    return {
+        "format": FORMAT,
+        "seed": problem.model.mcmc.seed,
+        "seconds": {phase: round(spent, 4) for phase, spent in seconds.items()},
+        "device": device.platform,
+        "device_kind": device.device_kind,
+        "precision": precision,
+        "versions": versions | {"python": platform.python_version()},
+        "model": problem.model.model_dump(mode="json"),
+        "inputs": inputs(problem),
+        "covariances": {
+            m.name: {"components": [c.name for c in m.components], "prior": m.description} for m in matrices
+        },
+        "dropped": problem.records.dropped,
+        "aliased": problem.fixed.contrasts.aliasing,
+        "warnings": list(mixture_warnings(problem, parameters)),
+        "boxcox": typical_records(problem, averages, parameters),
+    }

@@ -1,0 +1,48 @@
+"""A solved run."""
+
+import pandas as pd
+
+from jaxgen.results.result import Result
+
+_METHODS = {
+    "known": "at known variances",
+    "earlier": "at an earlier run's variances",
+    "reml": "with variances by REML",
+    "laplace": "with variances by Laplace's method",
+    "em": "with variances by EM",
+    "mcem": "by Monte Carlo EM",
+}
+_ERRORS = {
+    "exact": "The effects' standard errors are exact.",
+    "draws": "The effects' standard errors come from {draws:,} draws.",
+    "none": "No standard errors were asked for.",
+}
+
+
+class Solution(Result):
+    """What `jaxgen.solve` returns. In its tables, `mean` is an effect's solution and `sd` its standard error."""
+
+    def estimates(self) -> dict[str, float]:
+        return self.summary()["estimate"].to_dict()
+
+    def tests(self) -> pd.DataFrame:
+        """The likelihood-ratio tests, if they were asked for, indexed by the parameter that each sets to 0."""
+        return self.tables["tests"].set_index("parameter")
+
+    def verdict(self) -> str:
+        run, figures = self.run, []
+        if estimation := run.get("estimation"):
+            figures.append(f"{estimation['iterations']:,} iterations of the variances")
+        if solver := run.get("solver"):
+            figures.append(f"{solver['equations']:,} equations")
+            figures += [] if estimation else [f"{solver['iterations']:,} iterations of conjugate gradients"]
+            figures.append(f"relative residual {solver['residual']:.1e}")
+        text = f"{_METHODS[run['method']]} ({', '.join(figures)}). {_ERRORS[run['standard_errors']].format(**run)}"
+        if self.converged:
+            return f"Solved {text}"
+        return f"NOT CONVERGED {text} Do not rely on these results; simplify the model, or fit it by MCMC."
+
+    def __repr__(self) -> str:
+        tables = [self.summary(), *([self.tests()] if len(self.tests()) else [])]
+        paragraphs = [table.rename_axis(None).to_string(float_format="{:.5g}".format, na_rep="") for table in tables]
+        return "\n\n".join([*paragraphs, *self.run["warnings"], self.verdict()])

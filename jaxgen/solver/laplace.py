@@ -1,0 +1,170 @@
+"""The log likelihood of the variances, with all that the mode is taken over integrated out by Laplace's method.
+
+It is log p(y, x̂) − ½ log |C|. For Gaussian traits that is exact, and is the restricted likelihood.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import jax
+import numpy as np
+from scipy import sparse
+
+from jaxgen.design.problem import Problem
+from jaxgen.model.position import Position
+from jaxgen.model.terms import Effects
+from jaxgen.solver.coordinates import Values
+from jaxgen.solver.equations import Equations
+from jaxgen.solver.mode import ModeFinder
+from jaxgen.solver.system import Expansion, System, Vector
+
+NUDGE = 1e-4  # for differences that stand in for third derivatives
+
+
+def placed(position: Position, values: Values) -> Position:
+    """At these values, with the same standardised effects."""
+    *roots, residual_root = values.roots
+    random = tuple(Effects(z, root) for (z, _), root in zip(position.random, roots, strict=True))
+    traits = tuple(own._replace(shape=shape) for own, shape in zip(position.traits, values.shapes, strict=True))
+    return Position(position.fixed, random, residual_root, traits)
+
+
+class Laplace:
+    """At one position's variances. Unless `exact`, slopes hold C's weights still, as the approximate EM algorithm does."""
+
+    def __init__(
+        self, problem: Problem, finder: ModeFinder, equations: Equations, start: Position, exact: bool
+    ) -> None:
+        self._problem, self._finder, self._equations, self._exact = problem, finder, equations, exact
+        self.mode = finder.find(start)
+        self._position, self._expansion = self.mode.position, self.mode.expansion
+        self._by_trait = equations.by_trait([own.root for own in self._position.random])
+        self.factorisation = equations.factorise(self._by_trait, self._expansion)
+        self.value = self.mode.log_density - 0.5 * self.factorisation.log_determinant
+
+    def _predictors(self, flat: np.ndarray) -> np.ndarray:
+        return np.stack([own @ flat for own in self._by_trait])
+
+    def _collected(self, by_row: np.ndarray, shape: np.ndarray) -> np.ndarray:
+        flat = np.sum([row @ own for row, own in zip(by_row, self._by_trait, strict=True)], axis=0)
+        flat[len(flat) - len(shape) :] = shape
+        return flat
+
+    @cached_property
+    def _leverages(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """C⁻¹ as each row's predictors see it, between those and the shapes' directions, and among the latter."""
+        traits, size, count = len(self._by_trait), self._equations.layout.size, len(self._expansion.cross)
+        rows = np.zeros_like(self._expansion.rows.precision)
+        for a, b in combinations_with_replacement(range(traits), 2):
+            rows[a, b] = rows[b, a] = self.factorisation.sandwiches(self._by_trait[a], self._by_trait[b])
+        columns = self.factorisation.solve(np.eye(count, size, size - count))
+        return (
+            rows,
+            np.reshape([self._predictors(own) for own in columns], self._expansion.cross.shape),
+            columns[:, size - count :],
+        )
+
+    def _determinant_slope(self, change: Expansion) -> tuple[np.ndarray, float]:
+        """Of −½ log |C| as the likelihood's curvature changes: by row, and what is not by row."""
+        rows, cross, shape = self._leverages
+        by_row = (rows * change.rows.precision).sum(axis=(0, 1)) + 2 * (cross * change.cross).sum(axis=(0, 1))
+        return -0.5 * by_row, -0.5 * (shape * change.shape.precision).sum()
+
+    def _change(self, *ends: Expansion) -> Expansion:
+        return jax.tree.map(lambda ahead, behind: (ahead - behind) / (2 * NUDGE), *ends)
+
+    def change(self, ahead: Position, behind: Position) -> Expansion:
+        """The slope of the expansion, between positions that are a nudge either side of the mode."""
+        return self._change(self._finder.expand(ahead), self._finder.expand(behind))
+
+    @cached_property
+    def _shift(self) -> Vector:
+        """C⁻¹ times the slope of −½ log |C| in the mode itself, which moves with the variances."""
+        finder, position, expansion, layout = self._finder, self._position, self._expansion, self._equations.layout
+        if finder.is_quadratic or not self._exact:
+            return layout.vector(np.zeros(layout.size))
+        by_row, by_shape, blank = [], [], layout.vector(np.zeros(layout.size))
+        for unit in np.eye(len(self._by_trait)):
+            offset = NUDGE * unit[:, None] + 0 * expansion.rows.gradient
+            by_row.append(
+                self._determinant_slope(
+                    self._change(finder.expand(position, offset), finder.expand(position, -offset))
+                )[0]
+            )
+        for k, unit in enumerate(np.eye(len(expansion.cross))):
+            step = blank._replace(shape=unit)
+            change = self.change(*(finder.call(System.moved, position, step, nudge) for nudge in (NUDGE, -NUDGE)))
+            rows, rest = self._determinant_slope(change)
+            by_shape.append(rows.sum() + rest)
+            # A third derivative is the same in any order, and this one of the shapes' block is at hand by row.
+            by_row -= 0.5 * np.tensordot(self._leverages[2][k], change.cross, 1)
+        return layout.vector(self.factorisation.solve(self._collected(np.array(by_row), np.array(by_shape))[None])[0])
+
+    def slope(self, change: Expansion) -> float:
+        """In a parameter of the records' likelihood, which changes the expansion so."""
+        (rows, rest), shift = self._determinant_slope(change), self._shift
+        following = (change.rows.gradient * self._predictors(self._equations.layout.flat(shift))).sum()
+        return float(change.value + rows.sum() + rest + following + change.shape.gradient @ shift.shape)
+
+    @cached_property
+    def gradients(self) -> list[np.ndarray]:
+        """In the entries of each covariance matrix."""
+        found, layout = [], self._equations.layout
+        each = zip(self._position.random, self._shift.random, self._equations.precisions, strict=True)
+        for at, ((z, root), shift, precision) in enumerate(each):
+            eye, levels, traces = np.eye(len(z)), sparse.eye_array(z.shape[1]), np.zeros_like(root)
+            for a, b in combinations_with_replacement(range(len(z)), 2):
+                left, right = layout.of_term(at, eye[[a]], precision), layout.of_term(at, eye[[b]], levels)
+                traces[a, b] = traces[b, a] = self.factorisation.sandwiches(left, right).sum()
+            following = shift @ (precision @ z.T)
+            found.append(
+                _unstandardised(z @ (precision @ z.T) + traces + following + following.T - z.shape[1] * eye, root) / 2
+            )
+        root = self._position.residual_root
+        slopes = np.zeros_like(root)
+        for (a, b), change in self._residual_changes.items():
+            slopes[a, b] = slopes[b, a] = self.slope(change)
+        return [*found, _unstandardised(slopes, root)]
+
+    @cached_property
+    def _residual_changes(self) -> dict[tuple[int, int], Expansion]:
+        """As R = LL′ changes by L E L′, where E is symmetric and has entry (a, b) alone, and its entries sum to 1."""
+        if self._problem.design.residuals.prior is None:
+            return {}
+        position, root, changes = self._position, self._position.residual_root, {}
+        for a, b in combinations_with_replacement(range(len(root)), 2):
+            unit = (np.outer(root[:, a], root[:, b]) + np.outer(root[:, b], root[:, a])) / 2
+            roots = (np.linalg.cholesky(root @ root.T + nudge * unit) for nudge in (NUDGE, -NUDGE))
+            changes[a, b] = self.change(*(position._replace(residual_root=own) for own in roots))
+        return changes
+
+    def average_information(self, slopes: list[np.ndarray]) -> np.ndarray:
+        """½ y′P V̇ P V̇ P y (Gilmour et al. 1995), for each matrix's slopes in some coordinates, by coordinate first."""
+        weights, position = self._expansion.rows.precision, self._position
+        variates = np.zeros((len(slopes[0]), *weights.shape[1:]))
+        each = zip(self._problem.design.random, self._equations.incidences, position.random, slopes, strict=False)
+        for term, incidences, (z, root), slope in each:
+            effects = slope @ np.linalg.solve(root.T, z)
+            for k, (trait, incidence) in enumerate(zip(term.channels, incidences, strict=True)):
+                variates[:, trait] += effects[:, k] @ incidence.T
+        if self._residual_changes and self._finder.is_quadratic:
+            inverse = np.linalg.inv(position.residual_root)
+            standard, changes = inverse @ slopes[-1] @ inverse.T, self._residual_changes.items()
+            pulls = sum(standard[:, a, b, None, None] * (2 - (a == b)) * own.rows.gradient for (a, b), own in changes)
+            filled = weights.T + np.eye(len(weights)) * ~self._problem.records.observed.T[:, None]
+            variates -= np.linalg.solve(filled, np.transpose(pulls)).T
+        weighted = np.einsum("abr,kbr->kar", weights, variates)
+        rights = np.array(
+            [
+                self._collected(own, np.tensordot(self._expansion.cross, f, 2))
+                for own, f in zip(weighted, variates, strict=True)
+            ]
+        )
+        return 0.5 * (np.tensordot(variates, weighted, ((1, 2), (1, 2))) - rights @ self.factorisation.solve(rights).T)
+
+
+def _unstandardised(gradient: np.ndarray, root: np.ndarray) -> np.ndarray:
+    inverse = np.linalg.inv(root)
+    return inverse.T @ gradient @ inverse

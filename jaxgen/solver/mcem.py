@@ -1,0 +1,136 @@
+"""Monte Carlo EM for mixtures (Gianola et al. 2004).
+
+The E-step is the sampler's own cycle over the effects and components, in every chain, at one value of the parameters.
+The M-step maximises the chains' mean log density: over each covariance matrix given its effects, and then, by a Newton
+step, over all parameters given the standardised effects. The second keeps EM from crawling.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxgen.design.problem import Problem
+from jaxgen.errors import SamplingError
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Position
+from jaxgen.model.priors import Conjugate
+from jaxgen.model.unknowns import Shape
+from jaxgen.sampler import devices
+from jaxgen.sampler.chains import Chains
+from jaxgen.sampler.chunk import STRIDE
+from jaxgen.sampler.diagnostics import diagnose
+from jaxgen.sampler.plan import plan_effects
+from jaxgen.sampler.storage import Moments
+from jaxgen.solver.coordinates import Coordinates, Values
+from jaxgen.solver.laplace import placed
+
+_FIRST_WINDOW, _MOST_ITERATIONS = 50, 6400
+_ESS = 25  # of the iterates, which vary a third as much as the estimates' standard errors
+_RADIUS, _NUDGE = 0.2, 1e-2
+
+
+class Averaged(NamedTuple):
+    """The mean of the last window's iterates, and the moments of the effects over it."""
+
+    values: Values
+    moments: Moments
+    iterations: int
+    converged: bool
+
+
+class MonteCarloEM:
+    def __init__(self, problem: Problem, start: Values, precision: str, device: Any) -> None:
+        self._problem, self._setting = problem, (precision, device)
+        self._chains, self._design = (
+            Chains(problem, precision, device, cycle=plan_effects(problem)),
+            devices.put(problem.design, precision, device),
+        )
+        self._coordinates = Coordinates.about(problem, start, Shape._fields)
+        self._point, self._inverse = np.zeros(self._coordinates.size), np.zeros(0)
+        self._gradient = jax.jit(
+            jax.grad(self._log_likelihood), compiler_options=devices.compiler_options(device.platform)
+        )
+        self._precisions = [term.structure.precision() for term in problem.design.random]
+        self._chains.compile()
+        self._chains.positions = [placed(own, start) for own in self._chains.positions]
+
+    def _log_likelihood(self, point: Array, position: Position, design: Design) -> Array:
+        return -0.5 * design.deviance(design.errors(placed(position, self._coordinates.values(point))))
+
+    def _score(self, point: np.ndarray, positions: list[Position]) -> np.ndarray:
+        cast = jnp.asarray(point, self._setting[0])
+        return np.mean([self._gradient(cast, position, self._design) for position in positions], axis=0, dtype=float)
+
+    def _given_effects(self, positions: list[Position]) -> list[Position]:
+        """Each matrix without constraints becomes its effects' mean square."""
+        values = self._coordinates.values(self._point)
+        for at, (term, precision) in enumerate(zip(self._problem.design.random, self._precisions, strict=True)):
+            if isinstance(term.prior, Conjugate):
+                effects = [own.random[at].root @ own.random[at].standardised for own in positions]
+                values.covariances[at] = np.mean([u @ (precision @ u.T) for u in effects], axis=0) / precision.shape[0]
+                inverse = np.linalg.inv(np.linalg.cholesky(values.covariances[at]))
+                pairs = zip(positions, effects, strict=True)
+                positions = [
+                    own.with_effects(at, own.random[at]._replace(standardised=inverse @ u)) for own, u in pairs
+                ]
+        self._point = self._coordinates.point(values)
+        return positions
+
+    def _maximise(self, refresh: bool) -> None:
+        positions = self._given_effects(self._chains.positions)
+        moved = devices.put(positions, *self._setting)
+        if refresh:
+            nudges = _NUDGE * np.eye(len(self._point))
+            bends = np.array(
+                [
+                    self._score(self._point - own, moved[:1]) - self._score(self._point + own, moved[:1])
+                    for own in nudges
+                ]
+            )
+            sizes, axes = np.linalg.eigh(np.nan_to_num(bends + bends.T) / (4 * _NUDGE))
+            self._inverse = axes / np.maximum(abs(sizes), 1) @ axes.T
+        step = self._inverse @ self._score(self._point, moved)
+        if not np.isfinite(step).all():
+            raise SamplingError("Monte Carlo EM reached a value that is not finite. Fit fewer components, or use MCMC.")
+        step *= min(1, _RADIUS / np.linalg.norm(step))
+        self._point = next(
+            self._point + own for own in step * 0.5 ** np.arange(60)[:, None] if self._is_valid(self._point + own)
+        )
+        self._chains.positions = [placed(own, self._coordinates.values(self._point)) for own in positions]
+
+    def _is_valid(self, point: np.ndarray) -> bool:
+        """Components keep their order."""
+        with np.errstate(invalid="ignore"):
+            covariances, shapes = self._coordinates.values(point)
+        rising = [np.diff(x) for own in shapes for x in (np.r_[0, own.shifts], np.r_[0, own.thresholds], own.cuts)]
+        is_proper = all(np.isfinite(own).all() and np.linalg.eigvalsh(own)[0] > 0 for own in covariances)
+        return is_proper and bool((np.concatenate(rising) > 0).all())
+
+    def run(self, show: Callable[[int], None]) -> Averaged:
+        """The iterations double until those of the last half have settled."""
+        done, window = 0, _FIRST_WINDOW
+        while True:
+            moments, iterates = Moments(), []
+            for turn in range(window):
+                for _, tally in self._chains.advance(STRIDE):
+                    moments.add(tally)
+                self._maximise(refresh=turn % _FIRST_WINDOW == 0 or done + turn in (1, 2, 4, 8, 16))
+                iterates.append(self._coordinates.values(self._point))
+                if (turn + 1) % (window // 2) == 0:
+                    moments.end_batch()
+                show(done + turn + 1)
+            done, trace = (
+                done + window,
+                np.array([np.concatenate(list(map(np.ravel, jax.tree.leaves(own)))) for own in iterates]),
+            )
+            settled = (
+                bool(np.nanmin(diagnose(trace.T[np.ptp(trace, axis=0) > 1e-9, None]).ess_bulk) >= _ESS)
+                and done > window
+            )
+            if settled or 2 * done > _MOST_ITERATIONS:
+                return Averaged(jax.tree.map(lambda *own: np.mean(own, axis=0), *iterates), moments, done, settled)
+            window = done

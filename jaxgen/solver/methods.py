@@ -1,0 +1,117 @@
+"""Which method can fit which model, and the variances of an earlier run."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxgen.design.problem import Problem
+from jaxgen.errors import InputError, listing, suggest
+from jaxgen.model.priors import Structured
+from jaxgen.model.unknowns import Shape
+from jaxgen.solver.coordinates import FLOOR, Coordinates, Values
+from jaxgen.spec.trait import LOGVAR
+
+METHODS = ("em", "laplace", "reml", "mcem")
+
+_MCMC = "Only MCMC fits that: use 'jaxgen fit'."
+
+
+def fields(problem: Problem) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Those of the shapes that belong to the mode, and those that are estimated with the variances.
+
+    Without random effects a joint mode is the maximum of the likelihood, and may take in ordinal traits' other fields.
+    """
+    is_joint = not problem.terms and all(family.is_ordinal for family in problem.design.families)
+    inner = Shape._fields if is_joint else ("thresholds",)
+    return inner, tuple(field for field in Shape._fields if field not in inner)
+
+
+def check_method(problem: Problem, method: str, start: Values, test: bool) -> None:
+    """`method` is one of METHODS, 'known', or 'earlier'."""
+    for reason in _refusals(problem, method, start, test):
+        raise InputError(reason)
+
+
+def _refusals(problem: Problem, method: str, start: Values, test: bool) -> Iterator[str]:
+    mixtures = [trait.name for trait in problem.model.trait if trait.mixed > 1]
+    others = [own.trait.name for own in problem.families if not own.family.is_plain]
+    able = "mcem" if mixtures else "laplace" if others else "reml"
+    for own in problem.families:
+        if own.scalings or LOGVAR in dict(own.family.sides):
+            yield f"{own.trait.name} has random effects on its residual variance. {_MCMC}"
+    if not problem.design.has_deviance:
+        yield f"{listing(others)} share rows, and none of them is plain Gaussian. {_MCMC}"
+    if mixtures and method != "mcem":
+        yield f"{mixtures[0]} is a mixture, whose joint mode is no guide. Use --variances mcem, or 'jaxgen fit'."
+    if method == "mcem" and not mixtures:
+        yield f"mcem is for mixtures, and this model has none. Use --variances {able}."
+    if method == "reml" and others:
+        yield f"REML needs plain Gaussian traits, and {others[0]} is not one. Use --variances laplace."
+    if test and method not in ("reml", "laplace") and (others or method != "em"):
+        cure = "Compare fits with 'jaxgen compare'" if mixtures else f"Use --variances {able}"
+        yield f"Likelihood-ratio tests need a maximised likelihood. {cure}."
+    if method == "known" and (coordinates := Coordinates.about(problem, start, fields(problem)[1])).size:
+        unknown = [m.name for at, m in enumerate(problem.parameters.matrices) if coordinates.moves(at).any()]
+        what = f"the variances of {listing(unknown)}" if unknown else "ν, λ and the ratios of the residual variance"
+        yield (
+            f"The model does not give {what}. State them as known, estimate them with --variances {able}, or take "
+            "them from an earlier run with --variances DIR."
+        )
+
+
+def name_method(variances: Any) -> str:
+    if variances is None or variances in METHODS:
+        return variances or "known"
+    if isinstance(variances, str | os.PathLike) and not os.path.isdir(os.path.expanduser(variances)):  # noqa: PTH111, PTH112
+        raise InputError(
+            f"'{variances}' is neither a method nor the folder of a run. {suggest(str(variances), METHODS)}"
+        )
+    return "earlier"
+
+
+def earlier_values(problem: Problem, start: Values, estimates: dict[str, float], source: str) -> Values:
+    """What the model leaves unknown, from a run's point estimates. Its thresholds belong to the mode."""
+
+    def read(*names: str) -> float:
+        if (name := next((name for name in names if name in estimates), None)) is None:
+            raise InputError(
+                f"{source} has no estimate of {names[0]}. Give a run of the same model, or state it as known."
+            )
+        return estimates[name]
+
+    shapes, factors = [], []
+    for labelled, shape in zip(problem.families, start.shapes, strict=True):
+        name, contrasts = labelled.trait.name, labelled.variance.contrasts
+        if labelled.family.estimates_nu:
+            shape = shape._replace(log_nu=np.log([read(f"nu[{name}]")]))
+        if labelled.family.boxcox:
+            shape = shape._replace(power=np.array([read(f"boxcox[{name}]")]))
+        if contrasts:
+            logs = np.log(
+                [
+                    problem.parameters.known.get(own) or read(own)
+                    for own in (f"ratio[{name}.{label}]" for label in contrasts)
+                ]
+            )
+            shape = shape._replace(variance=np.linalg.lstsq(np.array(list(contrasts.values())), logs)[0])
+        shapes.append(shape)
+        factors.append(labelled.factor(shape))
+
+    covariances = list(start.covariances)
+    for at, matrix in ((at, own) for at, own in enumerate(problem.parameters.matrices) if own.prior is not None):
+        names, units = [c.name for c in matrix.components], matrix.units * [factors[c.trait] for c in matrix.components]
+        covariance = np.diag([read(f"var[{name}]") for name in names])
+        for a, b in matrix.pattern.correlated():
+            covariance[a, b] = covariance[b, a] = read(f"cov[{names[a]},{names[b]}]", f"cov[{names[b]},{names[a]}]")
+        covariance = covariance / np.outer(units, units)
+        covariance += np.diag(FLOOR + 1e-8 * np.diag(covariance))  # a run holds nine digits, and may be on a boundary
+        if isinstance(matrix.prior, Structured):
+            covariance = matrix.prior.form.covariance(matrix.prior.form.coordinates(covariance))
+        if not np.isfinite(covariance).all() or np.linalg.eigvalsh(covariance)[0] <= 0:
+            raise InputError(
+                f"The estimates of '{matrix.name}' in {source} are not possible here. State them as known."
+            )
+        covariances[at] = covariance
+    return Values(covariances, shapes)

@@ -1,0 +1,87 @@
+"""The joint mode of the effects and thresholds at given variances, by Newton's method. For Gaussian traits it is BLUP."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxgen.design.problem import Problem
+from jaxgen.model.position import Position
+from jaxgen.model.terms import FixedPrior
+from jaxgen.sampler import devices
+from jaxgen.solver.system import Expansion, System, Vector
+
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4}
+
+_MOST_STEPS, _MOST_HALVINGS = 100, 30
+_FLATNESS = 1e-7  # of an ordinal trait's priors: they only keep a class with extreme scores finite
+_INEXACT = 1e-3  # the tolerance of a step that another will follow
+
+
+class Mode(NamedTuple):
+    """On the host. `residual` is the length of the gradient, relative to that with no effects."""
+
+    position: Position
+    expansion: Expansion
+    log_density: float
+    steps: int
+    iterations: int
+    residual: float
+    converged: bool
+
+
+class ModeFinder:
+    """`directions` span the entries of the traits' shapes that belong to the mode."""
+
+    def __init__(self, problem: Problem, directions: np.ndarray, precision: str, device: Any) -> None:
+        design, free = problem.design, np.ones(problem.fixed.size, bool)
+        for factor in design.factors:
+            free[factor.place] = factor.free.ravel()
+        if (prior := design.fixed_prior) is not None:
+            design = replace(design, fixed_prior=FixedPrior(prior.centre, prior.precision * _FLATNESS))
+        self.host = System(design, directions, free, tuple(term.structure.diagonal() for term in design.random))
+        self._setting, self.tolerance = (precision, device), TOLERANCES[precision]
+        self._system, self._no_offset = devices.put((self.host, 0 * design.response), *self._setting)
+        self.is_quadratic, self._size = all(family.is_plain for family in design.families), 0.0
+
+    def call(self, method: Any, *arguments: Any) -> Any:
+        """One of the system's methods, on the device."""
+        precision, device = self._setting
+        cast = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else np.asarray(x, precision), arguments)
+        return devices.compiled(method, device.platform)(self._system, *cast)
+
+    def expand(self, position: Position, offset: np.ndarray | None = None) -> Expansion:
+        return _on_host(self.call(System.survey, position, self._no_offset if offset is None else offset)[0])
+
+    def solve(self, mode: Mode, right: Vector, tolerance: float) -> Vector:
+        return _on_host(self.call(System.solve, mode.position, mode.expansion, right, tolerance, 0).vector)
+
+    def find(self, position: Position) -> Mode:
+        position, iterations = devices.put(position, *self._setting), 0
+        expansion, log_density, gradient = self.call(System.survey, position, self._no_offset)
+        for steps in range(_MOST_STEPS + 1):  # noqa: B007
+            enough = self.tolerance**2 * self._size
+            relative = self.tolerance / 2 if self.is_quadratic else _INEXACT
+            solved = self.call(System.solve, position, expansion, gradient, relative, enough)
+            self._size, iterations = max(self._size, float(solved.size)), iterations + int(solved.iterations)
+            if not solved.iterations or (found := self._searched(position, solved.vector, log_density)) is None:
+                break
+            position, (expansion, log_density, gradient) = found
+        residual = (float(solved.size) / (self._size or 1)) ** 0.5
+        converged = residual <= 100 * self.tolerance  # a true gradient is rounded more than the iterations' own
+        return Mode(*_on_host((position, expansion)), float(log_density), steps, iterations, residual, converged)
+
+    def _searched(self, position: Position, step: Vector, log_density: Any) -> tuple[Position, Any] | None:
+        """The longest of a step's halvings that loses no more than rounding would."""
+        slack = self.tolerance * 1e-2 * (1 + abs(float(log_density)))
+        for halvings in range(_MOST_HALVINGS):
+            moved = self.call(System.moved, position, step, 0.5**halvings)
+            survey = self.call(System.survey, moved, self._no_offset)
+            if survey[1] >= log_density - slack:
+                return moved, survey
+        return None
+
+
+def _on_host(tree: Any) -> Any:
+    return jax.tree.map(lambda x: np.asarray(x, float), tree)

@@ -1,0 +1,193 @@
+"""From a problem to its estimates, its effects and their standard errors."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxgen.data.factor import TooLarge
+from jaxgen.design.problem import Problem
+from jaxgen.design.publishing import cohorts
+from jaxgen.errors import InputError
+from jaxgen.model.position import Dispersion, Errors, Position
+from jaxgen.model.report import Averages, Effect
+from jaxgen.solver.coordinates import Coordinates, Values, shape_directions
+from jaxgen.solver.equations import Equations, Layout
+from jaxgen.solver.estimation import Estimate, estimate
+from jaxgen.solver.laplace import Laplace, placed
+from jaxgen.solver.likelihood_ratios import likelihood_ratios
+from jaxgen.solver.mcem import MonteCarloEM
+from jaxgen.solver.methods import fields
+from jaxgen.solver.mode import Mode, ModeFinder
+from jaxgen.solver.system import System
+from jaxgen.solver.uncertainty import Readout, Variances
+
+_NUDGE = 1e-3  # of a standard error
+
+Show = Callable[[str, int, int | None], None]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`nudged` holds pairs of dispersions about the estimate, whose differences' squares sum to sampling variances.
+
+    `effects` are their estimates, standard errors and Monte Carlo errors. `record` goes into run.json.
+    """
+
+    dispersion: Dispersion
+    nudged: list[tuple[Dispersion, Dispersion]] | None
+    effects: tuple[Effect, Effect, Effect]
+    averages: Averages
+    record: dict[str, Any]
+    tests: pd.DataFrame | None = None
+    seconds: dict[str, float] = field(default_factory=dict)
+    nudge: float = _NUDGE
+
+
+def by_monte_carlo_em(problem: Problem, start: Values, precision: str, device: Any, show: Show) -> Outcome:
+    found = MonteCarloEM(problem, start, precision, device).run(lambda done: show("Monte Carlo EM", done, None))
+    record = {"converged": found.converged, "estimation": {"iterations": found.iterations}, "standard_errors": "draws"}
+    dispersion = Dispersion(found.values.roots, found.values.shapes, np.full(problem.reporting.report.traced, np.nan))
+    record["draws"] = found.moments.looks * problem.model.mcmc.chains
+    return Outcome(dispersion, None, found.moments.effects(), found.moments.averages(), record)
+
+
+class Solver:
+    """For every model but a mixture."""
+
+    def __init__(self, problem: Problem, precision: str, device: Any, show: Show) -> None:
+        self._problem, self._show, self._evaluations = problem, show, 0
+        self._finder = ModeFinder(problem, shape_directions(problem, fields(problem)[0]), precision, device)
+        self._layout = Layout(problem, self._finder.host)
+
+    @cached_property
+    def _equations(self) -> Equations | None:
+        try:
+            return Equations(self._problem, self._finder.host, self._layout)
+        except TooLarge:
+            return None
+
+    def _estimate(self, coordinates: Coordinates, start: Position, is_em: bool) -> Estimate:
+        if (equations := self._equations) is None:
+            raise InputError(
+                f"Estimating variances needs a factorisation, and these {self._layout.size:,} equations are too many or "
+                "too full for one. Use 'jaxgen fit', or estimate them on a part of the data and give that run's folder."
+            )
+
+        def evaluate(position: Position) -> Laplace:
+            self._evaluations += 1
+            self._show("estimating variances", self._evaluations, None)
+            return Laplace(self._problem, self._finder, equations, position, exact=not is_em)
+
+        return estimate(evaluate, coordinates, start, self._finder.is_quadratic, is_em)
+
+    def run(self, start: Position, values: Values, method: str, test: bool, draws: int) -> Outcome:
+        problem, began, found, tests = self._problem, time.perf_counter(), None, None
+        record: dict[str, Any] = {"converged": True}
+        if method in ("known", "earlier"):
+            self._show("solving", 0, None)
+            mode = self._finder.find(placed(start, values))
+        else:
+            found = self._estimate(Coordinates.about(problem, values, fields(problem)[1]), start, method == "em")
+            mode, record = (
+                found.laplace.mode,
+                {"converged": found.converged, "estimation": {"iterations": found.evaluations}},
+            )
+        if found and test:
+            tests, settled = likelihood_ratios(problem, found, lambda null: self._estimate(null, mode.position, False))
+            record["converged"] &= settled
+        solved = time.perf_counter()
+
+        readout, flat = self._readout(mode)
+        variances, record["standard_errors"] = self._variances(readout, mode, found, draws)
+        record |= {
+            "converged": bool(record["converged"] and mode.converged),
+            "draws": draws * (record["standard_errors"] == "draws"),
+        }
+        record["solver"] = {
+            "equations": self._layout.size,
+            "newton_steps": mode.steps,
+            "iterations": mode.iterations,
+            "residual": mode.residual,
+        }
+        means = readout.effects(flat)
+        sds = jax.tree.map(np.sqrt, variances.effects) if variances else jax.tree.map(lambda x: np.nan * x, means)
+        effects, dispersion = (means, sds, jax.tree.map(np.zeros_like, means)), self._traced(mode.position)
+        averages, nudged = self._averages(mode, readout.unpublished(flat)), self._nudged(dispersion, found, variances)
+        seconds = {"solve": solved - began, "standard_errors": time.perf_counter() - solved}
+        return Outcome(dispersion, nudged, effects, averages, record, tests, seconds)
+
+    def _readout(self, mode: Mode) -> tuple[Readout, np.ndarray]:
+        problem, position = self._problem, mode.position
+        size = next((term.size for term in problem.terms if term.is_genetic), 0)
+        years = cohorts(problem.model, size, problem.population)
+        flat = np.concatenate(
+            [position.fixed, *(z.ravel() for z, _ in position.random), np.zeros(len(mode.expansion.cross))]
+        )
+        return Readout(problem, self._layout, mode, years and years[1]), flat
+
+    def _variances(
+        self, readout: Readout, mode: Mode, found: Estimate | None, draws: int
+    ) -> tuple[Variances | None, str]:
+        if found:
+            return readout.exact(found.laplace.factorisation), "exact"
+        if draws and (equations := self._equations) is not None:
+            by_trait = equations.by_trait([own.root for own in mode.position.random])
+            return readout.exact(equations.factorise(by_trait, mode.expansion)), "exact"
+        if draws:
+            return readout.sampled(
+                self._finder, draws, lambda done: self._show("drawing standard errors", done, draws)
+            ), "draws"
+        return None, "none"
+
+    def _traced(self, position: Position) -> Dispersion:
+        return position.dispersion._replace(fixed=position.fixed[: self._problem.reporting.report.traced])
+
+    def _nudged(
+        self, at: Dispersion, found: Estimate | None, variances: Variances | None
+    ) -> list[tuple[Dispersion, Dispersion]] | None:
+        if variances is None:
+            return None
+        (leaves, layout), directions = jax.tree.flatten(at.shapes), self._finder.host.directions
+
+        def in_mode(step: np.ndarray) -> Dispersion:
+            parts = np.split(directions @ step[len(at.fixed) :], np.cumsum([len(leaf) for leaf in leaves])[:-1])
+            return Dispersion(
+                at.roots, jax.tree.unflatten(layout, map(np.add, leaves, parts)), at.fixed + step[: len(at.fixed)]
+            )
+
+        pairs = [(in_mode(_NUDGE * step), in_mode(-_NUDGE * step)) for step in variances.leading]
+        if found:
+            sizes, axes = np.linalg.eigh(found.information)
+            for step in (axes / np.sqrt(np.maximum(sizes, 1e-6))).T:
+                ahead, behind = (found.coordinates.values(sign * _NUDGE * step) for sign in (1, -1))
+                pairs.append(
+                    (Dispersion(ahead.roots, ahead.shapes, at.fixed), Dispersion(behind.roots, behind.shapes, at.fixed))
+                )
+        return pairs
+
+    def _averages(self, mode: Mode, values: list[np.ndarray]) -> Averages:
+        """A liability is taken to be its predictor."""
+        design, report, position = self._problem.design, self._problem.reporting.report, mode.position
+        predictors = np.asarray(self._finder.call(System.predictors, position), float)
+        is_ordinal = np.array([family.is_ordinal for family in design.families])
+        residual = np.where(is_ordinal[:, None], 0, np.asarray(design.latent(position.traits)) - predictors)
+        each = zip(position.traits, predictors, is_ordinal, strict=True)
+        traits = tuple(own._replace(latent=row) if is_liability else own for own, row, is_liability in each)
+        cumulative = {
+            t: np.asarray(
+                own.cumulative(
+                    jax.tree.map(jax.numpy.asarray, design.families[t]), traits[t], position.fixed, values[own.report]
+                )
+            )
+            for t, own in report.chances.items()
+        }
+        weights = {t: np.nan * predictors[t] for t, family in enumerate(design.families) if family.tails}
+        return Averages(
+            Errors(residual, position.residual_root, traits), -2 * mode.expansion.value, weights, cumulative, {}, {}
+        )

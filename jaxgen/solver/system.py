@@ -1,0 +1,192 @@
+"""The mixed-model equations as an operator on the device: a Newton step's right side, its product and its solution."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float
+
+from jaxgen.model import blocks
+from jaxgen.model.arrays import Data, sum_by
+from jaxgen.model.evidence import Evidence
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Errors, Position
+from jaxgen.model.terms import Effects
+from jaxgen.model.unknowns import Shape
+
+MOST_ITERATIONS = 20_000
+
+
+class Vector(NamedTuple):
+    """A change in what the mode is taken over: the fixed vector, each term's z, and some directions of the shapes."""
+
+    fixed: Float[Data, " fixed"]
+    random: tuple[Float[Data, "component level"], ...]
+    shape: Float[Data, " direction"]
+
+
+class Expansion(NamedTuple):
+    """The records' log likelihood to the second order, in each row's predictors and in those directions."""
+
+    value: Float[Data, ""]
+    rows: Evidence
+    shape: Evidence
+    cross: Float[Data, "direction trait row"]
+
+
+class Solved(NamedTuple):
+    """`size` is the right side's squared length under the preconditioner, and `left` that of what is left of it."""
+
+    vector: Vector
+    iterations: Data
+    size: Data
+    left: Data
+
+
+class System(eqx.Module):
+    """`directions` span the shapes' entries that belong to the mode. `diagonals` are those of each A⁻¹."""
+
+    design: Design
+    directions: Float[Data, "entry direction"]
+    free: Bool[Data, " fixed"]
+    diagonals: tuple[Float[Data, " level"], ...]
+
+    def _shapes(self, position: Position, step: Float[Array, " direction"]) -> list[Shape]:
+        flat, unravel = ravel_pytree(position.dispersion.shapes)
+        return unravel(flat + (self.directions * step).sum(axis=1))
+
+    def moved(self, position: Position, step: Vector, length: Float[Array, ""]) -> Position:
+        random = (Effects(z + length * own, root) for (z, root), own in zip(position.random, step.random, strict=True))
+        shapes = zip(position.traits, self._shapes(position, length * step.shape), strict=True)
+        traits = tuple(own._replace(shape=shape) for own, shape in shapes)
+        return Position(position.fixed + length * step.fixed, tuple(random), position.residual_root, traits)
+
+    def predictors(self, position: Position) -> Float[Array, "trait row"]:
+        return self.design.predictors(position)
+
+    def _spread(self, position: Position, vector: Vector) -> Float[Array, "trait row"]:
+        random = tuple(Effects(z, own.root) for z, own in zip(vector.random, position.random, strict=True))
+        return self.design.predictors(position._replace(fixed=vector.fixed, random=random))
+
+    def _collected(self, position: Position, by_row: Float[Array, "trait row"], shape: Array) -> Vector:
+        """The transpose of `_spread`."""
+        blank = Vector(position.fixed, tuple(own.standardised for own in position.random), shape)
+        (vector,) = jax.vjp(lambda vector: self._spread(position, vector), blank)[1](by_row)
+        return Vector(vector.fixed * self.free, vector.random, shape)
+
+    def _prior_times(self, vector: Vector) -> Vector:
+        prior, pairs = self.design.fixed_prior, zip(self.design.random, vector.random, strict=True)
+        fixed = vector.fixed * (0 if prior is None else prior.precision) * self.free
+        return Vector(fixed, tuple(term.structure.precision_times(z) for term, z in pairs), 0 * vector.shape)
+
+    def expand(self, position: Position, offset: Float[Array, "trait row"]) -> Expansion:
+        """With `offset` added to the predictors."""
+        design, no_step = self.design, jnp.zeros(self.directions.shape[1], offset.dtype)
+
+        def log_likelihood(predictors: Array, step: Array) -> Array:
+            shapes = zip(position.traits, self._shapes(position, step), strict=True)
+            traits = tuple(own._replace(shape=shape) for own, shape in shapes)
+            return -0.5 * design.deviance(Errors(design.latent(traits) - predictors, position.residual_root, traits))
+
+        def slopes(predictors: Array, step: Array) -> tuple[tuple[Array, Array], Array]:
+            value, gradients = jax.value_and_grad(log_likelihood, (0, 1))(predictors, step)
+            return gradients, value
+
+        predictors, traits = jax.lax.optimization_barrier(design.predictors(position) + offset), len(offset)
+        (by_row, by_shape), pull_back, value = jax.vjp(slopes, predictors, no_step, has_aux=True)
+        # Rows do not meet, so one pass finds a column of every row's block.
+        units = -jnp.eye(traits + len(no_step), dtype=offset.dtype)
+        rows, shape = jax.lax.map(lambda unit: pull_back((unit[:traits, None] + 0 * offset, unit[traits:])), units)
+        return Expansion(value, Evidence(rows[:traits], by_row), Evidence(shape[traits:], by_shape), rows[traits:])
+
+    def survey(self, position: Position, offset: Float[Array, "trait row"]) -> tuple[Expansion, Array, Vector]:
+        """The expansion, and the log density of the records and effects with its gradient."""
+        expansion, prior = self.expand(position, offset), self.design.fixed_prior
+        own = tuple(effects.standardised for effects in position.random)
+        here = Vector(position.fixed - (0 if prior is None else prior.centre), own, expansion.shape.gradient)
+        pull = self._prior_times(here)
+        gradient = self._collected(position, expansion.rows.gradient, expansion.shape.gradient)
+        return expansion, expansion.value - 0.5 * dot(here, pull), jax.tree.map(jnp.subtract, gradient, pull)
+
+    def _times(self, position: Position, expansion: Expansion, vector: Vector) -> Vector:
+        change = jax.lax.optimization_barrier(self._spread(position, vector))
+        by_row = blocks.times(expansion.rows.precision, change) + (expansion.cross * vector.shape[:, None, None]).sum(
+            axis=0
+        )
+        shape = (expansion.cross * change).sum(axis=(1, 2)) + (expansion.shape.precision * vector.shape).sum(axis=1)
+        return jax.tree.map(jnp.add, self._collected(position, by_row, shape), self._prior_times(vector))
+
+    def blocks(self, position: Position, expansion: Expansion) -> Vector:
+        """The inverses of the equations' diagonal blocks, one for each level. Fixed effects and shapes stand alone."""
+        design, rows = self.design, expansion.rows
+        each = enumerate(design.columns.by_trait)
+        fixed = [replace(own, values=own.values**2).collect(rows.precision[t, t]) for t, own in each]
+        fixed += [blocks.diagonal(factor.grouping.collect(rows).precision).ravel() for factor in design.factors]
+        prior, random = 0 if design.fixed_prior is None else design.fixed_prior.precision, []
+        for term, effects, diagonal in zip(design.random, position.random, self.diagonals, strict=True):
+            cells, links = term.grouping.collect(rows), zip(term.levels, term.loadings(effects.root), strict=True)
+            total = sum(sum_by(level, cells.about(loading).precision, len(diagonal)) for level, loading in links)
+            inverse = blocks.inverse_root(blocks.cholesky(total + blocks.identity(total) * diagonal))
+            random.append(blocks.square(blocks.transposed(inverse)))
+        fixed_inverse = jnp.where(self.free, 1 / (jnp.concatenate(fixed) + prior), 0)
+        return Vector(fixed_inverse, tuple(random), 1 / jnp.abs(jnp.diag(expansion.shape.precision)))
+
+    def solve(
+        self, position: Position, expansion: Expansion, right: Vector, relative: Array, absolute: Array
+    ) -> Solved:
+        """By preconditioned conjugate gradients, until little is left of the right side or the curvature is negative."""
+        inverses = jax.lax.optimization_barrier(self.blocks(position, expansion))
+        size = dot(right, first := preconditioned(inverses, right))
+
+        def is_unfinished(carry: tuple[Solved, Vector, Vector, Array]) -> Array:
+            solved, *_, is_convex = carry
+            return (
+                (solved.left > jnp.maximum(relative**2 * size, absolute))
+                & is_convex
+                & (solved.iterations < MOST_ITERATIONS)
+            )
+
+        def iterate(carry: tuple[Solved, Vector, Vector, Array]) -> tuple[Solved, Vector, Vector, Array]:
+            (vector, iterations, _, left), remainder, direction, _ = carry
+            product = self._times(position, expansion, direction)
+            curvature = dot(direction, product)
+            length = jnp.where(curvature > 0, left / curvature, iterations == 0)
+            remainder = _added(remainder, -length, product)
+            new_left = dot(remainder, turned := preconditioned(inverses, remainder))
+            solved = Solved(_added(vector, length, direction), iterations + 1, size, new_left)
+            return solved, remainder, _added(turned, new_left / left, direction), curvature > 0
+
+        start = Solved(jax.tree.map(jnp.zeros_like, right), jnp.int32(0), size, size), right, first, jnp.array(True)
+        return jax.lax.while_loop(is_unfinished, iterate, start)[0]
+
+    def perturbation(self, position: Position, expansion: Expansion, normal: Array, of_priors: Vector) -> Vector:
+        """A right side from N(0, C), given one from the priors and `normal` by trait and direction, and row."""
+        traits, rows = expansion.rows.gradient.shape
+        root, count = blocks.cholesky(expansion.rows.precision), len(expansion.cross)
+        loads = (
+            blocks.solve_lower(root, blocks.transposed(expansion.cross)) if count else expansion.cross.swapaxes(0, 1)
+        )
+        by_row, shape = normal[: traits * rows].reshape(traits, rows), normal[traits * rows :]
+        if count:
+            rest = expansion.shape.precision - jnp.einsum("tar,tbr->ab", loads, loads, precision="highest")
+            shape = (loads * by_row[:, None]).sum(axis=(0, 2)) + blocks.times(blocks.cholesky(rest), shape)
+        return jax.tree.map(jnp.add, self._collected(position, blocks.times(root, by_row), shape), of_priors)
+
+
+def preconditioned(inverses: Vector, vector: Vector) -> Vector:
+    random = tuple(map(blocks.times, inverses.random, vector.random))
+    return Vector(inverses.fixed * vector.fixed, random, inverses.shape * vector.shape)
+
+
+def dot(first: Vector, second: Vector) -> Float[Array, ""]:
+    pairs = zip(jax.tree.leaves(first), jax.tree.leaves(second), strict=True)
+    return jnp.stack([blocks.inner(a.reshape(1, -1), b.reshape(1, -1))[0, 0] for a, b in pairs]).sum()
+
+
+def _added(vector: Vector, length: Array, direction: Vector) -> Vector:
+    return jax.tree.map(lambda x, y: x + length * y, vector, direction)

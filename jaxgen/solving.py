@@ -1,0 +1,88 @@
+"""`solve`: the way from a model to its solutions, without sampling."""
+
+import time
+from typing import Any
+
+import jax
+
+from jaxgen.design.problem import Problem, read_problem
+from jaxgen.errors import InputError
+from jaxgen.fitting import Folder, delivered, prepared
+from jaxgen.progress import Display
+from jaxgen.results.criteria import log_units
+from jaxgen.results.description import describe
+from jaxgen.results.estimates import estimates_table
+from jaxgen.results.files import empty_table
+from jaxgen.results.gathering import common_record, common_tables
+from jaxgen.results.loading import load
+from jaxgen.results.result import Result
+from jaxgen.results.solution import Solution
+from jaxgen.sampler import devices
+from jaxgen.sampler.start import Starts
+from jaxgen.solver.coordinates import Values
+from jaxgen.solver.likelihood_ratios import COLUMNS
+from jaxgen.solver.methods import check_method, earlier_values, name_method
+from jaxgen.solver.run import Outcome, Solver, by_monte_carlo_em
+from jaxgen.spec.modelfile import ModelLike
+
+_FEWEST_DRAWS = 10
+
+
+def solve(
+    model: ModelLike,
+    *,
+    variances: Folder | Result | None = None,
+    test: bool = False,
+    draws: int = 50,
+    out: Folder | None = None,
+    overwrite: bool = False,
+    device: str | None = None,
+    precision: str | None = None,
+    quiet: bool = False,
+    **keys: Any,
+) -> Solution:
+    """BLUP, or a threshold model's joint mode, at the model's known variances.
+
+    `variances` supplies the others: "reml", "laplace", "em" or "mcem" estimates them, and an earlier run or its folder
+    gives them. `test` adds likelihood-ratio tests. Standard errors come from `draws` where exact ones are out of
+    reach, and 0 asks for none. The other arguments are as for `fit`.
+    """
+    began, method = time.perf_counter(), name_method(variances)
+    chosen = devices.choose_device(device, precision or "float32")
+    precision = precision or ("float32" if chosen.platform == "tpu" or method == "mcem" else "float64")
+    if precision == "float32" and method in ("reml", "laplace", "em"):
+        raise InputError(f"--variances {method} needs float64. Use that precision, on a CPU or GPU.")
+    if draws and draws < _FEWEST_DRAWS:
+        raise InputError(f"draws = {draws} is too few. Give {_FEWEST_DRAWS} or more, or 0 for no standard errors.")
+    problem = prepared(read_problem(model, method == "mcem", **keys), out, overwrite)
+    start = Starts(problem).central()
+    values = Values([root @ root.T for root in start.dispersion.roots], start.dispersion.shapes)
+    check_method(problem, method, values, test)
+    if method == "earlier" and variances is not None:
+        earlier, source = (
+            (variances, "The earlier run") if isinstance(variances, Result) else (load(variances), str(variances))
+        )
+        values = earlier_values(problem, values, earlier.estimates(), source)
+
+    with jax.enable_x64(precision == "float64"), Display(quiet) as display:
+        display.say(describe(problem))
+        seconds = {"prepare": time.perf_counter() - began}
+        if method == "mcem":
+            outcome = by_monte_carlo_em(problem, values, precision, chosen, display.count)
+        else:
+            outcome = Solver(problem, precision, chosen, display.count).run(start, values, method, test, draws)
+        result = _gathered(problem, method, outcome, (chosen, precision, seconds | outcome.seconds))
+    return delivered(result, out, overwrite)
+
+
+def _gathered(problem: Problem, method: str, outcome: Outcome, setting: tuple[Any, str, dict[str, float]]) -> Solution:
+    named, averages = problem.parameters(outcome.dispersion), outcome.averages
+    summary, boundaries = estimates_table(problem, outcome, named)
+    tables = {"summary": summary, "tests": empty_table(COLUMNS) if outcome.tests is None else outcome.tests}
+    tables |= common_tables(problem, named, outcome.effects, averages, {})
+    record = {"method": method} | outcome.record | common_record(problem, named, averages, *setting)
+    record["warnings"] += boundaries
+    if method != "mcem" and averages.deviance is not None:
+        counts = problem.records.observed * problem.records.count
+        record["log_likelihood"] = float(-averages.deviance / 2 - (counts * log_units(problem.records)).sum())
+    return Solution(tables, record)

@@ -1,0 +1,136 @@
+"""Mixture traits, and their theory."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxgen
+from jaxgen import theory
+from jaxgen.theory import Mixture, MixtureTrait
+from tests import cases
+from tests.running import fit_example
+from tests.test_known_variances import bound
+from tests.test_log_density import fixed_part
+
+
+def test_the_likelihood_against_a_plain_sum_over_components():
+    case = cases.case("infected")
+    with jax.enable_x64(True):
+        posterior = jaxgen.Posterior(case.model(), precision="float64")
+        position, design = jax.tree.map(np.asarray, posterior.start(1).position), posterior.design
+        (own,) = position.traits
+        shape = own.shape._replace(log_ratios=np.array([0.4]), membership=np.array([0.3]))
+        position = position._replace(traits=(own._replace(shape=shape),))
+        found = -0.5 * float(design.deviance(design.errors(position)))
+    named, effects, seen = posterior.parameters(position), posterior.effects(position), case.data["y"].notna()
+    value = lambda name: effects.set_index(["component", "level"])["value"][name].reindex(case.data["id"]).to_numpy()  # noqa: E731
+    male = (case.data["sex"] == "M").to_numpy()
+    liability = named["membership[y.sex=M]"] * (male - male[seen].mean()) + value("y.membership.animal")
+    total = 0
+    for k, sign in (1, -1), (2, 1):
+        mean = (
+            fixed_part(case, effects, "y") + value(f"y.{k}.id") + value(f"y.{k}.animal") + named.get(f"shift[y.{k}]", 0)
+        )
+        share = stats.norm.cdf(sign * (liability - shape.cuts))
+        total += share * stats.norm.pdf(case.data["y"], mean, named[f"var[y.{k}.residual]"] ** 0.5)
+    assert found - seen.sum() * np.log(posterior.problem.records.units[0]) == pytest.approx(np.log(total[seen]).sum())
+
+
+def test_the_cells_example_its_memberships_and_its_theory(tmp_path):
+    fit = fit_example("cells", tmp_path)
+    records, share = fit.records(), fit.summary().loc["proportion[scs.2]"]
+    assert not fit.run["warnings"]
+    assert abs(records["membership"].mean() - share["mean"]) < share["sd"]
+    assert records["membership"].corr(records["observed"], method="spearman") > 0.7
+    assert {"scs.animal", "scs.membership.animal"} == set(fit.breeding_values()["component"])
+
+    trait = MixtureTrait.from_fit(fit, "scs")
+    np.testing.assert_allclose(theory.heritability(trait), fit.draws("h2[scs]"))
+    np.testing.assert_allclose(theory.offspring_parent_regression(trait), fit.draws("h2[scs]") / 2)
+    assert theory.best_predictor(trait, np.zeros((5, 1, 1))).shape == (5, *fit.draws("h2[scs]").shape)
+
+
+@pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
+def test_labels_keep_their_order_and_a_spare_component_is_reported():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=400) + 5 * (rng.random(400) < 0.3)
+    fit = jaxgen.fit("y ~ 1", family="mixture", components=3, data={"y": y}, cycles=2000, quiet=True)
+    assert ((fit.draws("shift[y.2]") > 0) & (fit.draws("shift[y.2]") < fit.draws("shift[y.3]"))).all()
+    assert "The records support fewer components" in fit.run["warnings"][0]
+    assert fit.run["warnings"][0] in repr(fit)
+    records = fit.records()
+    np.testing.assert_allclose(records["membership"], records["membership_2"] + records["membership_3"])
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"components": 3}, "is not a mixture"),
+        ({"family": "mixture", "by_component": "genetic"}, "no covariance matrix 'genetic'"),
+        ({"family": "mixture", "membership": "0 + x"}, "cannot be removed"),
+        ({"family": "mixture", "components": 11}, "less than or equal to 10"),
+        ({"family": "mixture", "components": 3, "known": {"shift[y.3]": 2}}, "the ones below it"),
+    ],
+)
+def test_bad_mixtures_are_refused(keys, message):
+    with pytest.raises(jaxgen.InputError, match=message):
+        jaxgen.check("y ~ 1", data={"y": [1, 2, 4.5], "x": [0.5, 1, 3]}, **keys)
+
+
+GENES, RESIDUALS = Mixture([0.3, 0.7], [-0.7, 0.3], [0.2, 0.9]), Mixture([0.8, 0.15, 0.05], [0, 2, 5], [1, 0.5, 2])
+TRAIT, ANIMALS = MixtureTrait.independent(GENES, RESIDUALS), 2_000_000
+
+
+def draw(mixture, rng):
+    component = rng.choice(len(mixture.means), ANIMALS, p=mixture.proportions)
+    return rng.normal(mixture.means[component], mixture.variances[component] ** 0.5), component
+
+
+def assert_mean(values, expected):
+    assert abs(values.mean() - expected) < bound(20) * values.std() / len(values) ** 0.5
+
+
+def test_the_theory_against_simulation():
+    rng = np.random.default_rng(0)
+    (a, component), (e, _) = draw(GENES, rng), draw(RESIDUALS, rng)
+    y, phenotype = a + e, TRAIT.phenotype
+    assert_mean(y, phenotype.mean)
+    assert_mean((y - phenotype.mean) ** 2, phenotype.variance)
+    assert_mean((a - GENES.mean) ** 2, theory.heritability(TRAIT) * phenotype.variance)
+    assert_mean((abs(y - 1) < 0.02) / 0.04, phenotype.density(1))
+    for low in -2, 0.5, 4:
+        near = (low < y) & (y < low + 0.5)
+        errors = a[near] - theory.best_predictor(TRAIT, y[near])
+        assert_mean(errors, 0)
+        assert_mean(errors**2 - theory.prediction_variance(TRAIT, y[near]), 0)
+
+    offspring = (
+        (a + draw(GENES, rng)[0]) / 2 + rng.normal(0, (GENES.variance / 2) ** 0.5, ANIMALS) + draw(RESIDUALS, rng)[0]
+    )
+    assert_mean((y - phenotype.mean) * offspring, theory.offspring_parent_regression(TRAIT) * phenotype.variance)
+    selection = theory.truncation_selection(TRAIT, 2.5)
+    assert_mean(y > 2.5, selection.proportion)
+    assert_mean(y[y > 2.5] - phenotype.mean, selection.differential)
+    assert_mean(a[y > 2.5] - GENES.mean, selection.realised * selection.differential)
+
+    slopes = np.array([0.2, 0.5]) / GENES.variances
+    other = slopes[component] * (a - GENES.means[component]) + rng.normal(
+        0, (2 - slopes**2 * GENES.variances)[component] ** 0.5
+    )
+    assert_mean(other * a / (2 * GENES.variance) ** 0.5, theory.correlation_with_gaussian(GENES, [0.2, 0.5], 2))
+
+
+def test_the_papers_figures():
+    def regression(variance, distance):
+        return theory.offspring_parent_regression(
+            MixtureTrait.independent(Mixture(1, 0, variance), Mixture([0.5] * 2, [0, distance], 1))
+        )
+
+    np.testing.assert_allclose([regression(1, distance) for distance in (0, 1, 2)], [0.25, 0.222, 0.167], atol=5e-4)
+    falls = [1 - regression(0.1, distance) / regression(0.1, 0) for distance in (1, 2)]
+    np.testing.assert_allclose(falls, [0.18, 0.47], atol=0.01)  # the paper cuts its percentages off
+    share = np.linspace(0, 1, 11)[:, None]
+    correlation = theory.correlation_with_gaussian(Mixture(np.hstack([share, 1 - share]), 0, [1, 2]), 0.7, 1)
+    assert (np.diff(correlation) > 0).all()
+    np.testing.assert_allclose(correlation[[0, -1]], [0.7 / 2**0.5, 0.7])

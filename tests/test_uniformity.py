@@ -1,0 +1,120 @@
+"""Random effects on the residual variance, and Box-Cox scales."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import jaxgen
+from jaxgen import theory
+from tests import cases
+from tests.running import fit_example
+from tests.test_known_variances import bound
+from tests.test_log_density import fixed_part
+
+CORRELATION = "cor[born.animal,born.logvar.animal]"
+
+
+def test_the_likelihood_against_the_papers():
+    case = cases.case("uniform")
+    with jax.enable_x64(True):
+        posterior = jaxgen.Posterior(case.model(), precision="float64")
+        position, design = jax.tree.map(np.asarray, posterior.start(1).position), posterior.design
+        shape = position.traits[0].shape._replace(power=np.array([0.03]), variance=np.array([0.2]))
+        position = position._replace(traits=(position.traits[0]._replace(shape=shape),))
+        found = -0.5 * float(design.deviance(design.errors(position)))
+    named, effects, records = posterior.parameters(position), posterior.effects(position), posterior.problem.records
+    values, y, power = effects.set_index(["component", "level"])["value"], case.data["y"], records.powers[0]
+    mean, logvar = (
+        sum(values[f"y.{part}{role}"].reindex(case.data["id"]).to_numpy() for role in ("id", "animal"))
+        for part in ("", "logvar.")
+    )
+    mean = special.boxcox(power.geometric_mean, 0.03) + (mean + fixed_part(case, effects, "y")) * power.factor(0.03)
+    variance = named["var[y.residual]"] * named["ratio[y.sex=M]"] ** (case.data["sex"] == "M") * np.exp(logvar)
+    expected = np.nansum(stats.norm.logpdf(special.boxcox(y, 0.03), mean, variance**0.5) + (0.03 - 1) * np.log(y))
+    assert found - y.count() * np.log(records.units[0] / power.stretch) == pytest.approx(expected)
+
+
+def test_estimating_lambda_finds_the_correlation_that_the_records_own_scale_distorts(tmp_path):
+    fit = fit_example("uniformity", tmp_path)
+    assert fit.checks()["p_value"].between(0.001, 0.999).all()
+    assert "born.logvar.animal" in set(fit.breeding_values()["component"])
+    with pytest.warns(jaxgen.ConvergenceWarning):
+        plain = jaxgen.fit(tmp_path / "model.toml", known={"boxcox[born]": 1}, cycles=500, ess=1e5, quiet=True)
+    assert plain.summary().loc[CORRELATION, "q97.5"] < fit.summary().loc[CORRELATION, "q2.5"]
+    assert plain.checks().loc["skewness[born]", "p_value"] > 0.999
+    assert jaxgen.compare(estimated=fit, plain=plain).criteria().index[0] == "estimated"
+
+    average = fit.original_scale("born").iloc[0]
+    assert average["mean"] == pytest.approx(pd.read_csv(tmp_path / "data.csv")["born"].mean(), rel=0.01)
+    assert fit.original_scale("born", [0, 5], [0.5, 0])["variance"].tolist() == pytest.approx(
+        [average["variance"] * np.exp(0.5), average["variance"]], rel=0.15
+    )
+
+
+@pytest.fixture(scope="module")
+def skewed():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    return pd.DataFrame({"x": x, "y": special.inv_boxcox(6 + x + rng.normal(0, 0.8, 300), 0.4)})
+
+
+def test_lambda_against_quadrature_in_any_units(skewed):
+    """Under a flat prior on the regression and a nearly flat one on log σ, λ's posterior is a power of a sum of squares."""
+    grid, y, x = np.linspace(-1, 2, 601), skewed["y"].to_numpy(), np.c_[np.ones(300), skewed["x"]]
+    mean = stats.gmean(y)
+    squares = np.linalg.lstsq(x, (mean * special.boxcox(y / mean, grid[:, None])).T)[1]
+    density = special.softmax(-(300 - 2 - 1) / 2 * np.log(squares))
+    fits = [
+        jaxgen.fit("y ~ x", boxcox=True, data=skewed.assign(y=y * unit), ess=4000, quiet=True) for unit in (1, 1000)
+    ]
+    for fit in fits:
+        found = fit.summary().loc["boxcox[y]"]
+        assert abs(found["mean"] - density @ grid) < bound(2) * found["mcse"]
+    small, large = (fit.run["criteria"]["loo"] for fit in fits)
+    assert small - large == pytest.approx(300 * np.log(1000), abs=0.5)
+
+    fit, power = fits[0], fits[0].summary().loc["boxcox[y]", "mean"]
+    best, effects, records = np.linalg.lstsq(x, special.boxcox(y, power))[0], fit.effects(), fit.records()
+    assert (abs(effects["mean"] - best) < 0.25 * effects["sd"]).all()
+    np.testing.assert_allclose(records["fitted"] + records["residual"], special.boxcox(y, power))
+
+
+def test_a_given_lambda_is_the_transformed_trait_with_its_jacobian(skewed):
+    options = {"cycles": 2000, "quiet": True}
+    given = jaxgen.fit("y ~ x", boxcox=0, data=skewed, **options)
+    logged = jaxgen.fit("y ~ x", data=skewed.assign(y=np.log(skewed["y"])), **options)
+    np.testing.assert_allclose(given.draws("var[y.residual]"), logged.draws("var[y.residual]"), rtol=1e-3)
+    np.testing.assert_allclose(given.effects()["mean"], logged.effects()["mean"], rtol=1e-4)
+    np.testing.assert_allclose(given.records()["log_cpo"], logged.records()["log_cpo"] - np.log(skewed["y"]), atol=1e-3)
+    assert given.run["criteria"]["dic"] == pytest.approx(
+        logged.run["criteria"]["dic"] + 2 * np.log(skewed["y"]).sum(), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("power", [-1, 0, 0.8, 1.39])
+def test_the_original_scale_against_quadrature(power):
+    """The expansion's error is of the order of the squared coefficient of variation, here 0.01."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(9)
+    deviation, genetic, weights = 0.1 * 12**power, 0.05 * 12**power, weights / weights.sum()
+    y = special.inv_boxcox(special.boxcox(12, power) + genetic + deviation * nodes, power)
+    mean, variance = theory.original_scale(power, 12, genetic, deviation**2)
+    assert mean == pytest.approx(weights @ y, rel=1e-3)
+    assert variance == pytest.approx(weights @ (y - weights @ y) ** 2, rel=0.12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "keys", "message"),
+    [
+        ("x ~ 1", {"boxcox": True}, "row 2: '0' in column 'x' is not positive"),
+        ("y ~ 0 + x", {"boxcox": 0.5}, "needs an intercept"),
+        ("y ~ 1", {"boxcox": 4}, "outside -3 to 3"),
+        ("y ~ 1", {"boxcox": 0, "family": "ordinal"}, "only continuous traits take 'boxcox'"),
+        ("y ~ 1", {"boxcox": True, "known": {"var[y.residual]": 1}}, "its scale moves with λ"),
+        ("y ~ 1", {"variance": "(1 + x | pen)"}, "take no slopes"),
+    ],
+)
+def test_bad_scales_are_refused(formula, keys, message):
+    with pytest.raises(jaxgen.InputError, match=message):
+        jaxgen.check(formula, data={"y": [1, 2, 4.5], "x": [0.5, 0, 3], "pen": list("aab")}, **keys)
