@@ -10,53 +10,60 @@ import pandas as pd
 
 from benchmarks.process import python, run
 
-_DISPERSION = ("var", "cov", "threshold", "nu", "alpha", "ratio")
+_DISPERSION = ("var", "cov", "threshold", "nu", "alpha", "ratio", "boxcox", "shift", "proportion", "lambda")
 _HAS_MCMCGLMM = 'requireNamespace("MCMCglmm")'
 
 
 class Speed(NamedTuple):
     """Of the slowest dispersion parameter, after warm-up."""
 
-    ess_per_second: float
-    cycles_per_ess: float
+    ess: float
+    seconds: float
+    cycles: int
     slowest: str
+
+    @property
+    def ess_per_second(self) -> float:
+        return self.ess / self.seconds
 
 
 class Timing(NamedTuple):
-    speed: Speed
     command_seconds: float
-    compile_seconds: float
+    phases: dict[str, float]
+    speed: Speed | None
 
 
-def fit(folder: Path, *flags: object, **options: object) -> Timing:
-    """Time `jaxgen fit`. The folder has a compilation cache of its own, so its first fit is a cold one."""
-    words = "-m", "jaxgen", "fit", folder / "model.toml", "--out", folder / "run", "--overwrite", "--quiet", *flags
+def command(verb: str, folder: Path, *flags: object, **options: object) -> Timing:
+    """Time `jaxgen fit` or `jaxgen solve`. The folder has a compilation cache of its own, so its first run is cold."""
+    words = "-m", "jaxgen", verb, folder / "model.toml", "--out", folder / verb, "--overwrite", "--quiet", *flags
     done = python(*words, allowed=(0, 3), JAX_COMPILATION_CACHE_DIR=str(folder / "compiled"), **options)
-    record, summary = (
-        json.loads((folder / "run/run.json").read_text()),
-        pd.read_csv(folder / "run/summary.csv", index_col=0),
-    )
+    record = json.loads((folder / verb / "run.json").read_text())
+    if verb != "fit":
+        return Timing(done.seconds, record["seconds"], None)
+    summary = pd.read_csv(folder / verb / "summary.csv", index_col=0)
     ess = summary.loc[summary.index.str.split("[").str[0].isin(_DISPERSION), "ess_bulk"]
-    speed = Speed(
-        ess.min() / record["seconds"]["sample"], record["chains"] * record["cycles"] / ess.min(), ess.idxmin()
-    )
-    return Timing(speed, done.seconds, record["seconds"]["compile"])
+    speed = Speed(ess.min(), record["seconds"]["sample"], record["chains"] * record["cycles"], ess.idxmin())
+    return Timing(done.seconds, record["seconds"], speed)
 
 
 def baseline(reference: Path, folder: Path, options: str) -> Speed:
-    found = json.loads(python("-B", reference / "yardstick/single_site.py", folder, *options.split(), cores=1).output)
+    found = json.loads(python("-B", reference / "yardstick/single_site.py", folder, *options.split()).output)
     slowest = min(found["variances"], key=lambda name: found["variances"][name]["ess"])
-    return Speed(found["ess_per_cpu_second"], found["cycles_per_ess"], slowest)
+    ess = found["variances"][slowest]["ess"]
+    return Speed(ess, ess / found["ess_per_cpu_second"], round(ess * found["cycles_per_ess"]), slowest)
 
 
 def peer(name: str, workload: str, folder: Path) -> Speed | None:
     """None if the peer is not installed."""
-    here = Path(__file__).parent
     if name.startswith("NUTS") and find_spec("numpyro"):
-        done = python(here / "peers/nuts.py", workload, folder, *name.split()[1:], cores=1)
+        done = python("-m", "benchmarks.peers.nuts", workload, folder, *name.split()[1:])
     elif name == "MCMCglmm" and shutil.which("Rscript") and "TRUE" in run("Rscript", "-e", _HAS_MCMCGLMM).output:
-        done = run("Rscript", here / "peers/mcmcglmm.R", folder, 45, cores=1)
+        done = run("Rscript", Path(__file__).parent / "peers/mcmcglmm.R", folder, 30)
     else:
         return None
     found = json.loads(done.output.splitlines()[-1])
-    return Speed(found["ess"] / found["seconds"], found["cycles"] / found["ess"], found["slowest"])
+    return Speed(*(found[field] for field in Speed._fields))
+
+
+def scipy_blup(folder: Path) -> float:
+    return json.loads(python("-m", "benchmarks.peers.blup", folder).output)["seconds"]

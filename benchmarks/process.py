@@ -1,9 +1,10 @@
-"""Running one timed program."""
+"""Running timed programs."""
 
 import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 
@@ -12,17 +13,18 @@ class Finished(NamedTuple):
     seconds: float
 
 
-def run(
-    *words: object, cores: int | None = None, allowed: tuple[int, ...] = (0,), timeout: float | None = None, **env: str
-) -> Finished:
-    """Run a command on the first few cores. Where the system cannot pin a process, it gets them all."""
-    pin = None
-    if cores and hasattr(os, "sched_setaffinity"):
-        pin = lambda: os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])  # noqa: E731
+def lanes(count: int, cores: int = 1) -> ThreadPoolExecutor:
+    """Threads whose programs each run on cores of their own. Where the system cannot pin them, they get all cores."""
+    if not hasattr(os, "sched_setaffinity"):
+        return ThreadPoolExecutor(count)
+    free = sorted(os.sched_getaffinity(0))
+    shares = [free[first : first + cores] for first in range(0, len(free), cores)][:count]
+    return ThreadPoolExecutor(len(shares), initializer=lambda: os.sched_setaffinity(0, shares.pop()))
+
+
+def run(*words: object, allowed: tuple[int, ...] = (0,), timeout: float | None = None, **env: str) -> Finished:
     began = time.perf_counter()
-    done = subprocess.run(
-        list(map(str, words)), capture_output=True, text=True, env=os.environ | env, preexec_fn=pin, timeout=timeout
-    )
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, env=os.environ | env, timeout=timeout)
     if done.returncode not in allowed:
         raise RuntimeError(f"{' '.join(map(str, words))} failed:\n{done.stderr[-2000:]}")
     return Finished(done.stdout, time.perf_counter() - began)

@@ -1,5 +1,6 @@
 """The models that are timed."""
 
+import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,15 +13,21 @@ import pandas as pd
 from benchmarks.process import python
 from jaxgen.simulation.examples import EXAMPLES, write_example
 
+BLUP = "blup"
+
 
 @dataclass(frozen=True)
 class Workload:
-    """`write` puts a model.toml and its data in a folder. `baseline` holds the single-site sampler's options."""
+    """`write` puts a model.toml and its data in a folder. `baseline` holds the single-site sampler's options.
+
+    With a `method`, `solve` is timed too. A BLUP workload is only solved.
+    """
 
     name: str
     write: Callable[[Path], object]
     baseline: str = ""
     peers: tuple[str, ...] = ()
+    method: str = ""
 
 
 def _milk(reference: Path, folder: Path) -> None:
@@ -33,21 +40,31 @@ def _milk(reference: Path, folder: Path) -> None:
     )
 
 
-def workloads(reference: Path) -> list[Workload]:
-    """The reference workloads, if their folder is there, and then the worked examples."""
-    examples = [Workload(name, partial(write_example, name)) for name in EXAMPLES]
-    if not reference.is_dir():
-        return examples
+def _national(reference: Path, folder: Path) -> None:
+    python("-B", reference / "yardstick/workloads.py", "national", folder)
+    known = "".join(f'"{name}" = {value}\n' for name, value in json.loads((folder / "truth.json").read_text()).items())
+    (folder / "model.toml").write_text(f"{(folder / 'model.toml').read_text()}\n[known]\n{known}")
 
-    def yardstick(name: str, baseline: str = "", peers: tuple[str, ...] = ()) -> Workload:
-        return Workload(name, partial(python, "-B", reference / "yardstick/workloads.py", name), baseline, peers)
+
+def examples() -> list[Workload]:
+    return [Workload(f"example-{name}", partial(write_example, name)) for name in EXAMPLES]
+
+
+def references(reference: Path) -> list[Workload]:
+    """In order of importance."""
+
+    def yardstick(name: str, **keys: object) -> Workload:
+        return Workload(name, partial(python, "-B", reference / "yardstick/workloads.py", name), **keys)
 
     milk = "--response milk --factors lact --covariates logdim --random herd id --animal id --cycles 400000"
     return [
-        yardstick("gain", "--response gain --factors sex --random cg --animal id --cycles 60000"),
+        yardstick(
+            "gain", baseline="--response gain --factors sex --random cg --animal id --cycles 60000", method="reml"
+        ),
         Workload("milk", partial(_milk, reference), milk),
-        yardstick("calving", peers=("NUTS", "MCMCglmm")),
+        yardstick("calving", peers=("NUTS", "MCMCglmm"), method="laplace"),
         yardstick("calving_herds", peers=("NUTS", "MCMCglmm")),
         yardstick("t_link", peers=("NUTS", "NUTS lent")),
-        *examples,
+        *(yardstick(name, peers=("NUTS",)) for name in ("crossbred", "litters", "cells", "uniformity")),
+        Workload("national", partial(_national, reference), method=BLUP),
     ]

@@ -80,7 +80,7 @@ def _gathered(problem: Problem, method: str, outcome: Outcome, setting: tuple[An
     summary, boundaries = estimates_table(problem, outcome, named)
     tables = {"summary": summary, "tests": empty_table(COLUMNS) if outcome.tests is None else outcome.tests}
     tables |= common_tables(problem, named, outcome.effects, averages, {})
-    record = {"method": method} | outcome.record | common_record(problem, named, averages, *setting)
+    record: dict[str, Any] = {"method": method} | outcome.record | common_record(problem, named, averages, *setting)
     record["warnings"] += boundaries
     if method != "mcem" and averages.deviance is not None:
         counts = problem.records.observed * problem.records.count

@@ -182,8 +182,8 @@ def original_scale(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and variance of y, by the Taylor expansion of Yang, Christensen and Sorensen (2011).
 
-    (y^λ − 1) / λ is normal with this `variance`, about the transformed `median` plus `genetic`. Where no y transforms to
-    that, the results are NaN.
+    (y^λ − 1) / λ is normal with this `variance`, about the transformed `median` plus `genetic`. Where no y transforms
+    to that, the results are NaN.
     """
     power = np.asarray(boxcox, float)
     centre = median * special.inv_boxcox(genetic / np.power(median, power), power)

@@ -231,7 +231,7 @@ def probits(rng):
 
 
 def _crossbred(pedigree):
-    """With a row for every parent. q is an F1 and z3 three quarters B, by their own rows; j takes h's breeds for its dam."""
+    """With a row for every parent. The rows of q, p2 and z3 state crosses; j takes h's breeds for its dam."""
     pedigree = pd.concat([pedigree, _pedigree("u1:: u2::", "dam")], ignore_index=True)
     shares = {"a": 1, "b": 1, "u1": 0, "u2": 0, "p1": 0, "q": 0.5, "z3": 0.25, "p2": 0.5}
     first = pedigree["id"].map(shares)

@@ -21,8 +21,10 @@ def assert_truth_is_recovered(folder):
     return fit
 
 
-def fit_example(name, folder):
-    """It must converge on the truth."""
-    result = command("example", name, folder, "--fit")
-    assert result.exit_code == 0, result.output
+def fit_example(name, folder, cycles=None):
+    """It must recover the truth, and converge unless it is cut short."""
+    assert command("example", name, folder).exit_code == 0
+    flags = ["--cycles", cycles, "--warmup", 100, "--chains", 2] if cycles else []
+    result = command("fit", folder / "model.toml", "--out", folder / "run", *flags)
+    assert result.exit_code in ((0, 3) if cycles else (0,)), result.output
     return assert_truth_is_recovered(folder)

@@ -150,11 +150,9 @@ def test_counts_are_repeated_records():
 
 def test_classes_with_only_extreme_scores_converge_and_category_probabilities_follow_the_sires():
     rng, rows = np.random.default_rng(1), 1500
-    sire, pen, herd = (
-        rng.integers(30, size=rows),
-        rng.choice(list("abcd"), rows, p=[0.45, 0.45, 0.07, 0.03]),
-        rng.integers(150, size=rows),
-    )
+    sire = rng.integers(30, size=rows)
+    pen = rng.choice(list("abcd"), rows, p=[0.45, 0.45, 0.07, 0.03])
+    herd = rng.integers(150, size=rows)
     score = np.searchsorted(
         [0, 1], rng.normal(0, 0.4, 30)[sire] + rng.normal(0, 0.7, 150)[herd] + rng.normal(size=rows)
     )

@@ -15,7 +15,7 @@ import xarray as xr
 
 import jaxgen
 from jaxgen.results import result as result_module
-from jaxgen.simulation.examples import write_example
+from jaxgen.simulation.examples import EXAMPLES, write_example
 from tests.running import assert_truth_is_recovered, command, fit_example
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
@@ -35,12 +35,19 @@ def test_the_default_example_converges_on_the_truth(demo):
     assert_truth_is_recovered(demo)
 
 
+QUICK = ("dairy", "maternal", "ease_t")
+
+
 @pytest.mark.parametrize(
-    "name", ["dairy", "maternal", "sires", "traits", "ease", "ease_t", "ease_herds", "ease_weight"]
+    "name", [pytest.param(own, marks=[pytest.mark.validation] * (own not in QUICK)) for own in EXAMPLES]
 )
 def test_the_other_examples_converge_on_the_truth(tmp_path, name):
-    """The rest are fitted beside the tests of their features."""
     fit_example(name, tmp_path)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_example_passes_its_check(tmp_path, name):
+    assert "Covariance matrices" in jaxgen.check(write_example(name, tmp_path, scale=0.2))
 
 
 def test_the_files_have_their_documented_form(demo):
@@ -125,12 +132,16 @@ def test_labels_come_back_exactly_and_stay_text_in_a_spreadsheet(tmp_path):
         assert [row[0] for row in csv.reader(file) if row[0][0] in "=+-@"] == ["-12"]
 
 
-def test_a_run_stored_in_format_1_opens_whole():
-    stored = jaxgen.load(Path(__file__).parent / "stored" / "format-1")
-    draws = stored.posterior["var"].sel(var_label="y.animal")
-    assert stored.summary().loc["var[y.animal]", "mean"] == pytest.approx(float(draws.mean()))
-    assert (len(stored.breeding_values()), len(stored.effects()), len(stored.records())) == (26, 9, 14)
-    assert "NOT CONVERGED" in repr(stored)
+def test_runs_stored_in_format_1_open_whole():
+    fit, solution = (jaxgen.load(Path(__file__).parent / "stored/format-1" / name) for name in ("fit", "solution"))
+    assert fit.summary().loc["var[y.animal]", "mean"] == pytest.approx(fit.draws("var[y.animal]").mean())
+    assert fit.checks().loc["skewness[y]", "observed"] == pytest.approx(float(fit.discrepancies["observed"].mean()))
+    assert "NOT CONVERGED" in repr(fit)
+    assert solution.estimates()["var[y.residual]"] == 33.4621675
+    assert "on the boundary" in repr(solution)
+    assert list(solution.tests().index) == ["var[y.herd]", "var[y.animal]"]
+    for stored in fit, solution:
+        assert (len(stored.breeding_values()), len(stored.effects()), len(stored.records())) == (26, 9, 14)
 
 
 def test_a_newer_format_and_a_folder_without_a_run_are_refused(tmp_path):

@@ -81,10 +81,8 @@ def _repeat(move, design, key, position, records):
 def excess(name, move):
     """The largest z-score of a change in a statistic's mean, as a multiple of its Bonferroni bound."""
     posterior, positions, records = worlds(name)
-    options, keys = (
-        devices.compiler_options(jax.default_backend()),
-        jax.random.split(jax.random.key(0), len(positions.fixed)),
-    )
+    options = devices.compiler_options(jax.default_backend())
+    keys = jax.random.split(jax.random.key(0), len(positions.fixed))
     run = jax.jit(jax.vmap(lambda *own: _repeat(*own), (None, None, 0, 0, 0)), compiler_options=options)
     first, end, last, stale = jax.tree.map(np.float64, run(move, posterior.design, keys, positions, records))
     assert np.quantile(np.abs(stale).max(axis=(1, 2)), 0.99) < 1e-3, "the residuals are stale"

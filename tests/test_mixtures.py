@@ -38,7 +38,7 @@ def test_the_likelihood_against_a_plain_sum_over_components():
 
 
 def test_the_cells_example_its_memberships_and_its_theory(tmp_path):
-    fit = fit_example("cells", tmp_path)
+    fit = fit_example("cells", tmp_path, cycles=300)
     records, share = fit.records(), fit.summary().loc["proportion[scs.2]"]
     assert not fit.run["warnings"]
     assert abs(records["membership"].mean() - share["mean"]) < share["sd"]

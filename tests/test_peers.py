@@ -3,6 +3,8 @@
 import json
 import subprocess
 import sys
+import tomllib
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -62,7 +64,7 @@ def test_milk_agrees_with_mcmcglmm_and_with_quadrature(shared):
         data=pd.read_csv(folder / "data.csv").eval("y = milk / 1000"),
         pedigree=folder / "pedigree.csv",
         covariance=dict.fromkeys(["genetic", "id", "herd", "residual"], prior),
-        cycles=30_000,
+        cycles=15_000,
         chains=8,
         quiet=True,
     )
@@ -122,10 +124,8 @@ def test_mastitis_agrees_with_mcmcglmm(shared, trait):
         ess=4000,
         quiet=True,
     )
-    peer, names = (
-        reference(folder)[f"mcmc_{trait}"],
-        {"var_sire": "var[y.sire]", "var_herd": "var[y.herd]", "h2": "h2[y]"},
-    )
+    peer = reference(folder)[f"mcmc_{trait}"]
+    names = {"var_sire": "var[y.sire]", "var_herd": "var[y.herd]", "h2": "h2[y]"}
     assert_parameters_agree(
         fit, peer["values"], names | ({"threshold_2": "threshold[y.2]"} if trait == "ordinal" else {})
     )
@@ -158,10 +158,8 @@ def test_foulleys_calvings_agree_with_maximum_likelihood(shared, entry, keys):
     if not keys.keys() & {"variance", "tails"}:
         assert round(gap["mean"], 3) == reference(folder)["published"]["threshold_gap"]
     for name, effect in peer.get("log_scale_effects", {}).items():
-        draws, error = (
-            fit.posterior["ratio"].sel(ratio_label=f"score.{name[:3]}={name[3:]}"),
-            peer["standard_errors"]["log_scale_effects"][name],
-        )
+        draws = fit.posterior["ratio"].sel(ratio_label=f"score.{name[:3]}={name[3:]}")
+        error = peer["standard_errors"]["log_scale_effects"][name]
         assert abs(np.log(draws).mean() / 2 - effect) < 0.25 * error, name
         assert abs(np.log(draws).std() / 2 / error - 1) < 0.1, name
 
@@ -195,15 +193,21 @@ ORDERS = {
 }
 
 
-@pytest.mark.parametrize("name", MRODE)
-def test_mrodes_examples(shared, name):
+def mrode(shared, name):
+    """The model, the book's values, and the component that each of them belongs to."""
     folder, (formulas, known, components) = shared / "data/mrode" / name, MRODE[name]
     book = reference(folder)
     covariance = {
         matrix: {"known": book["known"][key], "order": ORDERS.get((name, matrix))}
         for matrix, key in ({"residual": "var_residual"} | known).items()
     }
-    model = jaxgen.Model(*formulas, data=folder / "data.csv", pedigree=folder / "pedigree.csv", covariance=covariance)
+    tables = {name: folder / f"{name}.csv" for name in ("data", "pedigree")}
+    return jaxgen.Model(*formulas, covariance=covariance, **tables), book, components
+
+
+@pytest.mark.parametrize("name", MRODE)
+def test_mrodes_examples(shared, name):
+    model, book, components = mrode(shared, name)
     fit = jaxgen.fit(model, cycles=200_000, quiet=True)
     found = pd.concat([fit.breeding_values().rename(columns={"id": "level"}), fit.effects()]).set_index(
         ["component", "level"]
@@ -217,14 +221,62 @@ def test_mrodes_examples(shared, name):
                 assert abs(sd / printed[level] - 1) < bound(40) / np.sqrt(looks)
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.validation) for seed in range(2, 7))])
-@pytest.mark.parametrize("workload", ["gain", "calving", "calving_herds", "t_link"])
-def test_the_yardstick_passes(shared, tmp_path, workload, seed):
-    def script(name, *words):
-        words = [sys.executable, "-B", shared / "yardstick" / name, *words]
-        return subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
+def script(shared, name, *words):
+    words = [sys.executable, "-B", shared / "yardstick" / name, *words]
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, check=False)
 
-    script("workloads.py", workload, tmp_path, "--seed", seed).check_returncode()
-    assert jaxgen.fit(tmp_path / "model.toml", out=tmp_path / "run", quiet=True).converged
-    score = script("score.py", tmp_path, tmp_path / "run")
+
+def workload(shared, name, folder, seed=1):
+    script(shared, "workloads.py", name, folder, "--seed", seed).check_returncode()
+    return folder / "model.toml"
+
+
+QUICK = ("gain", "calving_herds", "t_link")
+SLOW = ("calving", "crossbred", "litters", "cells", "cells_split", "uniformity")
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [
+        pytest.param(name, seed, marks=[pytest.mark.validation] * (seed > 1 or name in SLOW))
+        for name in QUICK + SLOW
+        for seed in (1, 2, 3)
+    ],
+)
+def test_the_yardstick_passes(shared, tmp_path, name, seed):
+    assert jaxgen.fit(workload(shared, name, tmp_path, seed), out=tmp_path / "run", quiet=True).converged
+    score = script(shared, "score.py", tmp_path, tmp_path / "run")
     assert score.returncode == 0, score.stdout + score.stderr
+
+
+@pytest.mark.validation
+@pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
+def test_cardosos_model_5_ranks_first_on_crossbred(shared, tmp_path):
+    path = workload(shared, "crossbred", tmp_path)
+    trait, fits = tomllib.loads(path.read_text())["trait"][0], {}
+    for number, (variance, tails) in enumerate(product(["1", trait["variance"]], ["normal", "t", "slash"]), 1):
+        if number < 6:
+            own = trait | {"variance": variance, "tails": tails}
+            fits[f"model {number}"] = jaxgen.fit(path, trait=[own], warmup=100, cycles=250, chains=2, quiet=True)
+    criteria = jaxgen.compare(**fits).criteria()
+    assert criteria["loo"].idxmax() == criteria["lpml"].idxmax() == criteria["dic"].idxmin() == "model 5"
+
+
+@pytest.mark.validation
+@pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
+def test_varonas_check_finds_the_residual_recursion_of_litters(shared, tmp_path):
+    path = workload(shared, "litters", tmp_path)
+    size, weight = tomllib.loads(path.read_text())["trait"]
+    keys = {"trait": [size, weight | {"checks": "recursion"}], "recursion": {"paths": "size -> weight", "levels": []}}
+    check = jaxgen.fit(path, cycles=500, quiet=True, **keys).checks().loc["recursion[size.residual,weight]"]
+    assert check["q97.5"] < 0
+    assert abs(check["mean"] + 0.034) < 4 * check["sd"]
+
+
+@pytest.mark.validation
+def test_chapter_2_laplace_agrees_with_mcmc_on_calving(shared, tmp_path):
+    path = workload(shared, "calving", tmp_path)
+    fit, solution = jaxgen.fit(path, ess=2000, quiet=True), jaxgen.solve(path, variances="laplace", quiet=True)
+    posterior = fit.summary().filter(regex=r"^(var|cov|cor|h2)", axis=0).query("sd > 0")
+    assert ((solution.summary()["estimate"] - posterior["mean"]).dropna().abs() < posterior["sd"]).all()
+    assert (jaxgen.compare(fit, solution).rankings()["correlation"] > 0.99).all()

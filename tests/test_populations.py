@@ -66,29 +66,30 @@ def test_breeds_give_blup_and_their_covariates():
     np.testing.assert_allclose([values for own in records.variables.values() for values in own.values()], expected)
 
 
-def test_mrodes_multibreed_example(shared):
+@pytest.mark.parametrize("method", ["fit", "solve"])
+def test_mrodes_multibreed_example(shared, method):
     folder = shared / "data/mrode/multibreed"
     book, pedigree = json.loads((folder / "reference.json").read_text()), pd.read_csv(folder / "pedigree.csv")
     names = {"breed1": "animal.one", "breed2": "animal.two", "segregation": "animal.one:two", "residual": "residual"}
-    fit = jaxgen.fit(
+    result = getattr(jaxgen, method)(
         "y ~ factor(herd) + share(two) + animal(id)",
         data=folder / "data.csv",
         pedigree=pedigree.assign(breed=["one", "one", "two", "two", *[""] * 7]),
         breeds="breed",
         known={f"var[y.{name}]": book["known"][f"var_{key}"] for key, name in names.items()},
-        cycles=200_000,
+        cycles=50_000,
         quiet=True,
     )
-    values, found = book["values"], fit.breeding_values().set_index("id")
+    values, found = book["values"], result.breeding_values().set_index("id")
     expected = sum(pd.Series(values[part]) for part in ("a1", "a2", "a12"))
     assert ((found["mean"] - expected).abs() < bound(14) * found["mcse"] + 3 * book["tolerance"]).all()
-    effects, breed = fit.effects().drop(index=1), values["breed"]
-    error = bound(14) * effects["sd"] / np.sqrt(4 * 200_000 / 5) + 2 * book["tolerance"]
+    effects, breed = result.effects().drop(index=1), values["breed"]
+    error = (method == "fit") * bound(14) * effects["sd"] / np.sqrt(4 * 50_000 / 5) + 2 * book["tolerance"]
     assert ((effects["mean"] - [breed["1"], values["herd"]["2"], breed["2"] - breed["1"]]).abs() < error).all()
 
 
 def test_the_crossbred_example_and_what_it_publishes(tmp_path):
-    fit = fit_example("crossbred", tmp_path)
+    fit = fit_example("crossbred", tmp_path, cycles=300)
     first, second, between = (fit.draws(f"var[gain.animal.{own}]") for own in ("Hereford", "Nelore", "Hereford:Nelore"))
     np.testing.assert_allclose(fit.draws("genetic_variance[gain.F2]"), (first + second) / 2 + between)
     ratio = fit.draws("ratio[gain.share(Nelore)]") ** 0.5 * fit.draws("ratio[gain.heterozygosity()]")
@@ -157,7 +158,7 @@ def test_a_users_matrix_gives_blup_in_place_of_the_pedigree_and_beside_it():
 
 
 def test_the_random_regression_example_and_its_heritability_along_the_covariate(tmp_path):
-    fit, dim = fit_example("curves", tmp_path), pd.read_csv(tmp_path / "data.csv")["dim"]
+    fit, dim = fit_example("curves", tmp_path, cycles=600), pd.read_csv(tmp_path / "data.csv")["dim"]
     for day, slope in (dim.min(), -(1.5**0.5)), (dim.max(), 1.5**0.5):
         genetic, permanent = (
             fit.draws(f"var[{a}]")

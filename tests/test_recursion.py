@@ -22,10 +22,8 @@ PAIR = ("x ~ (1 | pen)", "y ~ (1 | pen)")
 def test_a_form_is_its_structural_equations(order, present, seed):
     """Four components in any acyclic paths, and one outside them that is correlated with their own parts."""
     rng, arrows = np.random.default_rng(seed), [(order[a], order[b]) for b in range(4) for a in range(b)]
-    paths, pairs = (
-        tuple(a for a, kept in zip(arrows, present, strict=True) if kept),
-        tuple((k, order[4]) for k in order[:4]),
-    )
+    paths = tuple(a for a, kept in zip(arrows, present, strict=True) if kept)
+    pairs = tuple((k, order[4]) for k in order[:4])
     slopes, own, direct = rng.normal(size=len(paths)), np.eye(5), np.zeros((5, 5))
     own[order[4], order[:4]] = own[order[:4], order[4]] = rng.uniform(-0.4, 0.4, 4)
     own *= np.outer(*[rng.uniform(0.5, 2, 5)] * 2)
@@ -104,7 +102,7 @@ def test_recursion_on_observed_values_is_one_lambda_for_all_levels():
 
 
 def test_the_litters_example_passes_its_check_and_fails_it_without_recursion(tmp_path):
-    fit = fit_example("litters", tmp_path)
+    fit = fit_example("litters", tmp_path, cycles=1000)
     assert fit.checks()["p_value"].between(0.001, 0.999).all()
     residual = fit.draws("var[weight.residual]") - fit.draws("var_own[weight.residual]") * (1 - 1 / 25)
     genetic = fit.draws("var[weight.animal]")

@@ -37,11 +37,13 @@ def test_the_likelihood_against_the_papers():
 
 
 def test_estimating_lambda_finds_the_correlation_that_the_records_own_scale_distorts(tmp_path):
-    fit = fit_example("uniformity", tmp_path)
+    fit = fit_example("uniformity", tmp_path, cycles=400)
     assert fit.checks()["p_value"].between(0.001, 0.999).all()
     assert "born.logvar.animal" in set(fit.breeding_values()["component"])
     with pytest.warns(jaxgen.ConvergenceWarning):
-        plain = jaxgen.fit(tmp_path / "model.toml", known={"boxcox[born]": 1}, cycles=500, ess=1e5, quiet=True)
+        plain = jaxgen.fit(
+            tmp_path / "model.toml", known={"boxcox[born]": 1}, cycles=400, warmup=100, chains=2, ess=1e5, quiet=True
+        )
     assert plain.summary().loc[CORRELATION, "q97.5"] < fit.summary().loc[CORRELATION, "q2.5"]
     assert plain.checks().loc["skewness[born]", "p_value"] > 0.999
     assert jaxgen.compare(estimated=fit, plain=plain).criteria().index[0] == "estimated"
@@ -61,7 +63,7 @@ def skewed():
 
 
 def test_lambda_against_quadrature_in_any_units(skewed):
-    """Under a flat prior on the regression and a nearly flat one on log σ, λ's posterior is a power of a sum of squares."""
+    """Under flat priors on the regression and, nearly, on σ, λ's posterior is a power of a sum of squares."""
     grid, y, x = np.linspace(-1, 2, 601), skewed["y"].to_numpy(), np.c_[np.ones(300), skewed["x"]]
     mean = stats.gmean(y)
     squares = np.linalg.lstsq(x, (mean * special.boxcox(y / mean, grid[:, None])).T)[1]

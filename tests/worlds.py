@@ -115,10 +115,8 @@ def _observe(family, own, latent, rng):
         low, high = rng.normal(-1, 0.3, latent.shape[1]), rng.uniform(0.3, 1, latent.shape[1])
         sides = 1 * (response > high) - (response < low)
         if boxcox:  # beyond the transformation's range, a record is censored all the same
-            sides, response = (
-                np.where(np.isnan(response), np.sign(latent), sides),
-                np.where(np.isnan(response), latent, response),
-            )
+            sides = np.where(np.isnan(response), np.sign(latent), sides)
+            response = np.where(np.isnan(response), latent, response)
         response = np.clip(response, low, high)
         intervals = _stacked(list(map(families.censoring_intervals, response, sides)))
     if boxcox:

@@ -13,6 +13,7 @@ from jax.scipy.special import gammaln
 from benchmarks.peers.pieces import (
     GeneFlow,
     codes,
+    combined,
     flat,
     log_normal,
     orthogonal,
@@ -48,11 +49,16 @@ def crossbred(folder):
         scale = jnp.sqrt(sum(root(f"source {k}", 1)[0] ** 2 * own for k, own in enumerate(mendelian)))
         groups = numpyro.sample("cg", dist.Normal(flat("intercept"), variance("cg")).expand([group.max() + 1]))
         residual = (
-            y - x @ flat("fixed", 3) - groups[group] - flow(scale * standard("mendelian", len(scale)))[flow.recorded]
+            y
+            - combined(x, flat("fixed", 3))
+            - groups[group]
+            - flow(scale * standard("mendelian", len(scale)))[flow.recorded]
         )
         nu, alpha = shape_parameter("nu", 2), shape_parameter("alpha", 1)
         precision = numpyro.sample("scaling", dist.Gamma(alpha, alpha - 1).expand([group.max() + 1]))
-        log_variance = 2 * jnp.log(variance("residual")) + x @ standard("=ratio", 3) - jnp.log(precision)[group]
+        log_variance = (
+            2 * jnp.log(variance("residual")) + combined(x, standard("=ratio", 3)) - jnp.log(precision)[group]
+        )
         height = gammaln((nu + 1) / 2) - gammaln(nu / 2) - 0.5 * jnp.log(nu / 2)
         tails = (nu + 1) * jnp.log(1 + residual**2 * jnp.exp(-log_variance) / nu)
         numpyro.factor("records", (height - 0.5 * (log_variance + tails)).sum())
@@ -62,10 +68,8 @@ def crossbred(folder):
 
 def litters(folder):
     data, _, flow, mendelian = _read(folder)
-    y, items = (
-        [_standardised(data[name]) for name in ("size", "weight")],
-        np.float32(data["size"] / data["size"].mean()),
-    )
+    y = [_standardised(data[name]) for name in ("size", "weight")]
+    items = np.float32(data["size"] / data["size"].mean())
     sow, herd = codes(data["id"]), codes(data["herd_year"])
     x = orthogonal(data["parity"].astype(str), within=herd)
 
@@ -75,7 +79,7 @@ def litters(folder):
         own = [standard(f"permanent {k}", sow.max() + 1)[sow] for k in range(2)]
         size, weight = (
             y[t]
-            - x @ flat(f"parity {t}", x.shape[1])
+            - combined(x, flat(f"parity {t}", x.shape[1]))
             - flat(f"herd {t}", herd.max() + 1)[herd]
             - sum(roots["genetic"][t, k] * genes[k] + roots["id"][t, k] * own[k] for k in range(t + 1))
             for t in range(2)
@@ -91,13 +95,13 @@ def cells(folder):
     """It starts near the truth, and so avoids the false plateau."""
     data, _, flow, mendelian = _read(folder)
     y, cow, day = _standardised(data["scs"]), codes(data["id"]), codes(data["htd"])
-    x = orthogonal(data["age"].astype(str), data[["dim", "decay"]], within=day).T
+    x = orthogonal(data["age"].astype(str), data[["dim", "decay"]], within=day)
     animal = flow.recorded[np.unique(cow, return_index=True)[1]]
 
     def model():
         own = root("genetic", 1)[0] * flow(mendelian * standard("mendelian", len(mendelian)))[animal]
         own += root("id", 1)[0] * standard("permanent", len(animal))
-        residual = y - sum(b * column for b, column in zip(flat("fixed", len(x)), x, strict=True))
+        residual = y - combined(x, flat("fixed", x.shape[1]))
         residual -= flat("htd", day.max() + 1)[day] + own[cow]
         share, shift = numpyro.sample("=proportion", dist.Uniform()), numpyro.sample("=shift", dist.HalfNormal(5))
         low, high = (2 * jnp.log(variance(name)) for name in ("low", "high"))
@@ -120,9 +124,11 @@ def uniformity(folder):
         genes = [flow(mendelian * standard(f"mendelian {k}", len(mendelian)))[animal] for k in range(2)]
         mean = lower[0, 0] * genes[0] + root("id", 1)[0] * standard("permanent", len(animal))
         spread = lower[1, 0] * genes[0] + lower[1, 1] * genes[1] + root("logvar", 1)[0] * standard("own", len(animal))
-        residual = jnp.expm1(power * logs) / (power * unit) - x @ flat("fixed", x.shape[1])
+        residual = jnp.expm1(power * logs) / (power * unit) - combined(x, flat("fixed", x.shape[1]))
         residual -= flat("herd", herd.max() + 1)[herd] + mean[sow]
-        log_variance = 2 * jnp.log(variance("residual")) + on_variance @ standard("=ratio", x.shape[1]) + spread[sow]
+        log_variance = (
+            2 * jnp.log(variance("residual")) + combined(on_variance, standard("=ratio", x.shape[1])) + spread[sow]
+        )
         numpyro.factor("records", log_normal(residual, log_variance).sum())
 
     return model, {"=boxcox": 1.0}

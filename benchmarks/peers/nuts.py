@@ -18,20 +18,20 @@ from benchmarks.peers import animal, threshold
 from jaxgen.sampler.devices import compiler_options
 from jaxgen.sampler.diagnostics import diagnose
 
-# Each model with its cycles of warm-up and of sampling. Dear ones get fewer.
+# Each model with its cycles of warm-up, and its seconds of sampling.
 MODELS = {
-    "calving": (partial(threshold.calving, by_herd=False), 300, 700),
-    "calving_herds": (partial(threshold.calving, by_herd=True), 300, 1000),
-    "t_link": (threshold.t_link, 400, 8000),
-    "crossbred": (animal.crossbred, 300, 700),
-    "litters": (animal.litters, 300, 1500),
-    "cells": (animal.cells, 150, 200),
-    "uniformity": (animal.uniformity, 300, 1200),
+    "calving": (partial(threshold.calving, by_herd=False), 400, 60),
+    "calving_herds": (partial(threshold.calving, by_herd=True), 400, 40),
+    "t_link": (threshold.t_link, 500, 20),
+    "crossbred": (animal.crossbred, 500, 120),
+    "litters": (animal.litters, 800, 60),
+    "cells": (animal.cells, 250, 200),
+    "uniformity": (animal.uniformity, 800, 60),
 }
 
 
 def main(name, folder, *options):
-    build, warmup, draws = MODELS[name]
+    build, warmup, budget = MODELS[name]
     built = build(Path(folder), *options)
     model, start = built if isinstance(built, tuple) else (built, {})
     sites = numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace()
@@ -39,7 +39,7 @@ def main(name, folder, *options):
     start = _centres(sites) | start
     # The few global parameters are strongly correlated, so they share a dense block of the metric.
     few = tuple(key for key, site in sites.items() if 0 < np.size(site["value"]) <= 20)
-    kernel = NUTS(model, dense_mass=[few], init_strategy=init_to_value(values=start))
+    kernel = NUTS(model, dense_mass=[few], init_strategy=init_to_value(values=start), max_tree_depth=(7, 10))
     state, constrain = kernel.init(jax.random.key(0), warmup, None, (), {}), kernel.postprocess_fn((), {})
 
     def step(state, _):
@@ -48,13 +48,13 @@ def main(name, folder, *options):
         return state, (watched, state.num_steps)
 
     run = jax.jit(lambda state: jax.lax.scan(step, state, length=50), compiler_options=compiler_options("cpu"))
-    pieces = []
-    for done in range(0, warmup + draws, 50):
-        if done == warmup:
-            began, pieces = time.perf_counter(), []
+    for _ in range(warmup // 50):
+        state = jax.block_until_ready(run(state))[0]
+    began, pieces = time.perf_counter(), []
+    while (seconds := time.perf_counter() - began) < budget:
         state, piece = jax.block_until_ready(run(state))
         pieces.append(piece)
-    seconds, (found, steps) = time.perf_counter() - began, jax.tree.map(lambda *own: np.concatenate(own), *pieces)
+    (found, steps), draws = jax.tree.map(lambda *own: np.concatenate(own), *pieces), 50 * len(pieces)
 
     ess = {key: diagnose(np.reshape(own, (draws, -1)).T[:, None]).ess_bulk.min() for key, own in found.items()}
     slowest, means = min(ess, key=ess.get), {key: np.mean(own, axis=0).tolist() for key, own in found.items()}

@@ -48,6 +48,13 @@ def orthogonal(*columns, within=None):
     return np.float32(np.linalg.qr(centred)[0] * np.sqrt(len(frame)))
 
 
+def combined(columns, coefficients):
+    """Column by column, which XLA's CPU backend runs several times faster than a thin matrix product."""
+    return sum(
+        coefficient * np.ascontiguousarray(column) for coefficient, column in zip(coefficients, columns.T, strict=True)
+    )
+
+
 def flat(name, *shape):
     return numpyro.sample(name, dist.Normal(jnp.zeros(shape), 100))
 

@@ -60,7 +60,7 @@ def factorise(
     in_row: np.ndarray,
     row_starts: np.ndarray,
 ) -> bool:
-    """Fill `head`, and leave its Schur complement in `tail`. Each column takes what the earlier ones in its row give."""
+    """Fill `head`, and leave its Schur complement in `tail`. Each column is updated by those in its row."""
     count, work = len(starts) - 1, np.zeros(len(row_starts) - 1)
     for column in range(len(work)):
         target, offset = (work, 0) if column < count else (tail[column - count], count)

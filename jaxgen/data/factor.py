@@ -54,25 +54,23 @@ class Elimination:
         factor = sparse.csc_array((np.ones(len(rows), np.int8), rows, starts))[:, kept[:head]]
         factor = sparse.csc_array((factor.data, np.argsort(kept)[factor.indices], factor.indptr), factor.shape)
         factor.sort_indices()
-        self.order, self.starts, self.rows = (
-            order[kept],
-            factor.indptr.astype(np.int64),
-            factor.indices.astype(np.int32),
-        )
+        self.order = order[kept]
+        self.starts = factor.indptr.astype(np.int64)
+        self.rows = factor.indices.astype(np.int32)
 
 
 def _minimum_degree(pattern: sparse.csr_array) -> np.ndarray:
-    """SuperLU's order, which an incomplete factorisation gives almost for free. Full rows would slow it, and go last."""
+    """SuperLU's order, which an incomplete factorisation gives cheaply. Full rows would slow it, and go last."""
     degrees = np.diff(pattern.indptr)
-    few = np.flatnonzero(degrees <= max(200, 3 * len(degrees) ** 0.5))
+    few = np.flatnonzero(degrees <= max(80, 6 * np.median(degrees)))
     own = sparse.csc_array(pattern[few][:, few] > 0, dtype=float) + len(degrees) * sparse.eye_array(len(few))
     options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
     places = spilu(own.tocsc(), drop_tol=1, fill_factor=1, **options).perm_c if len(few) else few
-    return np.concatenate([few[np.argsort(places)], np.setdiff1d(np.arange(len(degrees)), few)])
+    return np.concatenate([few[np.argsort(places)], np.argsort(degrees, kind="stable")[len(few) :]])
 
 
 class Factorisation:
-    """C = P′ L L′ P, for a matrix within the elimination's pattern. Raises `LinAlgError` unless it is positive definite."""
+    """C = P′ L L′ P, within the elimination's pattern. Raises `LinAlgError` unless it is positive definite."""
 
     def __init__(self, elimination: Elimination, matrix: sparse.sparray) -> None:
         self._plan, head, by_row = elimination, elimination.head, elimination.by_row

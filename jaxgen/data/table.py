@@ -115,10 +115,8 @@ class Table:
 
     def at(self, rows: np.ndarray) -> "Table":
         """These rows, which may repeat."""
-        origin, kept = (
-            replace(self.origin, numbers=self.origin.numbers[rows]),
-            np.bincount(rows, minlength=len(self)) > 0,
-        )
+        origin = replace(self.origin, numbers=self.origin.numbers[rows])
+        kept = np.bincount(rows, minlength=len(self)) > 0
         columns = {name: column.where(kept) for name, column in self.columns.items()}
         return Table(origin, {name: replace(c, origin=origin, codes=c.codes[rows]) for name, c in columns.items()})
 

@@ -58,10 +58,8 @@ def _with_groups(
     codes = groups.codes[grouped]
     average = np.bincount(codes, of_parents[grouped], len(groups)) / np.bincount(groups.codes[groups.codes >= 0])
     parents, weights = descent.parents.copy(), descent.shares.copy()
-    parents[grouped], weights[grouped] = (
-        size + codes,
-        (np.array(shares)[:, None] * of_parents)[grouped] / average[codes],
-    )
+    parents[grouped] = size + codes
+    weights[grouped] = (np.array(shares)[:, None] * of_parents)[grouped] / average[codes]
     added = (0, 0), (0, len(groups))
     return replace(
         descent,

@@ -36,11 +36,9 @@ def _inferred(trait: Trait, column: Column) -> tuple[list[str], dict[object, int
     first: dict[object, str] = {}
     for key, label in zip(_keys(column), column.labels, strict=True):
         first.setdefault(key, label)
-    categories, is_text, where = (
-        list(first.values()),
-        np.isnan(column.label_values),
-        f"{column.origin.name}: {trait.name}",
-    )
+    categories = list(first.values())
+    is_text = np.isnan(column.label_values)
+    where = f"{column.origin.name}: {trait.name}"
     if is_text.any() and not is_text.all():
         column.numbers(cure=", or list all labels in order under 'categories'")
     if len(categories) == 1:

@@ -77,10 +77,8 @@ def _tiled(waves: list[Wave]) -> Wave:
     tile = np.concatenate(
         [first + np.arange(size) // width for first, size in zip(np.cumsum(tiles) - tiles, sizes, strict=True)]
     )
-    layout, joined = (
-        Layout(tile, max(1, tiles.sum())),
-        Wave(*(np.concatenate(part, axis=-1) for part in zip(*waves, strict=True))),
-    )
+    layout = Layout(tile, max(1, tiles.sum()))
+    joined = Wave(*(np.concatenate(part, axis=-1) for part in zip(*waves, strict=True)))
     return Wave(
         layout.pad(joined.animal, -1),
         layout.pad(joined.sources, -1),

@@ -76,7 +76,7 @@ class LabelledTerm:
 
 
 class RandomTerms:
-    """`terms` are in the order of their first mention. `population` has gained founders for records' unknown parents."""
+    """`terms` are in order of mention. `population` has gained founders for records' unknown parents."""
 
     def __init__(
         self, model: Model, records: Records, stated: Stated, population: Population | None, pruned: bool

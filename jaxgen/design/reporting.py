@@ -66,10 +66,8 @@ def plan_reporting(
     for own in random:
         first, base = own.first, None
         if first.is_genetic:
-            base, trend = (
-                base_weights(model, first.levels, first.size, population),
-                cohorts(model, first.size, population),
-            )
+            base = base_weights(model, first.levels, first.size, population)
+            trend = cohorts(model, first.size, population)
         completions = {at: term.completion for at, term in own.terms.items()}
         combinations = np.array(list(own.components.values())) * first.matrix.units
         reports.append(

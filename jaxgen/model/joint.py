@@ -122,11 +122,9 @@ class Design(eqx.Module):
         return Spread(count, count * (1 + pick(inflation, traits)) / 4, own * pick(rows.gradient, traits), products)
 
     def given(self, trait: int, errors: Errors) -> Given:
-        family, deviation, scale = (
-            self.families[trait],
-            jnp.linalg.norm(errors.root[trait]),
-            self.residuals.scale[trait],
-        )
+        family = self.families[trait]
+        deviation = jnp.linalg.norm(errors.root[trait])
+        scale = self.residuals.scale[trait]
         fitted, sides = self.latent(errors.traits)[trait] - errors.residual[trait], self.sides(trait, errors)
         given = Given(family, self.response[trait], fitted, sides, (scale + (scale == 0)) / deviation, None, None)
         if family.alone:

@@ -16,10 +16,8 @@ class Layout:
     """
 
     def __init__(self, tile: np.ndarray, tiles: int, target: np.ndarray | None = None) -> None:
-        self.tile, self.slot = (
-            tile,
-            _rank_within(tile, np.zeros_like(tile) if target is None else _rank_within(target, tile)),
-        )
+        self.tile = tile
+        self.slot = _rank_within(tile, np.zeros_like(tile) if target is None else _rank_within(target, tile))
         self.shape = (tiles, 1 + self.slot.max(initial=0))
 
     def pad(self, values: np.ndarray, filler: float) -> np.ndarray:

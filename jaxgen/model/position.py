@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from jaxgen.model.arrays import Data
 from jaxgen.model.terms import Effects
@@ -48,6 +48,6 @@ class Errors(NamedTuple):
     A trait's channel of `residual` is its latent value less the predictor. Any other is 0 less the predictor.
     """
 
-    residual: Float[Array, "channel row"]
-    root: Float[Array, "trait trait"]
+    residual: Float[Data, "channel row"]
+    root: Float[Data, "trait trait"]
     traits: tuple[Unknowns, ...]

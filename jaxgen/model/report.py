@@ -87,7 +87,7 @@ class Chances(eqx.Module):
     average_fixed: Float[Data, " fixed"]
     average_variance: Float[Data, " column"]
 
-    def cumulative(self, family: Family, own: Unknowns, fixed: Array, values: Array) -> Array:
+    def cumulative(self, family: Family, own: Unknowns, fixed: Data, values: Data) -> Array:
         """As (threshold, component, animal)."""
         margin = jnp.pad(own.shape.thresholds, (1, 0)) - (self.average_fixed * fixed).sum()
         sharpness = jnp.exp(-0.5 * (self.average_variance * own.shape.variance).sum())

@@ -71,7 +71,7 @@ def _families(problem: Problem) -> Iterator[str]:
             yield f"{trait.name}: {trait.tails} errors, nu {nu}"
         if power := labelled.power:
             value = f"uniform from -{MAX_POWER} to {MAX_POWER}" if power.is_estimated else f"= {power.value:g}"
-            yield f"{trait.name}: Box-Cox lambda {value}; priors are on the scale of slope 1 at {power.geometric_mean:.5g}"
+            yield f"{trait.name}: Box-Cox lambda {value}; priors are for slope 1 at {power.geometric_mean:.5g}"
         if family.mixture:
             shares = f"cuts of prior SD {SIDE_SD:g}" if trait.has_membership else "uniform proportions"
             gaps = f"half-normal gaps between their means, with scale {SHIFT_SD * labelled.unit:.4g}"
@@ -108,7 +108,7 @@ def _pedigree(problem: Problem) -> Iterator[str]:
         yield f"breeds, with their mean shares: {', '.join(f'{name} {share:.3f}' for name, share in shares)}"
     if (groups := problem.population.groups(problem.model)) is not None:
         without = np.count_nonzero((pedigree.parents == UNKNOWN) & (groups.codes < 0))
-        yield f"{len(groups):,} unknown-parent groups ({listing(list(groups.labels))}); {without:,} unknown parents have none"
+        yield f"{len(groups):,} unknown-parent groups ({listing(list(groups.labels))}); {without:,} lack one"
 
 
 def _fixed(problem: Problem) -> Iterator[str]:

@@ -29,10 +29,8 @@ def posterior_dataset(problem: Problem, run: Run) -> xr.Dataset:
     chains, length = next(iter(run.parameters.values())).shape
     coordinates = {"chain": np.arange(chains), "draw": np.arange(length)}
     for kind, (labels, draws) in labelled.items():
-        variables[kind], coordinates[f"{kind}_label"] = (
-            (("chain", "draw", f"{kind}_label"), draws),
-            np.array(labels, object),
-        )
+        variables[kind] = (("chain", "draw", f"{kind}_label"), draws)
+        coordinates[f"{kind}_label"] = np.array(labels, object)
     return xr.Dataset(variables, coordinates)
 
 

@@ -23,10 +23,8 @@ class EffectTables:
     def _table(self, at: int, levels: np.ndarray, moments: list[np.ndarray], suffix: str = "") -> pd.DataFrame:
         """From moments by component and level."""
         own = self._random[at]
-        components, scales = (
-            np.array([name + suffix for name in own.components], object),
-            own.scales(self._scales.factors),
-        )
+        components = np.array([name + suffix for name in own.components], object)
+        scales = own.scales(self._scales.factors)
         labels = {"component": np.repeat(components, len(levels)), "level": np.tile(levels, len(components))}
         return pd.DataFrame(
             labels | {name: (x * scales[:, None]).ravel() for name, x in zip(_MOMENTS, moments, strict=True)}

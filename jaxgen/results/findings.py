@@ -23,7 +23,7 @@ def mixture_warnings(problem: Problem, parameters: Named) -> Iterator[str]:
         for k in range(1, trait.mixed + 1) if trait.mixed > 1 else ():
             share = np.quantile(parameters[f"proportion[{name}.{k}]"], _SOMETIMES)
             if share < max(_FEWEST_RECORDS / count, _LEAST_SHARE):
-                yield f"Component {k} of {name} empties: in some draws it holds {share * count:.1f} records or fewer. {cure}"
+                yield f"Component {k} of {name} empties: some draws give it {share * count:.1f} records. {cure}"
         shifts = [np.zeros(1), *(parameters[f"shift[{name}.{k}]"] for k in range(2, trait.mixed + 1))]
         for k, (lower, upper) in enumerate(pairwise(shifts), 1):
             if np.quantile(upper - lower, _SOMETIMES) < _LEAST_GAP * problem.records.units[at]:
@@ -31,7 +31,7 @@ def mixture_warnings(problem: Problem, parameters: Named) -> Iterator[str]:
 
 
 def typical_records(problem: Problem, averages: Averages, parameters: Named) -> dict[str, dict[str, float]]:
-    """For each Box-Cox trait: λ, the average fitted value in the records' own units, and the residual variance there."""
+    """For each Box-Cox trait: λ, the average fitted value in the records' units, and the residual variance there."""
     scales, found = Scales(problem, parameters), {}
     for at, power in scales.powers.items():
         name, own, rows = problem.model.names[at], problem.records.powers[at], problem.records.observed[at]

@@ -44,10 +44,8 @@ def inputs(problem: Problem) -> list[str]:
 def common_record(
     problem: Problem, parameters: Named, averages: Averages, device: Any, precision: str, seconds: dict[str, float]
 ) -> dict[str, Any]:
-    versions, matrices = (
-        {name: version(name) for name in ("jaxgen", "jax", "jaxlib", "numpy")},
-        problem.parameters.matrices,
-    )
+    versions = {name: version(name) for name in ("jaxgen", "jax", "jaxlib", "numpy")}
+    matrices = problem.parameters.matrices
     return {
         "format": FORMAT,
         "seed": problem.model.mcmc.seed,

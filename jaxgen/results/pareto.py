@@ -23,11 +23,9 @@ def smoothed_loo(largest: np.ndarray, others: np.ndarray, draws: int, tail: int)
 def _smoothed(logs: np.ndarray, others: np.ndarray, draws: int, tail: int) -> tuple[np.ndarray, np.ndarray]:
     most = logs[:, -1].astype(float)
     ratios = np.exp(logs - most[:, None])
-    body, raw, cutoff = (
-        np.exp(others - most) + ratios[:, :-tail].sum(axis=1),
-        ratios[:, -tail:],
-        ratios[:, -tail - 1 : -tail],
-    )
+    body = np.exp(others - most) + ratios[:, :-tail].sum(axis=1)
+    raw = ratios[:, -tail:]
+    cutoff = ratios[:, -tail - 1 : -tail]
     with np.errstate(all="ignore"):
         k, scale = _fit(raw - cutoff)
         fitted = cutoff + scale[:, None] * special.boxcox(1 / (1 - (np.arange(tail) + 0.5) / tail), k[:, None])

@@ -8,7 +8,7 @@ from jaxgen.design.problem import Problem
 
 
 class Scales:
-    """By trait, a reported value is its `origin` plus its `factor` times the value on the scale that the sampler holds."""
+    """By trait, a reported value is its `origin` plus its `factor` times the value on the sampler's scale."""
 
     def __init__(self, problem: Problem, parameters: Named) -> None:
         self._records, names = problem.records, problem.model.names
@@ -16,10 +16,8 @@ class Scales:
         self.powers = {at: float(draws.mean()) for at, draws in self._draws.items()}
         self.factors, self.origins = np.ones(len(names)), np.zeros(len(names))
         for at, own in self._records.powers.items():
-            self.factors[at], self.origins[at] = (
-                own.factor(self.powers[at]),
-                special.boxcox(own.geometric_mean, self.powers[at]),
-            )
+            self.factors[at] = own.factor(self.powers[at])
+            self.origins[at] = special.boxcox(own.geometric_mean, self.powers[at])
 
     def from_own_scales(self, trait: int) -> np.ndarray | float:
         """What carries each draw's effects from its own scale to this one."""

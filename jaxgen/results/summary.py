@@ -38,7 +38,7 @@ def _mode(draws: np.ndarray) -> float:
 
 
 def checks_table(names: list[str], draws: np.ndarray) -> pd.DataFrame:
-    """From draws of (chain, draw, check, real or replicated). `mean` to `q97.5` describe the real less the replicated."""
+    """From draws of (chain, draw, check, real or replicated). `mean` to `q97.5` describe their difference."""
     real, replicated = draws.reshape(draws.shape[0] * draws.shape[1], len(names), 2).T.astype(float)
     gap = real - replicated
     columns = {"check": np.array(names, object), "observed": real.mean(axis=1), "replicated": replicated.mean(axis=1)}

@@ -74,10 +74,8 @@ def _ess(draws: np.ndarray) -> np.ndarray:
     correlation[:, 0] = 1
 
     count = max(1, (length - 1) // 2)
-    even, pairs = (
-        correlation[:, 0 : 2 * count : 2],
-        correlation[:, : 2 * count].reshape(len(draws), count, 2).sum(axis=2),
-    )
+    even = correlation[:, 0 : 2 * count : 2]
+    pairs = correlation[:, : 2 * count].reshape(len(draws), count, 2).sum(axis=2)
     used = np.minimum(np.cumprod(pairs > 0, axis=1).sum(axis=1, keepdims=True), count - 1)
     total = (np.minimum.accumulate(pairs, axis=1) * (np.arange(count) < used)).sum(axis=1)
     time = 2 * total - 1 + np.maximum(np.take_along_axis(even, used, axis=1)[:, 0], 0)

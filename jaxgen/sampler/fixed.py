@@ -67,10 +67,8 @@ class Regressors(eqx.Module):
         if not all(design.families[trait].has_fixed_scale for trait in traits):
             return cls(columns, None)
         scaled = np.concatenate([own.values[:, own.cell] for own in columns.by_trait]) * residuals.scale[traits]
-        order, ends = (
-            np.argsort(residuals.pattern, kind="stable"),
-            np.cumsum(residuals.patterns.counts[:-1]).astype(int),
-        )
+        order = np.argsort(residuals.pattern, kind="stable")
+        ends = np.cumsum(residuals.patterns.counts[:-1]).astype(int)
         return cls(columns, np.stack([x @ x.T for x in np.split(scaled[:, order], ends, axis=1)], axis=-1))
 
     def evidence(self, state: State, design: Design) -> Evidence:

@@ -107,10 +107,8 @@ class Location:
             ]:
                 inverse, deviations = blocks.inverse_root(before), jnp.linalg.norm(before, axis=1)
                 shift = jnp.stack([offset * deviations[k] * inverse[:, k] for k, offset in own]).sum(axis=0)
-                z, total = (
-                    z + shift[:, None],
-                    total - (shift * (self._sums[at] + shift * atlas.pulls[at].sum() / 2)).sum(),
-                )
+                z = z + shift[:, None]
+                total = total - (shift * (self._sums[at] + shift * atlas.pulls[at].sum() / 2)).sum()
                 for k, offset in own:
                     added[term.channels[k]] = added.get(term.channels[k], 0) + offset * jnp.linalg.norm(root[k])
             position = position.with_effects(at, Effects(z, root))

@@ -79,10 +79,8 @@ class ShiftNested(Move):
         if self.outer_is_fixed:
             factor = design.factors[self.outer]
             select = np.eye(len(factor.free), dtype=gradient.dtype)[list(self.outer_components)]
-            evidence, free = (
-                Evidence(precision, gradient).about(select),
-                factor.free & (select.sum(axis=0) > 0)[:, None],
-            )
+            evidence = Evidence(precision, gradient).about(select)
+            free = factor.free & (select.sum(axis=0) > 0)[:, None]
             step, fixed = step_factor(noise, factor, evidence, free, position.fixed, design)
             step, position = pick(step, self.outer_components), position._replace(fixed=fixed)
         else:

@@ -1,7 +1,6 @@
 """Dispersed starting points."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from scipy import special
@@ -38,7 +37,7 @@ class Starts:
         self._shares[list(problem.records.categories)] = _LIABILITY_SHARE
 
     def draw(self, rng: np.random.Generator) -> Position:
-        fixed, random, residual_root, traits = self.central(partial(rng.uniform, -1, 1))
+        fixed, random, residual_root, traits = self.central(lambda count: rng.uniform(-1, 1, count))
         pairs = zip(self._problem.design.random, random, strict=True)
         random = tuple(Effects(_from_prior(term.structure, len(root), rng), root) for term, (_, root) in pairs)
         return Position(

@@ -63,9 +63,7 @@ def breed(rng: np.random.Generator, births: int, years: int, herds: int, sires: 
         parents[1, born] = rng.choice(np.flatnonzero(fertile & ~male), births)
         herd[born] = herd[parents[1, born]]
     ids, generation = np.array([f"A{number + 1}" for number in range(len(year))], object), generations(parents)
-    f, table = (
-        inbreeding(parents, (0.5, 0.5), generation),
-        Table(Origin("herdbook", "row", 1 + np.arange(len(ids))), {}),
-    )
+    f = inbreeding(parents, (0.5, 0.5), generation)
+    table = Table(Origin("herdbook", "row", 1 + np.arange(len(ids))), {})
     pedigree = Pedigree("herdbook", ids, len(ids), "dam", parents, generation, f, table)
     return Herdbook(pedigree, male, herd, year)

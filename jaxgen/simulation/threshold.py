@@ -61,10 +61,8 @@ count = "count"
 def ease_weight(rng: np.random.Generator, scale: float) -> Example:
     book, calf, table, _ = calves(rng, scale)
     own = book.breeding_values(rng, [[0.3, 0.9], [0.9, 8]])[:, calf] + correlated(rng, [[1, 1.4], [1.4, 12]], len(calf))
-    score, birth = (
-        1 + np.searchsorted([0, 1.2], 0.5 * book.male[calf] - 0.4 + own[0]),
-        36 + 3 * book.male[calf] + own[1],
-    )
+    score = 1 + np.searchsorted([0, 1.2], 0.5 * book.male[calf] - 0.4 + own[0])
+    birth = 36 + 3 * book.male[calf] + own[1]
     model = """\
 # Calving ease together with birth weight, which was recorded for most calves.
 [[trait]]

@@ -96,11 +96,9 @@ class Coordinates:
     @classmethod
     def about(cls, problem: Problem, values: Values, fields: tuple[str, ...]) -> Self:
         """For every matrix that is not known, and these fields of the shapes. θ = 0 stands for the `values`."""
-        matrices, parts, columns = (
-            problem.parameters.matrices,
-            list[Triangle | Formed](),
-            dict[object, dict[int, float]](),
-        )
+        matrices = problem.parameters.matrices
+        parts = list[Triangle | Formed]()
+        columns = dict[object, dict[int, float]]()
         start = 0
         for matrix, covariance in zip(matrices, values.covariances, strict=True):
             prior, own = matrix.prior, matrix.components
@@ -132,7 +130,7 @@ class Coordinates:
 
     def moves(self, matrix: int) -> np.ndarray:
         """Which coordinates change this matrix. The one after the last stands for the shapes."""
-        return np.split(self.basis, self._ends)[matrix].any(axis=0)
+        return np.split(self.basis, self._ends)[matrix].astype(bool).sum(axis=0) > 0
 
     def values(self, point: Data) -> Values:
         xp, (leaves, layout) = library(point), jax.tree.flatten(self.template.shapes)
@@ -149,7 +147,7 @@ class Coordinates:
         return replace(self, origin=origin, template=Values(self.values(point).covariances, shapes))
 
     def without(self, matrix: int, components: tuple[int, ...]) -> Self | None:
-        """With one component's variance and covariances at 0, or two components' covariance. None if that is not free."""
+        """With one component's variance and covariances at 0, or two components' covariance. None if it is not free."""
         part, values, size = self.parts[matrix], self.template, len(self.template.covariances[matrix])
         if isinstance(part, Triangle):
             others = tuple(k for k in range(size) if k not in components)
@@ -159,10 +157,8 @@ class Coordinates:
         else:
             links = enumerate((*part.form.pairs, *part.form.paths), size)
             zeros = [*components[: len(components) == 1], *(at for at, link in links if set(components) <= set(link))]
-        parts, places = (
-            [*self.parts[:matrix], part, *self.parts[matrix + 1 :]],
-            [0, *self._ends][matrix] + np.array(zeros, int),
-        )
+        parts = [*self.parts[:matrix], part, *self.parts[matrix + 1 :]]
+        places = [0, *self._ends][matrix] + np.array(zeros, int)
         origin, dropped = _encoded(parts, values), self.basis[places].any(axis=0)
         if not zeros or dropped.sum() < len(zeros) or np.count_nonzero(self.basis[:, dropped]) > len(zeros):
             return None

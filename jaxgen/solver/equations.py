@@ -1,6 +1,8 @@
 """The mixed-model equations assembled on the host, for what needs their determinant or their inverse."""
 
+from functools import reduce
 from itertools import accumulate
+from operator import add
 
 import jax
 import numpy as np
@@ -30,7 +32,7 @@ class Layout:
 
     def placed(self, matrix: sparse.sparray, start: int) -> sparse.csr_array:
         """A matrix on a part of the vector, as one on all of it."""
-        own = sparse.csr_array(matrix)
+        own = sparse.csr_array(matrix, copy=True)  # SciPy sorts entries in place
         return sparse.csr_array((own.data, own.indices + start, own.indptr), (own.shape[0], self.size))
 
     def of_term(self, at: int, weights: np.ndarray, levels: sparse.sparray) -> sparse.csr_array:
@@ -70,7 +72,7 @@ class Equations:
         full = [rng.uniform(1, 2, (p, p)) for p, _ in layout.shapes]
         read = [[layout.placed(self._problem.fixed.contrasts.matrix, 0)], self.by_trait(full)]
         read += [list(parts.values()) for parts in layout.reported(full)]
-        together = [sum(map(abs, own)) for own in read]
+        together = [reduce(add, map(abs, own)) for own in read]
         last = np.arange(layout.size) >= layout.starts[-1]
         border = sparse.csr_array(last[:, None] * 1.0) @ sparse.csr_array(np.ones((1, layout.size)))
         return sum((own.T @ own for own in together), abs(self._prior(full)) + border + border.T)

@@ -15,7 +15,8 @@ from jaxgen.model.position import Position
 from jaxgen.solver.coordinates import Coordinates, Values
 from jaxgen.solver.laplace import NUDGE, Laplace, placed
 
-_DECREMENT = 1e-9  # the squared distance to the maximum, in standard errors, at which the search ends
+# The squared distance to the maximum, in standard errors, at which a search ends, by whether the likelihood is exact.
+_DECREMENT = {True: 1e-9, False: 1e-6}
 _RADIUS, _MOST_ITERATIONS = 0.3, 200
 _WIDE_NUDGE = 1e-3
 
@@ -86,12 +87,13 @@ class _Trial:
 
     @property
     def is_final(self) -> bool:
-        return bool(self.gradient @ self.step < _DECREMENT)
+        return bool(self.gradient @ self.step < self.search.decrement)
 
 
 class _Search:
     def __init__(self, evaluate: Evaluate, coordinates: Coordinates, start: Position, is_gaussian: bool) -> None:
         self._evaluate, self.coordinates, self.evaluations = evaluate, coordinates, 1
+        self.decrement = _DECREMENT[is_gaussian or not len(start.random)]
         self.irregular = coordinates.moves(-1) | (coordinates.moves(-2) & (not is_gaussian))
         origin = np.zeros(coordinates.size)
         self.best = _Trial(self, origin, evaluate(placed(start, coordinates.values(origin))))
@@ -160,7 +162,7 @@ def estimate(evaluate: Evaluate, coordinates: Coordinates, start: Position, is_g
     if not search.best.is_final:
         (search.settle if is_em and not is_gaussian else search.maximise)()
     best = search.best
-    is_near = best.gradient @ best.step < 1e3 * _DECREMENT  # rounding may stop the search a little short
+    is_near = best.gradient @ best.step < 1e3 * search.decrement  # rounding may stop the search a little short
     centred = coordinates.moved(best.point, best.laplace.mode.position.dispersion.shapes)
     return Estimate(
         centred, best.laplace, best.information, search.evaluations, bool(is_near and best.laplace.mode.converged)

@@ -32,7 +32,7 @@ def placed(position: Position, values: Values) -> Position:
 
 
 class Laplace:
-    """At one position's variances. Unless `exact`, slopes hold C's weights still, as the approximate EM algorithm does."""
+    """At one position's variances. Unless `exact`, slopes hold C's weights still, as approximate EM does."""
 
     def __init__(
         self, problem: Problem, finder: ModeFinder, equations: Equations, start: Position, exact: bool

@@ -45,10 +45,8 @@ class Averaged(NamedTuple):
 class MonteCarloEM:
     def __init__(self, problem: Problem, start: Values, precision: str, device: Any) -> None:
         self._problem, self._setting = problem, (precision, device)
-        self._chains, self._design = (
-            Chains(problem, precision, device, cycle=plan_effects(problem)),
-            devices.put(problem.design, precision, device),
-        )
+        self._chains = Chains(problem, precision, device, cycle=plan_effects(problem))
+        self._design = devices.put(problem.design, precision, device)
         self._coordinates = Coordinates.about(problem, start, Shape._fields)
         self._point, self._inverse = np.zeros(self._coordinates.size), np.zeros(0)
         self._gradient = jax.jit(
@@ -123,10 +121,8 @@ class MonteCarloEM:
                 if (turn + 1) % (window // 2) == 0:
                     moments.end_batch()
                 show(done + turn + 1)
-            done, trace = (
-                done + window,
-                np.array([np.concatenate(list(map(np.ravel, jax.tree.leaves(own)))) for own in iterates]),
-            )
+            done = done + window
+            trace = np.array([np.concatenate(list(map(np.ravel, jax.tree.leaves(own)))) for own in iterates])
             settled = (
                 bool(np.nanmin(diagnose(trace.T[np.ptp(trace, axis=0) > 1e-9, None]).ess_bulk) >= _ESS)
                 and done > window

@@ -1,4 +1,4 @@
-"""The joint mode of the effects and thresholds at given variances, by Newton's method. For Gaussian traits it is BLUP."""
+"""The joint mode of the effects and thresholds at given variances, by Newton's method. BLUP is one case."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -70,7 +70,7 @@ class ModeFinder:
             position, (expansion, log_density, gradient) = found
         residual = (float(solved.size) / (self._size or 1)) ** 0.5
         converged = residual <= 100 * self.tolerance  # a true gradient is rounded more than the iterations' own
-        return Mode(*_on_host((position, expansion)), float(log_density), steps, iterations, residual, converged)
+        return Mode(_on_host(position), _on_host(expansion), float(log_density), steps, iterations, residual, converged)
 
     def _searched(self, position: Position, step: Vector, log_density: Any) -> tuple[Position, Any] | None:
         """The longest of a step's halvings that loses no more than rounding would."""

@@ -75,8 +75,8 @@ class Solver:
     def _estimate(self, coordinates: Coordinates, start: Position, is_em: bool) -> Estimate:
         if (equations := self._equations) is None:
             raise InputError(
-                f"Estimating variances needs a factorisation, and these {self._layout.size:,} equations are too many or "
-                "too full for one. Use 'jaxgen fit', or estimate them on a part of the data and give that run's folder."
+                f"Estimating variances needs a factorisation, and these {self._layout.size:,} equations are too many "
+                "or too full for one. Use 'jaxgen fit', or estimate them on fewer records and give that run's folder."
             )
 
         def evaluate(position: Position) -> Laplace:
@@ -94,10 +94,8 @@ class Solver:
             mode = self._finder.find(placed(start, values))
         else:
             found = self._estimate(Coordinates.about(problem, values, fields(problem)[1]), start, method == "em")
-            mode, record = (
-                found.laplace.mode,
-                {"converged": found.converged, "estimation": {"iterations": found.evaluations}},
-            )
+            mode = found.laplace.mode
+            record = {"converged": found.converged, "estimation": {"iterations": found.evaluations}}
         if found and test:
             tests, settled = likelihood_ratios(problem, found, lambda null: self._estimate(null, mode.position, False))
             record["converged"] &= settled

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,6 +20,8 @@ from jaxgen.model.terms import Effects
 from jaxgen.model.unknowns import Shape
 
 MOST_ITERATIONS = 20_000
+
+_vjp: Any = jax.vjp  # whose annotations allow for one argument only
 
 
 class Vector(NamedTuple):
@@ -98,7 +100,7 @@ class System(eqx.Module):
             return gradients, value
 
         predictors, traits = jax.lax.optimization_barrier(design.predictors(position) + offset), len(offset)
-        (by_row, by_shape), pull_back, value = jax.vjp(slopes, predictors, no_step, has_aux=True)
+        (by_row, by_shape), pull_back, value = _vjp(slopes, predictors, no_step, has_aux=True)
         # Rows do not meet, so one pass finds a column of every row's block.
         units = -jnp.eye(traits + len(no_step), dtype=offset.dtype)
         rows, shape = jax.lax.map(lambda unit: pull_back((unit[:traits, None] + 0 * offset, unit[traits:])), units)
@@ -139,7 +141,7 @@ class System(eqx.Module):
     def solve(
         self, position: Position, expansion: Expansion, right: Vector, relative: Array, absolute: Array
     ) -> Solved:
-        """By preconditioned conjugate gradients, until little is left of the right side or the curvature is negative."""
+        """By preconditioned conjugate gradients, until little is left to solve or the curvature is negative."""
         inverses = jax.lax.optimization_barrier(self.blocks(position, expansion))
         size = dot(right, first := preconditioned(inverses, right))
 

@@ -1,6 +1,8 @@
 """The effects at the mode and their standard errors, from C⁻¹: exactly, or from draws where it is out of reach."""
 
 from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import jax
@@ -35,7 +37,7 @@ class Readout:
         self._problem, self._layout, self._mode, self._cohorts = problem, layout, mode, cohorts
         self._reports, self._roots = problem.reporting.report.random, [own.root for own in mode.position.random]
         self._fixed, self._parts = layout.placed(problem.fixed.contrasts.matrix, 0), layout.reported(self._roots)
-        self._random = [sum(parts.values()) for parts in self._parts]
+        self._random = [reduce(add, parts.values()) for parts in self._parts]
         self._leading = np.r_[: problem.reporting.report.traced, layout.starts[-1] : layout.size]
 
     def unpublished(self, flat: np.ndarray) -> list[np.ndarray]:
@@ -57,10 +59,8 @@ class Readout:
         random, trend = [], []
         for matrix, report in zip(self._random, self._reports, strict=True):
             count = len(report.combinations)
-            variances, blocks = (
-                factorisation.sandwiches(matrix, matrix).reshape(count, -1),
-                np.split(np.arange(matrix.shape[0]), count),
-            )
+            variances = factorisation.sandwiches(matrix, matrix).reshape(count, -1)
+            blocks = np.split(np.arange(matrix.shape[0]), count)
             for own, rows in zip(variances, blocks, strict=True) if report.base is not None else ():
                 with_base = matrix[rows] @ factorisation.solve((report.base @ matrix[rows])[None])[0]
                 own += with_base @ report.base - 2 * with_base
@@ -91,9 +91,8 @@ class Readout:
             means = flat - layout.flat(right._replace(random=tuple(own)))
             squares = jax.tree.map(lambda total, x: total + x**2 / draws, squares, self.effects(flat))
             for total, parts in zip(squares.random, self._parts, strict=True):
-                total += (
-                    sum((own @ means) ** 2 - (own @ flat) ** 2 for own in parts.values()).reshape(total.shape) / draws
-                )
+                for own in parts.values():
+                    total += ((own @ means) ** 2 - (own @ flat) ** 2).reshape(total.shape) / draws
             leading.append(flat[self._leading] / draws**0.5)
             show(len(leading))
         for total, reported, report in zip(squares.random, self._problem.reporting.random, self._reports, strict=True):
@@ -104,11 +103,9 @@ class Readout:
 
 
 def _right_sides(problem: Problem, finder: ModeFinder, mode: Mode, draws: int) -> Iterator[Vector]:
-    rng, prior, count = (
-        np.random.default_rng(problem.model.mcmc.seed),
-        finder.host.design.fixed_prior,
-        len(mode.expansion.cross),
-    )
+    rng = np.random.default_rng(problem.model.mcmc.seed)
+    prior = finder.host.design.fixed_prior
+    count = len(mode.expansion.cross)
     colourings = list(map(_colouring, problem.terms))
     for _ in range(draws):
         fixed = (
@@ -117,10 +114,8 @@ def _right_sides(problem: Problem, finder: ModeFinder, mode: Mode, draws: int) -
         random = (
             own(rng.standard_normal(z.shape)) for own, (z, _) in zip(colourings, mode.position.random, strict=True)
         )
-        of_priors, normal = (
-            Vector(fixed, tuple(random), np.zeros(count)),
-            rng.standard_normal(problem.design.response.size + count),
-        )
+        of_priors = Vector(fixed, tuple(random), np.zeros(count))
+        normal = rng.standard_normal(problem.design.response.size + count)
         yield jax.tree.map(
             np.asarray, finder.call(System.perturbation, mode.position, mode.expansion, normal, of_priors)
         )

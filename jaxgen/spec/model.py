@@ -23,7 +23,7 @@ GENETIC, RESIDUAL, OBSERVED = "genetic", "residual", "observed"
 
 
 class Groups(Section):
-    """Unknown-parent groups: by pedigree `columns`, by `cuts` of the birth year in column `by`, or by negative codes."""
+    """Unknown-parent groups: by pedigree `columns`, by `cuts` of the years in column `by`, or by negative codes."""
 
     columns: Names = Field(default_factory=list, max_length=2)
     by: str | None = None
