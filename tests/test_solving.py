@@ -138,6 +138,17 @@ def test_reml_of_a_balanced_design_is_the_analysis_of_variance_or_on_the_boundar
         assert solution.tests().loc["var[y.pen]", "p_value"] == 1
 
 
+def test_reml_without_random_effects_is_least_squares():
+    data = {"y": [1, 2, 4.5, 3], "x": [0.5, 1, 3, 2]}
+    solution, line = (
+        jaxgen.solve("y ~ x", data=data, variances="reml", quiet=True),
+        stats.linregress(data["x"], data["y"]),
+    )
+    assert solution.converged
+    expected = [[line.intercept, line.intercept_stderr], [line.slope, line.stderr]]
+    np.testing.assert_allclose(effects_of(solution), expected, rtol=1e-4)
+
+
 @pytest.mark.parametrize("tails", ["normal", "t"])
 def test_laplace_against_quadrature_on_a_sire_model(tails):
     """The sires, the intercept and the threshold are all integrated on grids."""

@@ -43,7 +43,8 @@ class ModeFinder:
         self.host = System(design, directions, free, tuple(term.structure.diagonal() for term in design.random))
         self._setting, self.tolerance = (precision, device), TOLERANCES[precision]
         self._system, self._no_offset = devices.put((self.host, 0 * design.response), *self._setting)
-        self.is_quadratic, self._size = all(family.is_plain for family in design.families), 0.0
+        self.is_quadratic = all(family.is_plain for family in design.families)
+        self._size = 1.0  # of the longest gradient yet, in squared standard errors; a start may be at the mode already
 
     def call(self, method: Any, *arguments: Any) -> Any:
         """One of the system's methods, on the device."""
@@ -68,7 +69,7 @@ class ModeFinder:
             if not solved.iterations or (found := self._searched(position, solved.vector, log_density)) is None:
                 break
             position, (expansion, log_density, gradient) = found
-        residual = (float(solved.size) / (self._size or 1)) ** 0.5
+        residual = (float(solved.size) / self._size) ** 0.5
         converged = residual <= 100 * self.tolerance  # a true gradient is rounded more than the iterations' own
         return Mode(_on_host(position), _on_host(expansion), float(log_density), steps, iterations, residual, converged)
 
