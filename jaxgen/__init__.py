@@ -5,17 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxgen import theory
-    from jaxgen.errors import ConvergenceWarning, InputError, SamplingError
+    from jaxgen.errors import ConvergenceWarning, InputError, SamplingError, Stopped
     from jaxgen.fitting import check, fit
     from jaxgen.posterior import Posterior
     from jaxgen.results.comparison import Comparison, compare
     from jaxgen.results.fit import Fit
     from jaxgen.results.loading import load
     from jaxgen.results.solution import Solution
+    from jaxgen.simulating import simulate
     from jaxgen.solving import solve
     from jaxgen.spec.model import Mcmc, Model
     from jaxgen.spec.priors import Covariance
     from jaxgen.spec.trait import Trait
+    from jaxgen.sweeping import sweep
 
 __all__ = [
     "Comparison",
@@ -28,17 +30,30 @@ __all__ = [
     "Posterior",
     "SamplingError",
     "Solution",
+    "Stopped",
     "Trait",
     "check",
     "compare",
     "fit",
     "load",
+    "simulate",
     "solve",
+    "sweep",
     "theory",
 ]
 
 # Lightest first.
-_MODULES = ("errors", "spec.model", "results.loading", "results.comparison", "fitting", "solving", "posterior")
+_MODULES = (
+    "errors",
+    "spec.model",
+    "results.loading",
+    "results.comparison",
+    "fitting",
+    "solving",
+    "posterior",
+    "simulating",
+    "sweeping",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -13,6 +13,10 @@ class SamplingError(Exception):
     """A chain reached a value that is not finite."""
 
 
+class Stopped(Exception):
+    """A run was interrupted or ran out of time, and can be resumed."""
+
+
 class ConvergenceWarning(UserWarning):
     """A fit ended before its chains met the stop rule."""
 

@@ -1,37 +1,42 @@
 """`fit` and `check`: the way from a model to its results."""
 
-import os
 import time
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 
 from jaxgen.design.problem import Problem, read_problem
-from jaxgen.errors import ConvergenceWarning
+from jaxgen.errors import ConvergenceWarning, InputError, Stopped
+from jaxgen.pausing import Alarm, Duration
 from jaxgen.progress import Display
-from jaxgen.results.criteria import Criteria
 from jaxgen.results.description import describe
-from jaxgen.results.draws import checks_dataset, posterior_dataset
 from jaxgen.results.fit import Fit
-from jaxgen.results.folder import check_destination
-from jaxgen.results.gathering import common_record, common_tables, inputs
+from jaxgen.results.folder import CHECKPOINT, Folder, claimed
+from jaxgen.results.gathering import gather_fit, inputs
 from jaxgen.results.result import Result
-from jaxgen.results.summary import checks_table, summary_table
-from jaxgen.sampler import devices
+from jaxgen.sampler import checkpoint, cluster, devices
 from jaxgen.sampler.chains import Chains
-from jaxgen.sampler.run import Run, Runner
-from jaxgen.spec.modelfile import ModelLike
+from jaxgen.sampler.checkpoint_file import read_header, write_checkpoint
+from jaxgen.sampler.placement import Placement, default_chains, place
+from jaxgen.sampler.run import Runner, run_together
+from jaxgen.spec.modelfile import ModelLike, resolve_model
 
-Folder = str | os.PathLike[str]
 Finished = TypeVar("Finished", bound=Result)
 
 
-def check(model: ModelLike, *, precision: str = "float32", **keys: Any) -> str:
+def check(
+    model: ModelLike, *, device: str | None = None, precision: str = "float32", memory: float | None = None, **keys: Any
+) -> str:
     """Read a model and its data without sampling, and describe what was found. Arguments are as for `fit`."""
-    devices.check_precision(precision)
-    return describe(read_problem(model, **keys), precision)
+    chosen = devices.choose_devices(device, precision)
+    problem = _with_chains(read_problem(model, **keys), chosen)
+    try:
+        return describe(problem, _memory(problem, place(problem, precision, chosen, memory)))
+    except InputError as refusal:
+        return describe(problem, str(refusal))
 
 
 def fit(
@@ -39,8 +44,12 @@ def fit(
     *,
     out: Folder | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    max_time: Duration | None = None,
+    checkpoint_every: Duration = 300,
     device: str | None = None,
-    precision: str = "float32",
+    precision: str | None = None,
+    memory: float | None = None,
     quiet: bool = False,
     **keys: Any,
 ) -> Fit:
@@ -48,42 +57,107 @@ def fit(
 
     `model` is a `Model`, the path of a model file, or a formula. `keys` are top-level keys of a model (`data`,
     `pedigree`, ...) and keys of its `[mcmc]` section (`chains`, `seed`, ...), and they override the model's own.
+    With `out`, a run that is interrupted or reaches `max_time` raises `Stopped`, and `resume` goes on with it.
     """
-    began, chosen = time.perf_counter(), devices.choose_device(device, precision)
-    problem = prepared(read_problem(model, **keys), out, overwrite)
-    with jax.enable_x64(precision == "float64"), Display(quiet) as display:
-        display.say(describe(problem, precision))
-        chains, ready = Chains(problem, precision, chosen), time.perf_counter()
-        chains.compile()
-        seconds = {"prepare": ready - began, "compile": time.perf_counter() - ready}
-        run = Runner(problem, chains, display.show).run()
-        record = common_record(
-            problem, run.parameters, run.moments.averages(), chosen, precision, seconds | run.seconds
-        )
-        result = _gathered(problem, run, record)
-    return delivered(result, out, overwrite)
+    began, alarm, file = time.perf_counter(), Alarm(max_time, checkpoint_every), _checkpoint_file(out, resume, max_time)
+    earlier = read_header(file) if file and resume and file.exists() else None
+    precision = precision or (earlier["identity"]["precision"] if earlier else "float32")
+    chosen = devices.choose_devices(device, precision)
+    problem = _with_chains(read_problem(model, **_inherited(model, keys, earlier)), chosen)
+    header = {
+        "identity": checkpoint.identity(problem, precision),
+        "mcmc": problem.model.mcmc.model_dump(exclude_unset=True),
+    }
+    if file and earlier:
+        checkpoint.require_same(file, earlier["identity"], header["identity"])
+    placement = place(problem, precision, chosen, memory)
+    with ExitStack() as held:
+        with cluster.together():
+            held.enter_context(prepared(problem, out, overwrite or bool(earlier)))
+        with (
+            jax.enable_x64(precision == "float64"),
+            Display(quiet or not cluster.is_leader()) as display,
+            ExitStack() as listening,
+        ):
+            display.say(describe(problem, _memory(problem, placement)))
+            if file:
+                listening.enter_context(alarm.listening())
+            chains, ready = Chains([problem], placement), time.perf_counter()
+            chains.compile()
+            runner = Runner(problem, chains)
+            if file and earlier:
+                checkpoint.restore(file, runner, chains)
+            else:
+                runner.decide()
+            seconds = {"prepare": ready - began, "compile": time.perf_counter() - ready}
+            _sample(runner, chains, display, alarm, file, header)
+            listening.close()
+            result = gather_fit(problem, runner.result(), placement, seconds, header["identity"])
+            del runner, chains  # writing needs their memory
+        return delivered(result, out)
 
 
-def prepared(problem: Problem, out: Folder | None, overwrite: bool) -> Problem:
-    """Before any long work, make sure that its results can be written."""
-    if out is not None:
-        check_destination(Path(out).expanduser(), overwrite, inputs(problem))
+def _checkpoint_file(out: Folder | None, resume: bool, max_time: Duration | None) -> Path | None:
+    if out is None and (resume or max_time):
+        raise InputError("'resume' and 'max_time' need 'out', the folder for the checkpoint.")
+    return None if out is None else Path(out).expanduser() / CHECKPOINT
+
+
+def _inherited(model: ModelLike, keys: dict[str, Any], earlier: dict[str, Any] | None) -> dict[str, Any]:
+    """A resumed run keeps the settings that are not given anew. A new kind of end replaces the old."""
+    if earlier is None:
+        return keys
+    given, stored = resolve_model(model, **keys)[0].mcmc.model_dump(exclude_unset=True), dict(earlier["mcmc"])
+    if any(given.get(key, stored.get(key)) != stored.get(key) for key in checkpoint.EXTENDING):
+        stored.pop("max_cycles" if given.get("cycles") else "cycles", None)
+    return keys | stored | given
+
+
+def _with_chains(problem: Problem, chosen: list[Any]) -> Problem:
+    is_given = "chains" in problem.model.mcmc.model_fields_set
+    return problem if is_given else problem.with_mcmc(chains=default_chains(problem, chosen))
+
+
+def _memory(problem: Problem, placement: Placement) -> str:
+    chains = problem.model.mcmc.chains
+    where = f"{min(chains, placement.group * placement.threads)} at a time on the {placement.platform}"
+    return f"about {placement.host_bytes / 1e9:.1f} GB for {chains} chains, {where}"
+
+
+def _sample(
+    runner: Runner, chains: Chains, display: Display, alarm: Alarm, file: Path | None, header: dict[str, Any]
+) -> None:
+    """A full disk does not stop the chains, since there may be room again by their end."""
+    display.show(runner.status)
+    for _ in run_together([runner], chains):
+        display.show(runner.status)
+        (save, stop), failure = alarm.due(), ""
+        if file and (save or not runner.remaining):
+            arrays = checkpoint.snapshot(runner, chains)
+            try:
+                if cluster.is_leader():
+                    write_checkpoint(file, header, arrays)
+            except OSError as error:
+                failure = f"Cannot write {file}: {error.strerror}. Any earlier checkpoint stands. Make room."
+                warnings.warn(failure, stacklevel=3)
+            alarm.reset()
+        if file and stop and runner.remaining:
+            where = f"{runner.history.cycles:,} cycles, with a checkpoint in {file.parent}"
+            raise InputError(failure) if failure else Stopped(f"Stopped after {where}. Go on with --resume.")
+
+
+def prepared(problem: Problem, out: Folder | None, overwrite: bool) -> ExitStack:
+    """Before any long work, make sure that its results can be written, and that nothing else writes there."""
     devices.keep_compiled_code()
-    return problem
+    held = ExitStack()
+    if out is not None and cluster.is_leader():
+        held.enter_context(claimed(Path(out).expanduser(), overwrite, inputs(problem)))
+    return held
 
 
-def delivered(result: Finished, out: Folder | None, overwrite: bool) -> Finished:
-    if out is not None:
-        result.save(out, overwrite)
+def delivered(result: Finished, out: Folder | None) -> Finished:
+    if out is not None and cluster.is_leader():
+        result.save(out, overwrite=True)
     if not result.converged:
-        warnings.warn(result.verdict(), ConvergenceWarning, stacklevel=3)
+        warnings.warn(" ".join([result.verdict(), *result.advice()]), ConvergenceWarning, stacklevel=3)
     return result
-
-
-def _gathered(problem: Problem, run: Run, record: dict[str, Any]) -> Fit:
-    criteria, names, (checks,) = Criteria(problem, run), problem.reporting.checks, run.moments.checks.arrays()
-    tables = {"summary": summary_table(run.parameters), "checks": checks_table(names, checks)}
-    tables |= common_tables(problem, run.parameters, run.moments.effects(), run.moments.averages(), criteria.pointwise)
-    own = {"method": "mcmc", "converged": bool(run.converged), "mixing": run.mixing._asdict()}
-    own |= {"chains": problem.model.mcmc.chains, "warmup": run.warmup, "cycles": run.cycles, "thin": run.thin}
-    return Fit(tables, own | record | criteria.record, posterior_dataset(problem, run), checks_dataset(names, checks))

@@ -22,7 +22,7 @@ class Display:
             *columns, console=self._console, transient=True, refresh_per_second=2, disable=not self._live
         )
         self._task = self._bar.add_task("compiling", total=None, figures="")
-        self._phase, self._began, self._logged, self._had_figures = "", 0.0, 0.0, False
+        self._phase, self._began, self._logged, self._had_figures, self._first = "", 0.0, 0.0, False, 0
 
     def __enter__(self) -> Self:
         if self._live:
@@ -40,19 +40,26 @@ class Display:
         """For work that has no chains."""
         self._bar.update(self._task, description=phase, completed=done, total=total, figures=f"{done:,}" * bool(done))
 
+    def share(self, phase: str, done: int, total: int, seconds: float) -> None:
+        self._update(phase, done, total, f"{done:,} of {total:,} fits, {_left(seconds * (total / done - 1))}", True)
+
     def show(self, status: Status) -> None:
         now = time.monotonic()
         if status.phase != self._phase:
-            self._phase, self._began, self._had_figures = status.phase, now, False
+            self._phase, self._began, self._had_figures, self._first = status.phase, now, False, status.cycles
         figures = f"{status.cycles:,} cycles"
         if status.mixing:
             figures += f", ESS {status.mixing.ess:,.0f}, R-hat {status.mixing.rhat:.3f}"
-        if status.cycles:
-            minutes, seconds = divmod(round((now - self._began) * (status.expected / status.cycles - 1)), 60)
-            figures += f", about {minutes}:{seconds:02} left"
-        self._bar.update(
-            self._task, description=status.phase, completed=status.cycles, total=status.expected, figures=figures
-        )
-        if not self._live and status.mixing and (not self._had_figures or now - self._logged > _LOG_SECONDS):
-            self._logged, self._had_figures = now, True
-            self.say(f"{status.phase}: {figures}")
+        if done := status.cycles - self._first:
+            figures += f", {_left((now - self._began) * (status.expected - status.cycles) / done)}"
+        self._update(status.phase, status.cycles, status.expected, figures, bool(status.mixing))
+
+    def _update(self, phase: str, done: int, total: int, figures: str, is_news: bool) -> None:
+        self._bar.update(self._task, description=phase, completed=done, total=total, figures=figures)
+        if not self._live and is_news and (not self._had_figures or time.monotonic() - self._logged > _LOG_SECONDS):
+            self._logged, self._had_figures = time.monotonic(), True
+            self.say(f"{phase}: {figures}")
+
+
+def _left(seconds: float) -> str:
+    return "about {}:{:02} left".format(*divmod(round(max(seconds, 0)), 60))

@@ -7,12 +7,13 @@ import jax
 
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import InputError
-from jaxgen.fitting import Folder, delivered, prepared
+from jaxgen.fitting import delivered, prepared
 from jaxgen.progress import Display
 from jaxgen.results.criteria import log_units
-from jaxgen.results.description import describe
+from jaxgen.results.description import describe, sections
 from jaxgen.results.estimates import estimates_table
 from jaxgen.results.files import empty_table
+from jaxgen.results.folder import Folder
 from jaxgen.results.gathering import common_record, common_tables
 from jaxgen.results.loading import load
 from jaxgen.results.result import Result
@@ -54,7 +55,7 @@ def solve(
         raise InputError(f"--variances {method} needs float64. Use that precision, on a CPU or GPU.")
     if draws and draws < _FEWEST_DRAWS:
         raise InputError(f"draws = {draws} is too few. Give {_FEWEST_DRAWS} or more, or 0 for no standard errors.")
-    problem = prepared(read_problem(model, method == "mcem", **keys), out, overwrite)
+    problem = read_problem(model, method == "mcem", **keys)
     start = Starts(problem).central()
     values = Values([root @ root.T for root in start.dispersion.roots], start.dispersion.shapes)
     check_method(problem, method, values, test)
@@ -64,7 +65,7 @@ def solve(
         )
         values = earlier_values(problem, values, earlier.estimates(), source)
 
-    with jax.enable_x64(precision == "float64"), Display(quiet) as display:
+    with prepared(problem, out, overwrite), jax.enable_x64(precision == "float64"), Display(quiet) as display:
         display.say(describe(problem))
         seconds = {"prepare": time.perf_counter() - began}
         if method == "mcem":
@@ -72,7 +73,7 @@ def solve(
         else:
             outcome = Solver(problem, precision, chosen, display.count).run(start, values, method, test, draws)
         result = _gathered(problem, method, outcome, (chosen, precision, seconds | outcome.seconds))
-    return delivered(result, out, overwrite)
+        return delivered(result, out)
 
 
 def _gathered(problem: Problem, method: str, outcome: Outcome, setting: tuple[Any, str, dict[str, float]]) -> Solution:
@@ -81,6 +82,7 @@ def _gathered(problem: Problem, method: str, outcome: Outcome, setting: tuple[An
     tables = {"summary": summary, "tests": empty_table(COLUMNS) if outcome.tests is None else outcome.tests}
     tables |= common_tables(problem, named, outcome.effects, averages, {})
     record: dict[str, Any] = {"method": method} | outcome.record | common_record(problem, named, averages, *setting)
+    record["description"] = sections(problem, with_priors=False)
     record["warnings"] += boundaries
     if method != "mcem" and averages.deviance is not None:
         counts = problem.records.observed * problem.records.count

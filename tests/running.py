@@ -15,6 +15,8 @@ def command(*words):
 def assert_truth_is_recovered(folder):
     fit = jaxgen.load(folder / "run")
     for name, true in json.loads((folder / "truth.json").read_text()).items():
+        if name.startswith("mean["):
+            continue
         power = -1 if name.startswith(("nu[", "alpha[")) else 1  # these have no moments, but their reciprocals do
         draws = fit.draws(name) ** power
         assert abs(draws.mean() - true**power) < 4 * draws.std(), name

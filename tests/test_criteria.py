@@ -17,9 +17,9 @@ from tests import cases, dense
 
 def test_streamed_extremes_give_the_harmonic_mean_and_arvizs_smoothing():
     log_densities = -(np.random.default_rng(0).normal(size=(1, 200, 1, 6)) ** 2) * np.arange(1, 7) / 10
-    extremes = Extremes()
-    for piece in np.split(log_densities, [1, 30, 140], axis=1):
-        extremes.add(piece)
+    extremes = Extremes.empty(1, log_densities[0, 0].size, log_densities.dtype)
+    for piece in np.split(log_densities[0], [1, 30, 140]):
+        extremes.add(0, piece)
     whole = log_densities[0, :, 0].T
     total = np.logaddexp(special.logsumexp(extremes.largest[0], axis=1), extremes.others[0])
     np.testing.assert_allclose(total, special.logsumexp(-whole, axis=1))
@@ -154,5 +154,5 @@ def test_compare_refuses_criteria_of_different_records_but_still_ranks(runs):
 def test_a_probability_is_not_compared_with_a_density():
     data = {"y": [1, 2, 3] * 10}
     fits = [jaxgen.fit("y ~ 1", data=data, family=family, quiet=True) for family in ("gaussian", "ordinal")]
-    with pytest.raises(jaxgen.InputError, match=r"'y 1\.0 exact' in fit 1 but 'y 1\.0 category' in fit 2"):
+    with pytest.raises(jaxgen.InputError, match=r"'y 1\.0 exact' in run 1 but 'y 1\.0 category' in run 2"):
         jaxgen.compare(*fits).criteria()

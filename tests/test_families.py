@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from jaxgen.results.tables import summary_table
 from scipy import integrate, optimize, stats
 
 import jaxgen
 from jaxgen.design.problem import read_problem
+from jaxgen.results.summary import summary_table
 from jaxgen.simulation.herdbook import breed
 from tests import cases
 from tests.test_log_density import covariance, fixed_part

@@ -57,7 +57,7 @@ def test_the_files_have_their_documented_form(demo):
         "breeding_values": "id,component,mean,sd,reliability,mcse",
         "effects": "component,level,mean,sd",
         "records": "row,trait,observed,kind,count,fitted,residual,outlier_weight,membership,log_cpo,log_loo,pareto_k",
-        "animals": "id,inbreeding,progeny",
+        "animals": "id,inbreeding,progeny,generation",
         "trend": "component,level,animals,mean,sd",
         "checks": "check,observed,replicated,mean,sd,q2.5,q97.5,p_value",
         "probabilities": "id,component,category,probability",
@@ -106,7 +106,7 @@ def test_results_never_replace_the_records_they_came_from(tmp_path):
 def test_a_failed_write_leaves_the_old_run_whole(demo, tmp_path, monkeypatch):
     result = jaxgen.load(demo / "run")
     result.save(tmp_path)
-    before = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    before = {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")}
 
     def full_disk(table, path):
         path.write_text("half a tab")
@@ -115,7 +115,7 @@ def test_a_failed_write_leaves_the_old_run_whole(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(result_module, "write_table", full_disk)
     with pytest.raises(jaxgen.InputError, match="No space left"):
         result.save(tmp_path, overwrite=True)
-    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir() if path.name != ".lock"} == before
 
 
 def test_labels_come_back_exactly_and_stay_text_in_a_spreadsheet(tmp_path):
@@ -141,7 +141,11 @@ def test_runs_stored_in_format_1_open_whole():
     assert "on the boundary" in repr(solution)
     assert list(solution.tests().index) == ["var[y.herd]", "var[y.animal]"]
     for stored in fit, solution:
-        assert (len(stored.breeding_values()), len(stored.effects()), len(stored.records())) == (26, 9, 14)
+        assert (len(stored.breeding_values()), len(stored.effects()), len(stored.records())) == (
+            26,
+            6 if stored is fit else 9,
+            14,
+        )
 
 
 def test_a_newer_format_and_a_folder_without_a_run_are_refused(tmp_path):
@@ -176,7 +180,7 @@ def test_a_second_fit_finds_its_compiled_code(tmp_path, monkeypatch):
     logs = [
         subprocess.run([*words, tmp_path / out], capture_output=True, text=True, check=False).stderr for out in "ab"
     ]
-    assert ["cache hit for 'jit__run_group'" in log for log in logs] == [False, True]
+    assert ["cache hit for 'jit_run_group'" in log for log in logs] == [False, True]
 
 
 @pytest.mark.parametrize(("script", "shown"), [("from_python.py", "Converged after"), ("own_scan.py", "by chain: [0.")])

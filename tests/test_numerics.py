@@ -93,8 +93,8 @@ def test_diagnostics_are_arvizs():
 
 
 def test_the_store_of_draws_stays_bounded_and_evenly_spaced():
-    draws, cycles = Draws(capacity=50, thin=3), np.arange(1, 5001)[None]
+    draws, cycles = Draws.empty(1, thin=3), np.arange(1, 5001)[None]
     for piece in np.split(cycles, [1, 2, 700, 707, 3000], axis=1):
-        draws.add([piece])
+        draws.add([piece], capacity=50)
     assert draws.thin == 192
     assert draws.arrays()[0].tolist() == [list(range(192, 5001, 192))]

@@ -5,6 +5,7 @@ import io
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -83,6 +84,45 @@ def test_any_labels_survive_a_file(tmp_path_factory, rows, separator):
     csv.writer(text, delimiter=separator).writerows([("id", "sex"), *rows])
     table = read(tmp_path_factory.getbasetemp() / "labels.csv", text.getvalue(), wanted=("id", "sex"))
     assert list(zip(cells(table["id"]), cells(table["sex"]), strict=True)) == rows
+
+
+def _workbook(frame, path):
+    with pd.ExcelWriter(path, engine="xlsxwriter") as book:
+        pd.DataFrame({"note": ["about the gain"]}).to_excel(book, sheet_name="Notes", index=False)
+        frame.rename(columns=str.upper).to_excel(book, sheet_name="Calves", index=False, startrow=3, startcol=1)
+        book.sheets["Calves"].write(0, 0, "Gain by sex")
+
+
+WRITERS = {
+    "data.csv.gz": lambda frame, path: frame.to_csv(path, index=False, sep=";", decimal=","),
+    "data.parquet": pd.DataFrame.to_parquet,
+    "data.xlsx": _workbook,
+    "pandas": lambda frame, _: frame.set_index("id"),
+    "polars": lambda frame, _: pl.from_pandas(frame),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_other_formats_read_like_the_clean_file(tmp_path, name):
+    ids = ["007", "Na", "HOLUSAM000123456789", "Élan", "1234567890123456789"]
+    frame = pd.DataFrame(
+        {"id": ids, "herd": pd.array([1, None, 3, 4, 5], "Int64"), "gain": [1.5, np.nan, -2.25, 3, 1e-7]}
+    )
+    in_memory = WRITERS[name](frame, tmp_path / name)
+    table = read_table(
+        Source(path=tmp_path / name if in_memory is None else in_memory), "data", {own: (own,) for own in frame}
+    )
+    assert (cells(table["id"]), cells(table["herd"])) == (ids, ["1", None, "3", "4", "5"])
+    np.testing.assert_array_equal(table["gain"].numbers(), frame["gain"])
+    if "." in name:
+        with pytest.raises(jaxgen.InputError, match=f"Cannot read .*{name}"):
+            read(tmp_path / name, (tmp_path / name).read_bytes()[:40])
+
+
+def test_a_number_that_has_lost_digits_is_not_taken_for_an_id(tmp_path):
+    pedigree = pd.DataFrame({"id": [1234567890123456789, 5], "sire": [np.nan, 1234567890123456789], "dam": 0})
+    with pytest.raises(jaxgen.InputError, match=r"row 2: .* in column 'sire' .*lost digits"):
+        jaxgen.check("y ~ animal(id)", data={"id": [5, 5], "y": [1, 2]}, pedigree=pedigree)
 
 
 def test_a_frames_whole_floats_are_the_same_ids_as_its_integers():

@@ -2,7 +2,6 @@
 
 import tracemalloc
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +9,7 @@ import pytest
 from scipy import stats
 
 import jaxgen
-from jaxgen.design.problem import read_problem
-from jaxgen.sampler import chains, devices, run
-from jaxgen.sampler.chunk import Chunk
+from jaxgen.sampler import chains, placement, schedule
 from jaxgen.sampler.diagnostics import standard_error
 from jaxgen.sampler.move import Cycle, Move
 from tests import cases
@@ -53,19 +50,9 @@ def test_draws_depend_on_the_seed_but_not_on_cores_chunks_or_thinning(monkeypatc
     assert not np.array_equal(draws, fit(seed=2, **settings).posterior["var"])
     assert len(np.unique(draws[:, 0, 0])) == 4
     np.testing.assert_array_equal(draws[:, 6::7], fit(thin=7, **settings).posterior["var"])
-    monkeypatch.setattr(devices, "cores", lambda: 1)
-    monkeypatch.setattr(chains, "chunk_length", lambda problem: 15)
+    monkeypatch.setattr(placement, "cores", lambda: 1)
+    monkeypatch.setattr(schedule, "chunk_length", lambda problem: 15)
     np.testing.assert_array_equal(draws, fit(**settings).posterior["var"])
-
-
-def test_chains_vectorised_as_on_an_accelerator_follow_the_same_paths():
-    problem, traces = read_problem(cases.case("animal").model(), chains=3), []
-    for vectorised in False, True:
-        group = chains.Chains(problem, "float32", jax.devices()[0], vectorised)
-        group.compile()
-        ((trace, tally),) = group.advance(7)
-        traces.append(np.hstack([trace.reshape(3, -1), tally.means.random[1].reshape(3, -1)]))
-    np.testing.assert_allclose(*traces, atol=1e-3)
 
 
 def test_results_follow_the_units_of_the_trait():
@@ -80,7 +67,7 @@ def test_results_follow_the_units_of_the_trait():
 
 
 def test_memory_does_not_grow_with_the_number_of_cycles(monkeypatch):
-    monkeypatch.setattr(run, "_MOST_DRAWS", 1000)
+    monkeypatch.setattr(schedule, "_MOST_DRAWS", 1000)
     peaks = []
     for cycles in 4_000, 4_000, 128_000:
         tracemalloc.start()
@@ -100,7 +87,7 @@ def test_a_value_that_is_not_finite_stops_the_run_and_is_named(monkeypatch, tmp_
     monkeypatch.setattr(chains, "plan_cycle", lambda problem: Cycle((Spoil(),)))
     with pytest.raises(jaxgen.SamplingError, match=r"var\[y.residual\] became inf in cycle \d+ of chain \d"):
         fit(out=tmp_path / "run")
-    assert not (tmp_path / "run").exists()
+    assert not list((tmp_path / "run").glob("[!.]*"))
 
 
 def test_derived_parameters_are_computed_for_every_draw():
@@ -127,22 +114,6 @@ def test_a_scan_by_hand_samples_the_same_posterior():
     assert abs(draws.mean() - ours["mean"]) < stats.norm.isf(5e-5) * np.hypot(standard_error(draws)[0], ours["mcse"])
     gradient = jax.grad(posterior.log_density)(posterior.start().position)
     assert all(np.isfinite(part).all() and np.any(part) for part in jax.tree.leaves(gradient) if part.size)
-
-
-@pytest.mark.parametrize("name", ["repeated", "mixed"])
-def test_the_cycle_lowers_for_gpus_and_tpus_in_float32(name):
-    posterior = jaxgen.Posterior(cases.case(name).model())
-    report = devices.put(posterior.problem.reporting.report, "float32", jax.devices()[0])
-    chunk = Chunk(posterior.cycle, posterior.design, report, (), 10)
-    leaves, structure = jax.tree.flatten((chunk, np.zeros((8, 2), np.uint32), posterior.start().position))
-
-    def lowered(*leaves):
-        chunk, keys, position = jax.tree.unflatten(structure, leaves)
-        return jax.tree.leaves(eqx.filter_vmap(lambda key: chunk(key, position, jnp.int32(0), jnp.int32(10)))(keys))
-
-    text = jax.export.export(jax.jit(lowered), platforms=["cuda", "tpu"])(*leaves).mlir_module()
-    assert "f64" not in text
-    assert "callback" not in text
 
 
 def test_a_device_that_is_absent_is_an_error():

@@ -29,7 +29,7 @@ def read_groups(pedigree: Pedigree, groups: Groups) -> ParentGroups:
         needed = unknown[:, : pedigree.listed].any(axis=0)
         labels, by_row = _by_year(table[groups.by], groups.cuts, needed)
     else:
-        names = ["sire", pedigree.second] if groups.negative else (groups.columns * 2)[:2]
+        names = ["sire", pedigree.second] if groups.codes else (groups.columns * 2)[:2]
         columns = [table[name].without(["0"]) for name in names]
         cells = np.concatenate([np.append(column.labels, "")[column.codes] for column in columns])
         joined = Column.from_values("", Origin("", "", np.zeros(0)), cells).sorted()

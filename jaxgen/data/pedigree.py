@@ -19,7 +19,6 @@ UNKNOWN = MISSING
 MAX_GENERATIONS = 5_000
 
 _HEADINGS = {"id": ("id", "animal"), "sire": ("sire", "father"), "dam": ("dam", "mother"), "mgs": ("mgs",)}
-_NEGATIVE = re.compile(r"-\d+")
 SHARES = {"dam": (0.5, 0.5), "mgs": (0.5, 0.25)}
 _PLACEHOLDER = re.compile(r"0+|-+|\?+|\*|-9+|#?n/a|nan|null|none|<na>|unk(nown)?", re.IGNORECASE)
 
@@ -89,8 +88,8 @@ class Pedigree:
         return replace(self, parents=parents, generation=generation, inbreeding=np.pad(self.inbreeding, (0, count)))
 
 
-def read_pedigree(source: Source, others: Sequence[str] = (), negative_codes: bool = False) -> Pedigree:
-    """With `negative_codes`, parents like -3 are unknown, and the table keeps them under the parents' headings."""
+def read_pedigree(source: Source, others: Sequence[str] = (), group_codes: str = "") -> Pedigree:
+    """Parents that are `group_codes`, negative or unlisted, are unknown. The table keeps them under their headings."""
     table = read_table(source, "pedigree", {name: (name,) for name in others} | _HEADINGS, optional=("dam", "mgs"))
     second = next((name for name in SHARES if name in table.columns), None)
     if second is None:
@@ -98,10 +97,12 @@ def read_pedigree(source: Source, others: Sequence[str] = (), negative_codes: bo
             f"{table.origin.name} has no column 'dam' or 'mgs'. Add one (it may be empty), or map its heading "
             "under 'columns'."
         )
-    columns = [table[name].without(["0"]) for name in ("id", "sire", second)]
+    columns = [table[name].as_ids() for name in ("id", "sire", second)]
     kept = {name: table[name] for name in others}
-    for at, column in enumerate(columns[1:] if negative_codes else [], 1):
-        columns[at] = column.without([label for label in column.labels if _NEGATIVE.fullmatch(label)])
+    for at, column in enumerate(columns[1:] if group_codes else [], 1):
+        labels = pd.Index(column.labels)
+        is_code = labels.str.fullmatch(r"-\d+") if group_codes == "negative" else ~labels.isin(columns[0].labels)
+        columns[at] = column.without(list(labels[is_code]))
         kept[column.name] = column.where(~columns[at].present)
     codes, ids = pd.factorize(np.concatenate([column.labels for column in columns]))
     by_column = np.split(codes, np.cumsum([len(column.labels) for column in columns[:-1]]))
@@ -164,7 +165,7 @@ def generations(parents: np.ndarray) -> np.ndarray:
         counts = starts[ready + 1] - starts[ready]
         born = child[np.repeat(starts[ready + 1] - np.cumsum(counts), counts) + np.arange(counts.sum())]
         np.subtract.at(waiting, born, 1)
-        ready, now = np.unique(born[waiting[born] == 0]), now + 1
+        ready, now = pd.unique(born[waiting[born] == 0]), now + 1
     return generation
 
 

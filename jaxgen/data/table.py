@@ -7,14 +7,19 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from jaxgen.errors import InputError
 
 MISSING = -1
 
-_DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
+_EMPTY = ["", "NA", "."]
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_DECIMAL_COMMA = r"^([-+]?\d*),(\d+(?:[eE][-+]?\d+)?)$"
+_ROUNDED = r"^\d([.,]\d+)?[eE]\+\d\d$"
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_WHOLE_FLOAT = re.compile(r"-?\d+\.0")
+_WHOLE_FLOAT = r"^-?\d+\.0$"
 
 
 @dataclass(frozen=True)
@@ -40,13 +45,19 @@ class Column:
 
     @classmethod
     def from_values(cls, name: str, origin: Origin, values: Any) -> Self:
-        codes, distinct = pd.factorize(values)
-        labels = np.array([_text(value) for value in distinct], object)
+        """From Arrow's text, or from any values that pandas can tell apart."""
+        if isinstance(values, pa.ChunkedArray):
+            codes, text = _distinct(values)
+        else:
+            codes, distinct = pd.factorize(values)
+            text = pa.array(map(as_text, distinct), pa.large_string())
+        text = pc.utf8_trim_whitespace(text)
+        text = pc.if_else(pc.is_in(text, pa.array(_EMPTY, text.type)), None, text)
         # Data frames write whole numbers as 12.0 in a column that has gaps.
-        if all(_WHOLE_FLOAT.fullmatch(label) for label in labels if label not in ("", "NA", ".")):
-            labels = np.array([label.removesuffix(".0") for label in labels], object)
-        merged, labels = pd.factorize(labels)
-        return cls(name, origin, np.append(merged, MISSING)[codes], labels).without(["", "NA", "."])
+        if pc.all(pc.match_substring_regex(text, _WHOLE_FLOAT)).as_py():
+            text = pc.utf8_slice_codeunits(text, 0, -2)
+        merged, text = _distinct(pa.chunked_array([text]))
+        return cls(name, origin, np.append(merged, MISSING)[codes], text.to_numpy(zero_copy_only=False))
 
     @property
     def present(self) -> np.ndarray:
@@ -54,7 +65,7 @@ class Column:
 
     def without(self, missing: list[str]) -> Self:
         """The column with these codes read as missing."""
-        return self.where(~np.append(pd.Index(self.labels, dtype=object).isin(missing), True)[self.codes])
+        return self.where(~np.append(pd.Index(self.labels, dtype=object, copy=False).isin(missing), True)[self.codes])
 
     def without_values(self, missing: list[str]) -> Self:
         """The same, where a number stands for all its spellings: -999 for -999.0 too."""
@@ -65,12 +76,14 @@ class Column:
         """The column with other rows emptied, and only the labels that are left."""
         codes = np.where(keep, self.codes, MISSING)
         left = np.bincount(codes + 1, minlength=len(self.labels) + 1)[1:] > 0
+        if left.all() and np.array_equal(codes, self.codes):
+            return self
         return replace(self, codes=np.append(np.cumsum(left) - 1, MISSING)[codes], labels=self.labels[left])
 
     @cached_property
     def label_values(self) -> np.ndarray:
-        """Each label as a number, or NaN. Commas are decimal where no label has a point."""
-        return _floats(self.labels, comma=not any("." in label for label in self.labels))
+        """Each label as a number, or NaN."""
+        return _floats(self.labels, comma=None)
 
     def numbers(self, cure: str = "") -> np.ndarray:
         """The rows as numbers, NaN where missing."""
@@ -92,6 +105,14 @@ class Column:
         text = self.labels.astype(str)
         order = np.lexsort((text, np.strings.lower(text), self.label_values))
         return replace(self, codes=np.append(np.argsort(order), MISSING)[self.codes], labels=self.labels[order])
+
+    def as_ids(self) -> Self:
+        """With 0 as missing."""
+        self.refuse(
+            pc.match_substring_regex(pa.array(self.labels, pa.large_string()), _ROUNDED).to_numpy(False),
+            "is a long number that has lost digits. Keep the IDs as text, from their source onwards.",
+        )
+        return self.without(["0"])
 
     def refuse(self, bad_labels: np.ndarray, reason: str) -> None:
         """Raise for the first row that holds one of these labels, if any does."""
@@ -121,14 +142,26 @@ class Table:
         return Table(origin, {name: replace(c, origin=origin, codes=c.codes[rows]) for name, c in columns.items()})
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return str(int(value))
-    return str(value).strip()
+def _distinct(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
+    encoded = text.dictionary_encode().combine_chunks()
+    return encoded.indices.fill_null(MISSING).to_numpy(), encoded.dictionary
 
 
-def _floats(labels: np.ndarray, comma: bool = False) -> np.ndarray:
-    if comma:
-        labels = np.array([x.replace(",", ".") if "," in x and _DECIMAL_COMMA.fullmatch(x) else x for x in labels], "O")
-    values = np.asarray(pd.to_numeric(labels, errors="coerce"), float)
+def as_text(value: Any) -> str:
+    is_whole = isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e15
+    return (
+        str(int(value))
+        if is_whole
+        else f"{value:.16e}"
+        if isinstance(value, float) and abs(value) >= 1e15
+        else str(value)
+    )
+
+
+def _floats(labels: np.ndarray, comma: bool | None = False) -> np.ndarray:
+    """Unless it is told, commas are decimal where no label has a point."""
+    text = pa.array(labels, pa.large_string())
+    if comma or (comma is None and not pc.any(pc.match_substring(text, ".")).as_py()):
+        text = pc.replace_substring_regex(text, _DECIMAL_COMMA, r"\1.\2")
+    values = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None).cast(pa.float64()).to_numpy(False)
     return np.where(np.isfinite(values), values, np.nan)

@@ -141,7 +141,7 @@ class Basis:
                     tables[0] = Coefficients(INTERCEPT, tables[0].labels, matrix[[0]], np.zeros(1, bool))
                     matrix = matrix - matrix[np.zeros(len(present), int)]
             tables.append(
-                Coefficients(level_set.term, _joined(level_set.labels[present], level_set.slope), matrix, aliased)
+                Coefficients(level_set.term, joined(level_set.labels[present], level_set.slope), matrix, aliased)
             )
         return sorted(tables, key=lambda table: self.terms.index(table.term))
 
@@ -151,7 +151,7 @@ def typical_sizes(columns: np.ndarray) -> np.ndarray:
     return np.sqrt((columns**4).sum(axis=1) / (columns**2).sum(axis=1))
 
 
-def _joined(labels: np.ndarray, slope: str) -> np.ndarray:
+def joined(labels: np.ndarray, slope: str) -> np.ndarray:
     return np.array([":".join(filter(None, (label, slope))) for label in labels], object) if slope else labels
 
 
@@ -181,6 +181,6 @@ def _dense_columns(
         codes = classes.codes if len(classes.is_base) else classes.codes[rows]
         order = np.lexsort([np.arange(len(classes)), *classes.is_base, classes.is_base.sum(axis=0)])
         for slope, values in records.covariates(term).items():
-            described.append((term, _joined(classes.labels, slope), order, classes.is_base.sum(axis=0) > 0))
+            described.append((term, joined(classes.labels, slope), order, classes.is_base.sum(axis=0) > 0))
             columns.append((codes == order[:, None]) * values[rows])
     return described, np.concatenate(columns)

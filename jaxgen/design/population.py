@@ -1,5 +1,6 @@
 """All that a model knows of its animals: the pedigree, their breeds and the groups of unknown parents."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -29,10 +30,11 @@ class Population:
         return values.labels, np.pad(values.codes, (0, len(self.pedigree) - len(values.codes)), constant_values=-1)
 
 
-def read_population(model: Model) -> Population | None:
+def read_population(model: Model, others: Sequence[str] = ()) -> Population | None:
+    """The pedigree's table keeps the model's columns and these `others`."""
     if model.pedigree is None:
         return None
-    groups = model.groups
-    columns = [*model.breeds, *model.publish.columns, *(filter(None, [*groups.columns, groups.by]) if groups else ())]
-    pedigree = read_pedigree(model.pedigree, columns, negative_codes=bool(groups and groups.negative))
+    pedigree = read_pedigree(
+        model.pedigree, [*model.pedigree_columns, *others], model.groups.codes if model.groups else ""
+    )
     return Population(pedigree, read_breeds(pedigree, model.breeds) if model.breeds else None)

@@ -1,7 +1,7 @@
 """A model with its data read: the arrays, and the labels that give them meaning."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -42,11 +42,14 @@ class Problem:
     parameters: Parameters
     reporting: Reporting
     saved: dict[str, tuple[int, int]]
-    statements: list[str]
+    stated: Stated
 
     @property
     def saved_size(self) -> int:
         return sum(self.reporting.random[at].first.size for at, _ in self.saved.values())
+
+    def with_mcmc(self, **settings: Any) -> Self:
+        return replace(self, model=self.model.model_copy(update={"mcmc": self.model.mcmc.model_copy(update=settings)}))
 
 
 def read_problem(model: ModelLike, pruned: bool = True, /, **overrides: Any) -> Problem:
@@ -94,7 +97,7 @@ def _build(model: Model, pruned: bool) -> Problem:
         parameters,
         reporting,
         saved,
-        stated.descriptions,
+        stated,
     )
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from jaxgen.data.reading import read_table
-from jaxgen.data.table import Table
+from jaxgen.data.table import MISSING, Column, Table
 from jaxgen.design import observations
 from jaxgen.design.lookup import breed_column
 from jaxgen.design.population import Population
@@ -105,7 +105,7 @@ def read_records(model: Model, population: Population | None) -> Records:
     parents = {term.group for term in random if term.role in PARENT_ROLES}
     animals = {term.group for term in random if term.role == "animal"}
     table = _read_columns(model, population)
-    table = replace(table, columns=table.columns | {name: table[name].without(["0"]) for name in parents})
+    table = replace(table, columns=table.columns | {name: table[name].as_ids() for name in parents})
 
     dropped, categories, powers = list[str](), dict[int, list[str]](), dict[int, Power]()
     weight = np.array([_weights(trait, table, parents | animals, dropped) for trait in model.trait])
@@ -125,6 +125,11 @@ def read_records(model: Model, population: Population | None) -> Records:
             items[at, usable] = observations.read_items(table[trait.mean_of].where(usable))[usable]
         if trait.censored:
             sides[at] = observations.read_sides(table[trait.censored].where(usable))
+    dropped += [
+        f"no record names its {name}, so the pedigree does"
+        for name in model.inherited_columns
+        if not len(table[name].labels)
+    ]
     if empty := len(table) - np.any([table[trait.name].present for trait in model.trait], axis=0).sum():
         dropped.append(f"{empty:,} rows hold no record of any trait")
 
@@ -140,7 +145,9 @@ def _read_columns(model: Model, population: Population | None) -> Table:
     """With the columns that the pedigree's breeds supply."""
     supplied = {v.column: (v, trait) for trait in model.trait for v in trait.variables if v.function in BREED_FUNCTIONS}
     names = (name for trait in model.trait for name in trait.columns if name not in supplied)
-    table = read_table(model.data, "data", {name: (name,) for name in names})
+    table = read_table(model.data, "data", {name: (name,) for name in names}, optional=model.inherited_columns)
+    for name in model.inherited_columns:
+        table.columns.setdefault(name, Column(name, table.origin, np.full(len(table), MISSING), np.zeros(0, object)))
     recorded = np.any([table[trait.name].present for trait in model.trait], axis=0)
     columns = {
         name: breed_column(variable, table[variable.animal or str(trait.animal_column)], recorded, population)

@@ -126,7 +126,7 @@ def _own_effect(at: int, term: LabelledTerm, intercepts: tuple[int, ...], count:
 
 def _watch(term: LabelledTerm, years: sparse.csr_array | None) -> Watch:
     """Levels from the best connected to the least, leaning to the former, which mix slowest and matter most."""
-    named, ties = np.flatnonzero(term.held < len(term.levels)), np.diff(term.term.structure.precision().indptr)
+    named, ties = np.flatnonzero(term.held < len(term.levels)), term.term.structure.diagonal()
     reached = np.array(term.term.levels)[:, term.term.grouping.cell].ravel()
     ranking = named[np.argsort(-(ties + np.bincount(reached + 1, minlength=len(ties) + 1)[1:])[named], kind="stable")]
     count = max(2, _WATCHED // len(term.matrix.components))

@@ -1,5 +1,7 @@
 """What `[known]` and `[prior]` say of single parameters, handed out by name as the model is built."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,12 +32,13 @@ class Statement(NamedTuple):
 
 
 class Stated:
-    """`known` collects the values that were asked for, and `descriptions` all statements, in words."""
+    """`known` collects the values that were asked for, `priors` their quantile functions, and `descriptions` both."""
 
     def __init__(self, model: Model) -> None:
         self._keys = {section: {_spelt(key): key for key in getattr(model, section)} for section in ("known", "prior")}
         self._model, self._asked = model, list[str]()
         self.known, self.descriptions = dict[str, float](), list[str]()
+        self.priors: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
 
     def __call__(self, name: str, limits: Range, *aliases: str) -> Statement:
         """The parameter lies strictly within `limits`."""
@@ -54,11 +57,12 @@ class Stated:
         kind, numbers = self._model.prior[prior].chosen
         if kind == "half_t" and not name.startswith("var["):
             raise KeyProblem(("prior", prior), "half_t is a prior for variances. Choose another for this parameter.")
-        quantiles = _quantiles(kind, list(numbers.values()), limits)
+        quantiles = quantiles_of(self._model.prior[prior], limits, np.array([0.025, 0.16, 0.5, 0.84, 0.975]))
         if not limits[0] < quantiles[2] < limits[1]:
             reason = f"this prior gives no weight to the parameter's range, {limits[0]:g} to {limits[1]:g}. Move it."
             raise KeyProblem(("prior", prior), reason)
         self.descriptions.append(f"{name}: {kind} ({', '.join(f'{k} {v:g}' for k, v in numbers.items())})")
+        self.priors[name] = partial(quantiles_of, self._model.prior[prior], limits)
         return Statement(None, self._model.prior[prior], quantiles)
 
     def mentions(self, *names: str) -> bool:
@@ -101,11 +105,12 @@ def _spelt(key: str) -> str:
     return ",".join(part.strip() for part in key.split(","))
 
 
-def _quantiles(kind: str, numbers: list[float], limits: Range) -> np.ndarray:
+def quantiles_of(prior: ParameterPrior, limits: Range, shares: np.ndarray) -> np.ndarray:
     """Of the prior within the limits."""
     from scipy import stats  # here, since it takes a quarter of a second
 
-    a, b = numbers
+    kind, numbers = prior.chosen
+    a, b = numbers.values()
     laws: dict[str, Any] = {
         "normal": lambda: stats.norm(a, b),
         "lognormal": lambda: stats.lognorm(b, scale=np.exp(a)),
@@ -117,4 +122,4 @@ def _quantiles(kind: str, numbers: list[float], limits: Range) -> np.ndarray:
     }
     law = laws[kind]()
     low, high = law.cdf(limits)
-    return law.ppf(low + (high - low) * np.array([0.025, 0.16, 0.5, 0.84, 0.975])) if high > low else np.full(5, np.nan)
+    return law.ppf(low + (high - low) * shares) if high > low else np.nan * shares

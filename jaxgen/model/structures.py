@@ -126,7 +126,7 @@ class Inheritance(Structure):
 
     def passed_down(self, own: Float[np.ndarray, "component level"]) -> Float[np.ndarray, "component level"]:
         """The effects that have these Mendelian deviations, on the host."""
-        transmission, effects = self.transmission(), own.T
-        while not np.array_equal(effects, effects := own.T + transmission @ effects):  # a generation at a time
-            pass
+        transmission, effects, passing = self.transmission(), own.T.copy(), own.T
+        while (passing := transmission @ passing).any():  # a generation at a time
+            effects += passing
         return effects.T

@@ -11,11 +11,13 @@ def animals_table(problem: Problem) -> pd.DataFrame:
     """A user's own matrix gives 1 + F as its diagonal, and names no parents."""
     genetic = [term for term in problem.terms if term.is_genetic]
     if not genetic or genetic[0].relatives is None:
-        return empty_table(["id", "inbreeding", "progeny"])
+        return empty_table(["id", "inbreeding", "progeny", "generation"])
     ids, population = genetic[0].levels, problem.population
     inbreeding = population.pedigree.inbreeding if population else genetic[0].relatives.variances - 1
     progeny = np.bincount(np.concatenate([[-1], *_parents_of_recorded(problem)]) + 1, minlength=len(ids) + 1)[1:]
-    return pd.DataFrame({"id": ids, "inbreeding": inbreeding[: len(ids)], "progeny": progeny[: len(ids)]})
+    generation = population.pedigree.generation if population else np.zeros(len(ids), int)
+    columns = {"id": ids, "inbreeding": inbreeding, "progeny": progeny, "generation": generation}
+    return pd.DataFrame({name: own[: len(ids)] for name, own in columns.items()})
 
 
 def _parents_of_recorded(problem: Problem) -> list[np.ndarray]:
@@ -24,5 +26,5 @@ def _parents_of_recorded(problem: Problem) -> list[np.ndarray]:
     if "animal" not in by_role or problem.population is None:
         return [by_role[role] for role in ("sire", "maternal") if role in by_role]
     pedigree, animals = problem.population.pedigree, by_role["animal"]
-    sire, dam = pedigree.parents[:, np.unique(animals[animals >= 0])]
+    sire, dam = pedigree.parents[:, pd.unique(animals[animals >= 0])]
     return [sire, dam[(dam != sire) & (pedigree.second == "dam")]]

@@ -1,28 +1,37 @@
 """Comparing runs: which predicts the records best, and how differently they rank the animals."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
 from itertools import combinations
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError, listing
+from jaxgen.results.files import write_table
 from jaxgen.results.fit import Fit
+from jaxgen.results.folder import REPORT, Folder, check_destination, staged
 from jaxgen.results.loading import load
+from jaxgen.results.pages.comparison import sections
+from jaxgen.results.pages.page import fragment, render
 from jaxgen.results.result import Result
 
 _IDENTITY = ["row", "trait", "observed", "kind", "count"]
 _AGREEMENT = ("correlation", "rank_correlation", "slope")
-_LEGEND = (
-    "Lower DIC is better; higher lpml and loo are. The differences are from the run with the best loo, and that of "
-    "lpml is a log pseudo-Bayes factor. Doubtful records have a Pareto k above 0.7: many make lpml and loo unreliable."
-)
+_FILES = ("criteria.csv", "rankings.csv", REPORT)
 
 
 class Comparison:
     """Solved runs have no criteria, and are compared by their breeding values alone."""
+
+    LEGEND = (
+        "Lower DIC is better; higher lpml and loo are. The differences are from the run with the best loo, and that of "
+        "lpml is a log pseudo-Bayes factor. Doubtful records have a Pareto k above 0.7: many make lpml and loo "
+        "unreliable."
+    )
 
     def __init__(self, runs: dict[str, Result]) -> None:
         self.runs, self.fits = runs, {name: run for name, run in runs.items() if isinstance(run, Fit)}
@@ -54,25 +63,49 @@ class Comparison:
 
         Slopes are those of the second run's on the first's.
         """
-        values, rows = {run: _values(own, min_progeny) for run, own in self.runs.items()}, []
+        rows = []
+        for *names, x, y in self.pairs(min_progeny):
+            count = min(top, len(x))
+            shared = [len(ends(x["mean"], count).index.intersection(ends(y["mean"], count).index)) for ends in _ENDS]
+            means, sds = (_agreement(x[column], y[column]) for column in ("mean", "sd"))
+            rows.append((*names, len(x), *means, count, *shared, *sds))
+        columns = ["first", "second", "component", "animals", *_AGREEMENT, "top", "shared_highest", "shared_lowest"]
+        return pd.DataFrame(rows, columns=[*columns, *(f"sd_{name}" for name in _AGREEMENT)])
+
+    def pairs(self, min_progeny: int) -> Iterator[tuple[str, str, str, pd.DataFrame, pd.DataFrame]]:
+        """Two runs, a component, and each run's values of the animals that both have."""
+        values = {run: _values(own, min_progeny) for run, own in self.runs.items()}
         for first, second in combinations(values, 2):
             for one, other in _matching(list(values[first]), list(values[second])):
                 x, y = values[first][one].align(values[second][other], join="inner", axis=0)
                 if len(x) > 2:
-                    count, component = min(top, len(x)), one if one == other else f"{one} / {other}"
-                    shared = [
-                        len(ends(x["mean"], count).index.intersection(ends(y["mean"], count).index)) for ends in _ENDS
-                    ]
-                    means, sds = (_agreement(x[column], y[column]) for column in ("mean", "sd"))
-                    rows.append((first, second, component, len(x), *means, count, *shared, *sds))
-        columns = ["first", "second", "component", "animals", *_AGREEMENT, "top", "shared_highest", "shared_lowest"]
-        return pd.DataFrame(rows, columns=[*columns, *(f"sd_{name}" for name in _AGREEMENT)])
+                    yield first, second, one if one == other else f"{one} / {other}", x, y
+
+    def doubts(self) -> Iterator[str]:
+        return (
+            f"{run} did not converge, so its figures cannot be relied on."
+            for run, own in self.runs.items()
+            if not own.converged
+        )
+
+    def save(
+        self, folder: Folder, overwrite: bool = False, by_chain: bool = False, top: int = 100, min_progeny: int = 0
+    ) -> None:
+        """The page, and its tables."""
+        check_destination(folder := Path(folder).expanduser(), overwrite, (), _FILES)
+        page = render("jaxgen: a comparison of runs", sections(self, by_chain, top, min_progeny))
+        with staged(folder, _FILES) as scratch:
+            (scratch / REPORT).write_text(page, encoding="utf-8")
+            write_table(self.rankings(top, min_progeny), scratch / "rankings.csv")
+            with contextlib.suppress(InputError):  # the page says why there are none
+                write_table(self.criteria().reset_index(), scratch / "criteria.csv")
+
+    def _repr_html_(self) -> str:
+        return fragment(sections(self, False, 100, 0))
 
     def describe(self, by_chain: bool = False, top: int = 100, min_progeny: int = 0) -> Iterator[str]:
         """Paragraphs of text. The rankings come first, since they stand even where the criteria are refused."""
-        for run, fit in self.runs.items():
-            if not fit.converged:
-                yield f"{run} did not converge, so its figures cannot be relied on."
+        yield from self.doubts()
         if len(rankings := self.rankings(top, min_progeny)):
             yield rankings.to_string(index=False, float_format="{:.4f}".format)
         if solved := [run for run in self.runs if run not in self.fits]:
@@ -81,7 +114,7 @@ class Comparison:
             return
         for table in [self.criteria(), *([self.by_chain()] if by_chain else [])]:
             yield table.astype({"doubtful_records": int}).to_string(float_format="{:.1f}".format, na_rep="")
-        yield _LEGEND
+        yield self.LEGEND
 
     def __repr__(self) -> str:
         try:

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from jaxgen.design.problem import Problem
 from jaxgen.design.records import Records
@@ -12,6 +11,7 @@ from jaxgen.results.pareto import FEWEST, smoothed_loo
 from jaxgen.sampler.run import Run
 
 DOUBTFUL_K = 0.7
+_RECORDS_AT_ONCE = 512
 _MOST_CHAINS = 16  # that get criteria of their own
 
 
@@ -26,31 +26,25 @@ def log_units(records: Records) -> np.ndarray:
 class Criteria:
     """`pointwise` is by trait and row, in the user's units. `record` holds the totals, overall and by chain."""
 
-    def __init__(self, problem: Problem, run: Run) -> None:
+    def __init__(self, problem: Problem, run: Run, by_chain: bool = True) -> None:
         records, self._run = problem.records, run
         self._counts = (records.observed * records.count).ravel()
         self._log_units = log_units(records).ravel()
-        chains = problem.model.mcmc.chains
         overall = self._by_record(slice(None))
         self.pointwise = {name: values.reshape(records.response.shape) for name, values in overall.items()}
-        by_chain = [self._totals(self._by_record(slice(k, k + 1)), k) for k in range(min(chains, _MOST_CHAINS))]
-        self.record = {"criteria": self._totals(overall, None), "criteria_by_chain": by_chain}
+        each = [slice(k, k + 1) for k in range(min(len(run.moments.looks), _MOST_CHAINS) * by_chain)]
+        by_team = [self._totals(self._by_record(own), own) for own in each]
+        self.record = {"criteria": self._totals(overall, slice(None)), "criteria_by_chain": by_team}
 
-    def _by_record(self, chains: slice) -> dict[str, np.ndarray]:
-        moments = self._run.moments
-        largest, others = moments.extremes.largest[chains], special.logsumexp(moments.extremes.others[chains], axis=0)
-        draws, (count, records, kept) = moments.looks * len(largest), largest.shape
-        largest = np.moveaxis(largest, 0, 1).reshape(records, -1)
-        most = largest.max(axis=1)
-        total = most + np.log(np.exp(largest - most[:, None]).sum(axis=1, dtype=float) + np.exp(others - most))
-        log_cpo = math.log(draws) - total
-        # The largest half of what several chains keep is all but surely the largest of all their draws.
-        tail = min(math.ceil(min(draws / 5, 3 * math.sqrt(draws))), kept - 1 if count == 1 else count * kept // 2, 200)
-        loo, k = smoothed_loo(largest, others, draws, tail) if tail >= FEWEST else (log_cpo, np.full(records, np.inf))
+    def _by_record(self, teams: slice) -> dict[str, np.ndarray]:
+        extremes, draws = self._run.moments.extremes, int(self._run.moments.looks[teams].sum())
+        parts = (slice(at, at + _RECORDS_AT_ONCE) for at in range(0, len(self._counts), _RECORDS_AT_ONCE))
+        found = [_left_out(extremes.largest[teams, own], extremes.others[teams, own], draws) for own in parts]
+        log_cpo, loo, k = np.concatenate(found, axis=1)
         return {"log_cpo": log_cpo - self._log_units, "log_loo": loo - self._log_units, "pareto_k": k}
 
-    def _totals(self, by_record: dict[str, np.ndarray], chain: int | None) -> dict[str, Any]:
-        dic, effective, averages = None, None, self._run.moments.averages(chain)
+    def _totals(self, by_record: dict[str, np.ndarray], teams: slice) -> dict[str, Any]:
+        dic, effective, averages = None, None, self._run.moments.averages(teams)
         if averages.deviance is not None:
             effective = float(averages.deviance) - self._run.deviance(averages.errors)
             dic = float(averages.deviance + effective + 2 * self._counts @ self._log_units)
@@ -61,3 +55,19 @@ class Criteria:
             "loo": float(self._counts @ by_record["log_loo"]),
             "doubtful_records": int(self._counts @ (by_record["pareto_k"] > DOUBTFUL_K)),
         }
+
+
+def _left_out(largest: np.ndarray, others: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Log CPO, PSIS-LOO and Pareto k, from the extremes of some teams."""
+    count, records, kept = largest.shape
+    largest, others = np.moveaxis(largest, 0, 1).reshape(records, -1), np.logaddexp.reduce(others)
+    most = largest.max(axis=1)
+    log_cpo = (
+        math.log(draws)
+        - most
+        - np.log(np.exp(largest - most[:, None]).sum(axis=1, dtype=float) + np.exp(others - most))
+    )
+    # The largest half of what several chains keep is all but surely the largest of all their draws.
+    tail = min(math.ceil(min(draws / 5, 3 * math.sqrt(draws))), kept - 1 if count == 1 else count * kept // 2, 200)
+    loo, k = smoothed_loo(largest, others, draws, tail) if tail >= FEWEST else (log_cpo, np.full(records, np.inf))
+    return log_cpo, loo, k

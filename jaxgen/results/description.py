@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-import jax
 import numpy as np
 
 from jaxgen.data.inverse import Inverse
@@ -14,35 +13,33 @@ from jaxgen.design.problem import Problem
 from jaxgen.design.side_terms import SIDE_SD
 from jaxgen.design.variables import describe_variable
 from jaxgen.errors import listing
-from jaxgen.sampler.devices import cores
-from jaxgen.sampler.run import kept_draws
-from jaxgen.sampler.storage import kept_extremes
 from jaxgen.spec.formula import term_name
 from jaxgen.spec.trait import MAX_NU, MAX_POWER
 
-_PROGRAM_BYTES = 6e8  # Python, JAX and the compiler
 
-
-def describe(problem: Problem, precision: str | None = None) -> str:
-    """With a precision, it is for sampling, and includes the priors and the memory."""
+def sections(problem: Problem, with_priors: bool) -> dict[str, list[str]]:
     variables = problem.records.variables.items()
-    sections: dict[str, Iterable[str]] = {
+    found: dict[str, Iterable[str]] = {
         "Records": _records(problem),
         "Columns": (f"{variable}: {describe_variable(reading)}" for variable, reading in variables),
         "Dropped": problem.records.dropped,
         "Pedigree": _pedigree(problem),
         "Aliased": problem.fixed.contrasts.aliasing,
     }
-    if precision:
-        sections |= {
+    if with_priors:
+        found |= {
             "Fixed effects": _fixed(problem),
             "Covariance matrices": _matrices(problem),
             "Families, by default": _families(problem),
-            "Stated in place of those defaults": problem.statements,
-            "Memory": [f"about {_memory(problem, precision) / 1e9:.1f} GB for {problem.model.mcmc.chains} chains"],
+            "Stated in place of those defaults": problem.stated.descriptions,
         }
-    blocks = ((title, [f"  {line}" for line in lines]) for title, lines in sections.items())
-    return "\n".join("\n".join([title, *lines]) for title, lines in blocks if lines)
+    return {title: own for title, lines in found.items() if (own := list(lines))}
+
+
+def describe(problem: Problem, memory: str = "") -> str:
+    """With a line on the memory, it is for sampling, and includes the priors."""
+    blocks = sections(problem, bool(memory)) | ({"Memory": [memory]} if memory else {})
+    return "\n".join("\n  ".join([title, *lines]) for title, lines in blocks.items())
 
 
 def _records(problem: Problem) -> Iterator[str]:
@@ -98,8 +95,8 @@ def _pedigree(problem: Problem) -> Iterator[str]:
     yield f"{named:,} animals of {pedigree.name}, by sire and {pedigree.second}, in {generations} generations"
     yield f"{known[0]:,} founders ({unlisted:,} of them parents without a row), {known[1]:,} with one parent known"
     yield f"{np.count_nonzero(f):,} inbred: mean F {f.mean():.4g}, highest {f.max():.4g}"
-    sires, dams = (np.unique(own[own != UNKNOWN]) for own in parents)
-    if pedigree.second == "dam" and len(both := np.intersect1d(sires, dams)):
+    sires, dams = (np.bincount(own + 1, minlength=named + 1)[1:] > 0 for own in parents)
+    if pedigree.second == "dam" and len(both := np.flatnonzero(sires & dams)):
         yield f"{len(both):,} are both a sire and a dam, like {pedigree.ids[both[0]]}: check that this is meant"
     if len(pedigree) > named:
         yield f"{len(pedigree) - named:,} unrelated founders stand in for the unknown parents of records"
@@ -127,21 +124,3 @@ def _matrices(problem: Problem) -> Iterator[str]:
     for matrix, count in zip(problem.parameters.matrices, levels, strict=True):
         names = ", ".join(component.name for component in matrix.components)
         yield f"{matrix.name} ({names}), {count:,} levels: {matrix.description}"
-
-
-def _memory(problem: Problem, precision: str) -> float:
-    """The design on host and device, the labels, what is kept of each chain, and the scratch of those that run."""
-    size, chains, records = np.dtype(precision).itemsize, problem.model.mcmc.chains, problem.records
-    design = sum(leaf.size for leaf in jax.tree.leaves((problem.design, problem.reporting.report)))
-    labels = sum(len(column.labels) for column in records.table.columns.values()) + sum(
-        len(t.levels) for t in problem.terms
-    )
-    terms = [(len(term.matrix.components), len(term.levels)) for term in problem.terms]
-    values = records.response.size + problem.fixed.size + sum(p * levels for p, levels in terms)
-    scratch = len(records.response) * records.response.size + sum(p * p * levels for p, levels in terms)
-    draws = kept_draws(problem) * (problem.saved_size + len(problem.parameters.names) + len(problem.reporting.watched))
-    draws += records.response.size * (4 + kept_extremes(chains, records.response.size) // 3)
-    running = min(chains, cores()) * 8 * scratch
-    return (
-        _PROGRAM_BYTES + 100 * labels + design * (12 + 2 * size) + size * (chains * (10 * values + 3 * draws) + running)
-    )

@@ -1,15 +1,33 @@
 """A run's tables as CSV files, in which labels stay exactly what they were."""
 
-import re
-from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
 
-_TEXT = ("parameter", "id", "component", "level", "trait", "category", "kind", "check")
-_WHOLE = ("row", "count", "progeny", "animals", "df_low", "df_high")
+_TEXT = (
+    "parameter",
+    "id",
+    "component",
+    "level",
+    "trait",
+    "category",
+    "kind",
+    "check",
+    "scenario",
+    "model",
+    "criterion",
+    "error",
+    "run",
+    "first",
+    "second",
+)
+_WHOLE = ("row", "count", "progeny", "generation", "animals", "df_low", "df_high")
 # A spreadsheet would run such a label as a formula, unless it is a plain number. An apostrophe keeps it text.
-_FORMULA = re.compile(r"'*[=+\-@\t\r](?<![+-](?=\d*\.?\d+$))")
+_FORMULA, _PLAIN_NUMBER = r"^'*[=+\-@\t\r]", r"^[+-]\d*\.?\d+$"
 
 
 def column_type(name: str) -> type:
@@ -21,20 +39,34 @@ def empty_table(columns: list[str]) -> pd.DataFrame:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    escaped = _relabelled(table, lambda label: f"'{label}" if _FORMULA.match(label) else label)
-    escaped.to_csv(path, index=False, float_format="%.9g", lineterminator="\n")
+    """Numbers get nine digits. Text is quoted only in a table that needs it."""
+    columns = {name: _texts(own) if name in _TEXT else _rounded(own.to_numpy()) for name, own in table.items()}
+    texts = (own for name, own in columns.items() if name in _TEXT)
+    quoting = "needed" if any(pc.any(pc.match_substring_regex(own, r'[,"\r\n]')).as_py() for own in texts) else "none"
+    with path.open("wb") as file:
+        csv.write_csv(pa.table(columns), file, csv.WriteOptions(quoting_style=quoting, quoting_header="none"))
+
+
+def _texts(labels: pd.Series) -> pa.Array:
+    text = pa.array(labels, pa.large_string())
+    is_formula = pc.and_not(*(pc.match_substring_regex(text, own) for own in (_FORMULA, _PLAIN_NUMBER)))
+    return pc.if_else(is_formula, pc.binary_replace_slice(text, 0, 0, "'"), text)
+
+
+def _rounded(values: np.ndarray) -> pa.Array:
+    if values.dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            places = 8 - np.floor(np.log10(abs(values := values.astype(float))))
+            up, down = 10 ** places.clip(0), 10 ** (-places).clip(0)
+            values = np.where(abs(places) < 23, np.rint(values * up / down) * down / up, values)
+    return pa.array(values, from_pandas=True)
 
 
 def read_table(path: Path) -> pd.DataFrame:
     types = {name: column_type(name) for name in pd.read_csv(path, nrows=0)}
     blanks = {name: [""] for name in types if name not in _TEXT}
     table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=blanks)
-    return _relabelled(table, lambda label: label[1:] if label.startswith("'") and _FORMULA.match(label, 1) else label)
-
-
-def _relabelled(table: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
-    columns = {}
     for name in table.columns.intersection(_TEXT):
-        codes, labels = pd.factorize(table[name])
-        columns[name] = pd.Index([change(label) for label in labels.tolist()], dtype=table[name].dtype)[codes]
-    return table.assign(**columns)
+        is_escaped = table[name].str.match(f"'{_FORMULA[1:]}")
+        table[name] = table[name].mask(is_escaped, table[name][is_escaped].str[1:])
+    return table

@@ -11,25 +11,28 @@ from jaxgen.errors import InputError, suggest
 from jaxgen.results.folder import DRAWS
 from jaxgen.results.result import Result
 
-_WITHOUT_MEAN = r"(nu|alpha|cv)\["
+WITHOUT_MEAN = r"(nu|alpha|cv)\["
+_DISAGREEING = 1.1  # R-hat
 
 
 @dataclass(frozen=True, repr=False)
 class Fit(Result):
-    """What `jaxgen.fit` returns. `discrepancies` holds the draws of the predictive checks."""
+    """What `jaxgen.fit` returns. `discrepancies` holds the draws of the predictive checks, and `priors` quantiles."""
 
     posterior: xr.Dataset
     discrepancies: xr.Dataset
+    priors: xr.Dataset
 
     def estimates(self) -> dict[str, float]:
         """Posterior means. Medians serve where there is none, and where variances are on many Box-Cox scales."""
         table = self.summary()
         is_rescaled = (table.loc[table.index.str.startswith("boxcox["), "sd"] > 0).any()
-        return table["mean"].mask(table.index.str.match(_WITHOUT_MEAN) | is_rescaled, table["median"]).to_dict()
+        return table["mean"].mask(table.index.str.match(WITHOUT_MEAN) | is_rescaled, table["median"]).to_dict()
 
     def _write(self, folder: Path) -> None:
         self.posterior.to_netcdf(folder / DRAWS, group="posterior", engine="h5netcdf")
         self.discrepancies.to_netcdf(folder / DRAWS, mode="a", group="checks", engine="h5netcdf")
+        self.priors.to_netcdf(folder / DRAWS, mode="a", group="prior_quantiles", engine="h5netcdf")
         super()._write(folder)
 
     def checks(self) -> pd.DataFrame:
@@ -52,16 +55,35 @@ class Fit(Result):
             f"{run['chains']} chains of {run['cycles']:,} cycles: the lowest ESS is {worst['ess']:,.0f} "
             f"({worst['slowest']}) and the highest R-hat is {worst['rhat']:.3f} ({worst['least_settled']})."
         )
+        return f"Converged after {figures}" if self.converged else f"NOT CONVERGED after {figures}"
+
+    def advice(self) -> list[str]:
         if self.converged:
-            return f"Converged after {figures}"
-        limit = "cycles" if run["model"]["mcmc"]["cycles"] else "max_cycles"
-        return f"NOT CONVERGED after {figures} Do not rely on these results; raise '{limit}' and fit again."
+            return []
+        worst, mcmc = self.run["mixing"], self.run["model"]["mcmc"]
+        limit, cycles = (
+            "cycles" if mcmc["cycles"] else "max_cycles",
+            self.run["cycles"] * max(2, mcmc["ess"] / worst["ess"]),
+        )
+        longer = (
+            f"Do not rely on these results; raise '{limit}' to {float(f'{cycles:.1g}'):,.0f} or more, and add --resume."
+        )
+        apart = (
+            "The chains still disagree. If a longer run does not cure that, simplify the model or firm up its priors."
+        )
+        return [longer, *[apart] * (worst["rhat"] > _DISAGREEING)]
+
+    def intervals(self) -> tuple[pd.DataFrame, str]:
+        table = self.tables["summary"][
+            ["parameter", "median", "q2.5", "q97.5", "mean", "sd", "ess_bulk", "rhat"]
+        ].copy()
+        table.loc[table["parameter"].str.match(WITHOUT_MEAN), ["mean", "sd"]] = None
+        return table.round({"ess_bulk": 0}), "Each lies between q2.5 and q97.5 with a probability of 95%."
 
     def __repr__(self) -> str:
-        table = self.summary()[["median", "q2.5", "q97.5", "mean", "sd", "ess_bulk", "rhat"]].rename_axis(None)
-        table.loc[table.index.str.match(_WITHOUT_MEAN), ["mean", "sd"]] = None
+        table = self.intervals()[0].set_index("parameter").rename_axis(None)
         formats = {"ess_bulk": "{:.0f}".format, "rhat": "{:.3f}".format}
         paragraphs = [table.to_string(float_format="{:.4g}".format, formatters=formats, na_rep="")]
         if len(checks := self.checks()):
             paragraphs.append(checks.rename_axis(None).to_string(float_format="{:.3g}".format))
-        return "\n\n".join([*paragraphs, *self.run["warnings"], self.verdict()])
+        return "\n\n".join([*paragraphs, *self.run["warnings"], self.verdict(), *self.advice()])

@@ -12,11 +12,19 @@ from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
 from jaxgen.model.report import Averages, Effect
 from jaxgen.results.animals import animals_table
+from jaxgen.results.criteria import Criteria
+from jaxgen.results.description import sections
+from jaxgen.results.draws import checks_dataset, posterior_dataset
 from jaxgen.results.effects import EffectTables
 from jaxgen.results.findings import mixture_warnings, typical_records
+from jaxgen.results.fit import Fit
+from jaxgen.results.priors import prior_dataset
 from jaxgen.results.records import records_table
 from jaxgen.results.result import FORMAT
 from jaxgen.results.scales import Scales
+from jaxgen.results.summary import checks_table, summary_table
+from jaxgen.sampler.placement import Placement
+from jaxgen.sampler.run import Run
 
 
 def common_tables(
@@ -35,6 +43,18 @@ def common_tables(
         "records": records_table(problem, averages, Scales(problem, parameters), pointwise),
         "trend": tables.trend(),
     }
+
+
+def gather_fit(problem: Problem, run: Run, placement: Placement, seconds: dict[str, float], identity: Any) -> Fit:
+    criteria, names, (checks,) = Criteria(problem, run), problem.reporting.checks, run.moments.checks.arrays()
+    averages, setting = run.moments.averages(), (placement.devices[0], placement.precision, seconds | run.seconds)
+    tables = {"summary": summary_table(run.parameters), "checks": checks_table(names, checks)}
+    tables |= common_tables(problem, run.parameters, run.moments.effects(), averages, criteria.pointwise)
+    record = {"method": "mcmc", "converged": bool(run.converged), "mixing": run.mixing._asdict()}
+    record |= {"chains": problem.model.mcmc.chains, "warmup": run.warmup, "cycles": run.cycles, "thin": run.thin}
+    record |= common_record(problem, run.parameters, averages, *setting) | criteria.record
+    record |= {"devices": len(placement.devices), "identity": identity, "description": sections(problem, True)}
+    return Fit(tables, record, posterior_dataset(problem, run), checks_dataset(names, checks), prior_dataset(problem))
 
 
 def inputs(problem: Problem) -> list[str]:

@@ -25,10 +25,8 @@ def load(folder: str | os.PathLike[str]) -> Fit | Solution:
         tables = {name: read_table(folder / f"{name}.csv") for name in (*TABLES, "checks" if is_fit else "tests")}
         if not is_fit:
             return Solution(tables, run)
-        posterior, checks = (
-            xr.load_dataset(folder / DRAWS, group=g, engine="h5netcdf") for g in ("posterior", "checks")
-        )
-        return Fit(tables, run, posterior, checks)
+        groups = "posterior", "checks", "prior_quantiles"
+        return Fit(tables, run, *(xr.load_dataset(folder / DRAWS, group=own, engine="h5netcdf") for own in groups))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder} does not hold a whole jaxgen run ({error}). Give the folder that one wrote."

@@ -4,7 +4,6 @@ import numpy as np
 from scipy import special
 
 FEWEST = 5  # ratios from which a tail is fitted
-_RECORDS_AT_ONCE = 512
 
 
 def smoothed_loo(largest: np.ndarray, others: np.ndarray, draws: int, tail: int) -> tuple[np.ndarray, np.ndarray]:
@@ -12,15 +11,7 @@ def smoothed_loo(largest: np.ndarray, others: np.ndarray, draws: int, tail: int)
 
     `largest` holds more than `tail` log ratios of each record, and `others` is the log sum of all that it lacks.
     """
-    found = [
-        _smoothed(np.sort(largest[at : at + _RECORDS_AT_ONCE], axis=1), others[at : at + _RECORDS_AT_ONCE], draws, tail)
-        for at in range(0, len(others), _RECORDS_AT_ONCE)
-    ]
-    loo, k = np.concatenate(found, axis=1)
-    return loo, k
-
-
-def _smoothed(logs: np.ndarray, others: np.ndarray, draws: int, tail: int) -> tuple[np.ndarray, np.ndarray]:
+    logs = np.sort(largest, axis=1)
     most = logs[:, -1].astype(float)
     ratios = np.exp(logs - most[:, None])
     body = np.exp(others - most) + ratios[:, :-tail].sum(axis=1)

@@ -14,7 +14,10 @@ from numpy.typing import ArrayLike
 from jaxgen import theory
 from jaxgen.errors import InputError, suggest
 from jaxgen.results.files import write_table
-from jaxgen.results.folder import RECORD, check_destination, staged
+from jaxgen.results.folder import CHECKPOINT, RECORD, REPORT, claimed, staged
+from jaxgen.results.pages import run as pages
+from jaxgen.results.pages.page import fragment
+from jaxgen.sampler.checkpoint_file import belongs
 
 FORMAT = 1
 
@@ -84,13 +87,41 @@ class Result(abc.ABC):
     @abc.abstractmethod
     def verdict(self) -> str: ...
 
+    @abc.abstractmethod
+    def advice(self) -> list[str]:
+        """What to do about a run that has not converged."""
+
+    @abc.abstractmethod
+    def intervals(self) -> tuple[pd.DataFrame, str]:
+        """The summary as it is shown, and how to read it."""
+
+    def plot(self, kind: str, *parameters: str) -> Any:
+        """One of the report's plots, as a Matplotlib figure. Traces and posteriors take parameters' names."""
+        from jaxgen.results.pages.plots import PLOTS  # here, since Matplotlib takes half a second
+
+        if kind not in PLOTS:
+            raise InputError(f"There is no plot '{kind}'. {suggest(kind, PLOTS)}")
+        if (figure := PLOTS[kind](self, *parameters)) is None:
+            raise InputError(f"This run has nothing to show in a plot of {kind}. Choose another.")
+        return figure
+
+    def report(self) -> str:
+        """The HTML of its report."""
+        return pages.report(self)
+
+    def _repr_html_(self) -> str:
+        return fragment(pages.headline(self))
+
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
         folder = Path(folder).expanduser()
-        check_destination(folder, overwrite, self.run["inputs"])
-        with staged(folder) as scratch:
-            self._write(scratch)
+        with claimed(folder, overwrite, self.run["inputs"]):
+            with staged(folder) as scratch:
+                self._write(scratch)
+            if not belongs(folder / CHECKPOINT, self.run.get("identity")):
+                (folder / CHECKPOINT).unlink(missing_ok=True)  # resuming it would replace these results
 
     def _write(self, folder: Path) -> None:
         for name, table in self.tables.items():
             write_table(table, folder / f"{name}.csv")
+        (folder / REPORT).write_text(self.report(), encoding="utf-8")
         (folder / RECORD).write_text(json.dumps(self.run, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

@@ -38,11 +38,19 @@ class Solution(Result):
             figures += [] if estimation else [f"{solver['iterations']:,} iterations of conjugate gradients"]
             figures.append(f"relative residual {solver['residual']:.1e}")
         text = f"{_METHODS[run['method']]} ({', '.join(figures)}). {_ERRORS[run['standard_errors']].format(**run)}"
-        if self.converged:
-            return f"Solved {text}"
-        return f"NOT CONVERGED {text} Do not rely on these results; simplify the model, or fit it by MCMC."
+        return f"Solved {text}" if self.converged else f"NOT CONVERGED {text}"
+
+    def advice(self) -> list[str]:
+        return ["Do not rely on these results; simplify the model, or fit it by MCMC."] * (not self.converged)
+
+    def intervals(self) -> tuple[pd.DataFrame, str]:
+        table = self.tables["summary"]
+        ends = {"low": table["estimate"] - 1.96 * table["se"], "high": table["estimate"] + 1.96 * table["se"]}
+        return table.assign(
+            **ends
+        ), "Low and high lie 1.96 standard errors either side, which is rough near a boundary."
 
     def __repr__(self) -> str:
         tables = [self.summary(), *([self.tests()] if len(self.tests()) else [])]
         paragraphs = [table.rename_axis(None).to_string(float_format="{:.5g}".format, na_rep="") for table in tables]
-        return "\n\n".join([*paragraphs, *self.run["warnings"], self.verdict()])
+        return "\n\n".join([*paragraphs, *self.run["warnings"], self.verdict(), *self.advice()])

@@ -1,118 +1,174 @@
-"""All chains of a run on one device, advanced a chunk at a time."""
+"""The chains of one problem, or of several replicates of one shape, advanced together a chunk at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache, partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
+from jax.sharding import Mesh, PartitionSpec
 
 from jaxgen.design.problem import Problem
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
-from jaxgen.sampler import devices, tuning
-from jaxgen.sampler.chunk import STRIDE, Chunk, Tally
+from jaxgen.sampler import cluster, devices, schedule, tuning
+from jaxgen.sampler.chunk import Chunk, Span, Tally
+from jaxgen.sampler.explore import Tuning
 from jaxgen.sampler.move import Cycle
+from jaxgen.sampler.placement import ACROSS, Placement
 from jaxgen.sampler.plan import plan_cycle
 from jaxgen.sampler.start import Starts
 
-_WORK_PER_CHUNK = 4e7  # effects and records drawn or passed over: a few tenths of a second on one core
-_KEPT_PER_CHUNK = 4e6  # saved effects and records' densities
 _TUNED_ON = 4  # chains
 
 
-def chunk_length(problem: Problem) -> int:
-    """It follows from the model's size and never from the clock, so that a seed always gives the same draws."""
-    design = problem.design
-    work = design.response.size * (1 + len(design.random)) + sum(len(t.links) * t.structure.size for t in design.random)
-    length = np.clip(_WORK_PER_CHUNK / work, 10 * STRIDE, 1000)
-    kept = problem.saved_size + design.response.size / (1 if problem.saved else STRIDE)
-    return int(max(1, min(length, max(_KEPT_PER_CHUNK / kept, 5 * STRIDE * (not problem.saved))) // STRIDE)) * STRIDE
+class Progress(NamedTuple):
+    """Of one problem over one chunk: its trace as (chain, cycle, quantity), and each chain's tally if it was wanted."""
+
+    trace: np.ndarray
+    tallies: list[Tally]
 
 
-def _run_group(chunk: Chunk, keys: Any, positions: Position, first: Any, count: Any) -> Any:
-    if len(keys) > 1:
-        return jax.vmap(lambda key, position: chunk(key, position, first, count))(keys, positions)
+def plan_chunk(problem: Problem, precision: str, cycle: Cycle | None = None) -> Chunk:
+    saved, length = tuple(problem.saved.values()), schedule.chunk_length(problem)
+    arrays = cycle or plan_cycle(problem), problem.design, problem.reporting.report
+    return devices.cast(Chunk(*arrays, saved, length, schedule.stride(problem)), precision)
+
+
+def run_group(shared: Chunk, span: Span, lanes: tuple[Chunk, Any, Position]) -> Any:
+    """Each lane is a chain: the arrays that are its replicate's own, its key and its position."""
+
+    def run(own: Chunk, key: Any, position: Position) -> Any:
+        return eqx.combine(shared, own)(key, position, span)
+
+    if len(lanes[1]) > 1:
+        return jax.vmap(run)(*lanes)
     # Under vmap, even one chain's gathers and scatters take their slower, batched form.
-    alone = chunk(keys[0], jax.tree.map(lambda x: x[0], positions), first, count)
-    return jax.tree.map(lambda x: x[None], alone)
+    return jax.tree.map(lambda x: x[None], run(*jax.tree.map(itemgetter(0), lanes)))
+
+
+@cache
+def _sharded(mesh: Mesh) -> Callable[..., Any]:
+    everywhere = PartitionSpec()
+    return jax.shard_map(
+        run_group, mesh=mesh, in_specs=(everywhere, everywhere, ACROSS), out_specs=ACROSS, check_vma=False
+    )
+
+
+def _stacked(trees: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *own: np.stack(own), *trees)
 
 
 class Chains:
-    """An accelerator takes all chains as one vectorised group. On a CPU, each core takes one chain at a time."""
+    """Lanes are each problem's chains in turn. A group of them runs as one call, and the last is filled up."""
 
-    def __init__(
-        self, problem: Problem, precision: str, device: Any, vectorised: bool | None = None, cycle: Cycle | None = None
-    ) -> None:
-        mcmc, self._platform, self._wide, self._cycles = problem.model.mcmc, device.platform, precision == "float64", 0
-        width = mcmc.chains if (device.platform != "cpu" if vectorised is None else vectorised) else 1
-        chunk = Chunk(
-            cycle or plan_cycle(problem),
-            problem.design,
-            problem.reporting.report,
-            tuple(problem.saved.values()),
-            chunk_length(problem),
+    def __init__(self, problems: Sequence[Problem], placement: Placement, chunks: Sequence[Chunk] = ()) -> None:
+        self.placement, self.cycles, self._each = placement, 0, problems[0].model.mcmc.chains
+        chunks = chunks or [plan_chunk(problem, placement.precision) for problem in problems]
+        self._chunks, self._keys, starts = placement.put(list(chunks)), list[np.ndarray](), list[Position]()
+        # Indices that replicates have in common stay single, since gathers by a stack of them are slow.
+        self._is_own = jax.tree.map(
+            lambda first, *rest: any(x.dtype.kind == "f" or not np.array_equal(x, first) for x in rest), *chunks
         )
-        self._chunk = devices.put(chunk, precision, device)
-        self._setting, self._width = (precision, device), width
-        rngs, dispersed = np.random.default_rng(mcmc.seed).spawn(mcmc.chains), Starts(problem)
-        keys = np.array([rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs])
-        self._keys, self.positions = np.split(keys, len(keys) // width), [dispersed.draw(rng) for rng in rngs]
+        for problem in problems:
+            rngs, dispersed = np.random.default_rng(problem.model.mcmc.seed).spawn(self._each), Starts(problem)
+            self._keys += [rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs]
+            own = [devices.cast(dispersed.draw(rng), placement.precision) for rng in rngs[: schedule.teams(self._each)]]
+            starts += [own[k % len(own)] for k in range(self._each)]
+        self._group_keys, self.positions = self._grouped(self._keys), starts
+        self._arguments: tuple[Chunk, list[Chunk]] | None = None
+
+    def _grouped(self, lanes: Sequence[Any]) -> list[Any]:
+        size = self.placement.group
+        lanes = [*lanes, *lanes[-1:] * (-len(lanes) % size)]
+        return [self.placement.put(_stacked(lanes[at : at + size]), ACROSS) for at in range(0, len(lanes), size)]
+
+    def _lanes(self, groups: list[Any]) -> list[Any]:
+        lanes = (
+            jax.tree.map(itemgetter(k), own) for own in cluster.on_host(groups) for k in range(self.placement.group)
+        )
+        return list(lanes)[: len(self._keys)]
+
+    def _inputs(self) -> tuple[Chunk, list[Any]]:
+        if self._arguments is None:
+            own = [cluster.on_host(eqx.filter(chunk, self._is_own)) for chunk in self._chunks]
+            by_lane = self._grouped([chunk for chunk in own for _ in range(self._each)])
+            self._arguments = eqx.filter(self._chunks[0], self._is_own, inverse=True), by_lane
+        return self._arguments[0], list(zip(self._arguments[1], self._group_keys, self._positions, strict=True))
 
     def compile(self) -> None:
-        arguments = (self._chunk, self._keys[0], self._positions[0], np.int32(0), np.int32(0))
-        self._compiled = devices.compiled(_run_group, self._platform).lower(*arguments).compile()
-        self.tune()
+        placement, (shared, groups) = self.placement, self._inputs()
+        function = _sharded(placement.mesh) if len(placement.devices) > 1 else run_group
+        self._compiled = (
+            devices.compiled(function, placement.platform).lower(shared, Span.of(0, 0, 1), groups[0]).compile()
+        )
+        self.blank: Tally = jax.tree.map(
+            lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape[1:]), self._compiled.out_info[2]
+        )
 
     @property
     def positions(self) -> list[Position]:
-        """Each chain's, on the host."""
-        groups = jax.tree.map(np.asarray, self._positions)
-        return [jax.tree.map(itemgetter(k), group) for group in groups for k in range(self._width)]
+        """Each lane's, on the host."""
+        return self._lanes(self._positions)
 
     @positions.setter
     def positions(self, positions: list[Position]) -> None:
-        groups = (positions[first : first + self._width] for first in range(0, len(positions), self._width))
-        self._positions = [
-            devices.put(jax.tree.map(lambda *own: np.stack(own), *group), *self._setting) for group in groups
-        ]
+        self._positions = self._grouped([devices.cast(own, self.placement.precision) for own in positions])
 
-    @property
-    def needs_tuning(self) -> bool:
-        return tuning.needs_tuning(self._chunk.cycle)
+    def tunings(self, problem: int = 0) -> list[Tuning]:
+        return cluster.on_host(tuning.tunings(self._chunks[problem].cycle))
 
-    def tune(self) -> None:
-        if self.needs_tuning:
-            some = jax.tree.map(lambda *groups: np.concatenate(groups)[:_TUNED_ON], *self._positions[:_TUNED_ON])
-            key = self._keys[0][0] + np.array([2, self._cycles], np.uint32)
-            cycle = tuning.tuned(key, self._chunk.cycle, some, self._chunk.design, self._platform)
-            self._chunk = replace(self._chunk, cycle=cycle)
+    def retune(self, tunings: list[Tuning], problem: int = 0) -> None:
+        cycle = tuning.with_tunings(self._chunks[problem].cycle, self.placement.put(tunings))
+        self._chunks[problem], self._arguments = replace(self._chunks[problem], cycle=cycle), None
 
-    def deviance(self, errors: Errors) -> float:
-        errors = jax.tree.map(lambda x: np.asarray(x, self._chunk.design.response.dtype), errors)
-        return float(devices.compiled(Design.deviance, self._platform)(self._chunk.design, errors))
+    def tune(self, problem: int = 0) -> None:
+        chunk, first, size = self._chunks[problem], problem * self._each, self.placement.group
+        if tuning.tunings(chunk.cycle):
+            count = min(self._each, _TUNED_ON)
+            some = self._lanes(self._positions[first // size : (first + count - 1) // size + 1])[first % size :][:count]
+            key = self._keys[first] + np.array([2, self.cycles], np.uint32)
+            fit = devices.compiled(tuning.fitted, self.placement.platform)
+            self.retune(cluster.on_host(fit(key, chunk.cycle, _stacked(some), chunk.design)), problem)
 
-    def advance(self, cycles: int) -> Iterator[tuple[np.ndarray, Tally]]:
-        """For each chunk: the trace as (chain, cycle, quantity), and the chains' tallies."""
-        counts = [min(self._chunk.length, cycles - done) for done in range(0, cycles, self._chunk.length)]
-        with ThreadPoolExecutor(min(devices.cores(), len(self._keys))) as pool:
-            running = self._start(pool, counts[0])
+    def deviance(self, errors: Errors, problem: int = 0) -> float:
+        deviance, design = devices.compiled(Design.deviance, self.placement.platform), self._chunks[problem].design
+        return float(deviance(design, devices.cast(errors, self.placement.precision)))
+
+    def advance(self, cycles: int, looking: bool = True) -> Iterator[list[Progress]]:
+        """Each chunk's progress, by problem. The host works on one chunk while the next runs."""
+        length, stride = self._chunks[0].length, self._chunks[0].stride
+        counts = [min(length, cycles - done) for done in range(0, cycles, length)]
+        pool = ThreadPoolExecutor(self.placement.threads)
+        try:
+            running = self._start(pool, counts[0], stride if looking else length)
             for count, following in zip(counts, [*counts[1:], 0], strict=True):
                 self._positions, traces, tallies = map(list, zip(*running, strict=True))
-                running = self._start(pool, following)  # the host works on this chunk during the next
-                tally, looks = jax.tree.map(lambda *own: np.concatenate(own), *tallies), -(-count // self._chunk.stride)
-                tally = tally._replace(kept=jax.tree.map(itemgetter(np.s_[:, :looks]), tally.kept))
-                yield np.concatenate(traces)[:, :count], tally
+                self.cycles += count
+                trace = np.concatenate(cluster.on_host(traces))[: len(self._keys), :count]
+                tallies = [own.cut(-(-count // stride)) for own in self._lanes(tallies)] if looking else []
+                running = self._start(pool, following, stride if looking else length)
+                lanes = (slice(first, first + self._each) for first in range(0, len(trace), self._each))
+                yield [Progress(trace[own], tallies[own]) for own in lanes]
+        finally:
+            pool.shutdown(cancel_futures=True)
 
-    def _start(self, pool: ThreadPoolExecutor, count: int) -> Iterator[Any]:
-        first, self._cycles = np.int32(self._cycles), self._cycles + count
+    def _start(self, pool: ThreadPoolExecutor, count: int, stride: int) -> Iterator[Any]:
+        if not count:
+            return iter(())
+        shared, groups = self._inputs()
+        call = partial(self._compiled, shared, Span.of(self.cycles, count, stride))
+        if self.placement.platform != "cpu" or len(self.placement.devices) > 1:
+            return iter([call(lanes) for lanes in groups])  # JAX queues them, in one order on every host
 
-        def run(keys: np.ndarray, positions: Position) -> Any:
-            with jax.enable_x64(self._wide):  # the setting belongs to the thread
-                return jax.block_until_ready(self._compiled(self._chunk, keys, positions, first, np.int32(count)))
+        def run(lanes: Any) -> Any:
+            with jax.enable_x64(self.placement.precision == "float64"):  # the setting belongs to the thread
+                return jax.block_until_ready(call(lanes))
 
-        return pool.map(run, self._keys, self._positions) if count else iter(())
+        return pool.map(run, groups)

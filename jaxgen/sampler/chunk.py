@@ -17,8 +17,17 @@ from jaxgen.model.report import Averages, Effect, Look, Report
 from jaxgen.sampler.move import Cycle, State
 from jaxgen.sampler.noise import Noise
 
-STRIDE = 5
-"""Cycles between looks at all the effects. It is odd, so that overrelaxation leaves the looks' errors opposed."""
+
+class Span(NamedTuple):
+    """`count` cycles from the `first`, with a look at the effects after every `stride` of them."""
+
+    first: Data
+    count: Data  # type: ignore[assignment]
+    stride: Data
+
+    @classmethod
+    def of(cls, *numbers: int) -> Span:
+        return cls(*map(np.int32, numbers))
 
 
 class Kept(NamedTuple):
@@ -35,25 +44,23 @@ class Tally(NamedTuple):
     averages: Averages
     kept: Kept
 
+    def cut(self, looks: int) -> Tally:
+        return self._replace(kept=jax.tree.map(lambda x: x[:looks], self.kept))
+
 
 class Chunk(eqx.Module):
-    """Runs up to `length` cycles. With `saved` components, every cycle is looked at."""
+    """Runs up to `length` cycles, with looks at least `stride` apart, and keeps the `saved` components of each."""
 
     cycle: Cycle
     design: Design
     report: Report
     saved: tuple[tuple[int, int], ...] = eqx.field(static=True)
     length: int = eqx.field(static=True)
+    stride: int = eqx.field(static=True)
 
-    @property
-    def stride(self) -> int:
-        return 1 if self.saved else STRIDE
-
-    def __call__(
-        self, key: UInt32[Array, "2"], position: Position, first: Array, count: Array
-    ) -> tuple[Position, Array, Tally]:
-        """Cycles `first` to `first + count` of the chain with this key. Returns a row of the trace for each."""
-        dtype = self.design.response.dtype
+    def __call__(self, key: UInt32[Array, "2"], position: Position, span: Span) -> tuple[Position, Array, Tally]:
+        """For the chain with this key. Returns a row of the trace for each cycle."""
+        dtype, (first, count, stride) = self.design.response.dtype, span
 
         def key_of(cycle: Array, purpose: int) -> Array:
             return key + jnp.stack([np.uint32(purpose), (first + cycle).astype(jnp.uint32)])
@@ -67,8 +74,8 @@ class Chunk(eqx.Module):
             return position, jax.lax.dynamic_update_index_in_dim(carry[1], self.report.trace(position), at, 0)
 
         def run_stride(at: Array, carry: tuple[Position, Array, Tally]) -> tuple[Position, Array, Tally]:
-            begin = at * self.stride
-            position, trace = jax.lax.fori_loop(begin, jnp.minimum(begin + self.stride, count), run_cycle, carry[:2])
+            begin = at * stride
+            position, trace = jax.lax.fori_loop(begin, jnp.minimum(begin + stride, count), run_cycle, carry[:2])
             return (
                 position,
                 trace,
@@ -80,7 +87,7 @@ class Chunk(eqx.Module):
         kept = jax.tree.map(lambda x: jnp.zeros((self.length // self.stride, *x.shape), dtype), self._kept(blank))
         trace = jnp.zeros((self.length, self.report.trace(position).size), dtype)
         empty = Tally(blank.effects, blank.effects, blank.averages, kept)
-        return jax.lax.fori_loop(0, -(-count // self.stride), run_stride, (position, trace, empty))
+        return jax.lax.fori_loop(0, -(-count // stride), run_stride, (position, trace, empty))
 
     def _kept(self, look: Look) -> Kept:
         return Kept(look.pointwise, look.checks, [look.effects.random[at][row] for at, row in self.saved])

@@ -27,24 +27,25 @@ _CPU_OPTIONS = {
 }
 
 
-def check_precision(precision: str) -> None:
+def choose_devices(kind: str | None, precision: str) -> list[Any]:
+    """JAX's default devices or those of the kind asked for, in all processes."""
     if precision not in PRECISIONS:
         raise InputError(f"There is no precision '{precision}'. Choose float32 or float64.")
-
-
-def choose_device(kind: str | None, precision: str) -> Any:
-    """JAX's default device, or the first of the kind asked for."""
-    check_precision(precision)
     if kind is not None and kind not in DEVICES:
         raise InputError(f"There is no kind of device '{kind}'. {suggest(kind, DEVICES)}")
     try:
-        device = jax.local_devices(backend=kind)[0]
+        found = jax.devices(kind)
     except RuntimeError:
         extra = "tpu" if kind == "tpu" else "cuda"
         raise InputError(f"JAX finds no {kind} here. Install jaxgen's '{extra}' extra, or choose the cpu.") from None
-    if device.platform == "tpu" and precision == "float64":
+    if found[0].platform == "tpu" and precision == "float64":
         raise InputError("A TPU has no float64. Use float32, or choose the cpu.")
-    return device
+    return found
+
+
+def choose_device(kind: str | None, precision: str) -> Any:
+    """This process's first."""
+    return next(own for own in choose_devices(kind, precision) if own.process_index == jax.process_index())
 
 
 def compiler_options(platform: str) -> dict[str, Any]:
@@ -61,15 +62,20 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def put(tree: Any, precision: str, device: Any) -> Any:
-    """Cast NumPy arrays to the working types and move them. An array that stands in two places is moved once."""
-    leaves, structure = jax.tree.flatten(tree)
-    distinct = {id(leaf): np.asarray(leaf) for leaf in leaves}
+def map_once(function: Callable[[Any], Any], tree: Any) -> Any:
+    """An array that stands in two places is still one afterwards."""
+    found = {key: function(leaf) for key, leaf in {id(leaf): leaf for leaf in jax.tree.leaves(tree)}.items()}
+    return jax.tree.map(lambda leaf: found[id(leaf)], tree)
+
+
+def cast(tree: Any, precision: str) -> Any:
+    """To the working types, on the host."""
     types = {"f": precision, "i": "int32", "b": "bool", "u": "uint32"}
-    moved = {
-        key: jax.device_put(elided(x.astype(types[x.dtype.kind], order="C")), device) for key, x in distinct.items()
-    }
-    return jax.tree.unflatten(structure, [moved[id(leaf)] for leaf in leaves])
+    return map_once(lambda x: elided(np.asarray(x, types[np.asarray(x).dtype.kind], order="C")), tree)
+
+
+def put(tree: Any, precision: str, device: Any) -> Any:
+    return map_once(lambda x: jax.device_put(x, device), cast(tree, precision))
 
 
 def keep_compiled_code() -> None:

@@ -1,13 +1,15 @@
 """Rank-normalised R-hat and effective sample sizes (Vehtari et al. 2021), for many quantities at once.
 
 The figures are ArviZ's. A run asks for them many times, so they are vectorised here and need no compilation. Draws
-are arrays of (quantity, chain, draw).
+are arrays of (quantity, chain, draw). Where chains form superchains, R-hat is the nested one (Margossian et al. 2024).
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, special
+
+from jaxgen.sampler.schedule import teams
 
 
 class Diagnostics(NamedTuple):
@@ -25,7 +27,8 @@ def diagnose(draws: np.ndarray) -> Diagnostics:
     scores = _normal_scores(halves)
     folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
     tail = np.fmin(_ess(1.0 * (halves <= low)), _ess(1.0 * (halves <= high)))
-    return Diagnostics(_ess(scores), tail, np.fmax(_rhat(scores), _rhat(folded)))
+    rhat = _rhat if teams(draws.shape[1]) == draws.shape[1] else _nested_rhat
+    return Diagnostics(_ess(scores), tail, np.fmax(rhat(scores), rhat(folded)))
 
 
 def standard_error(draws: np.ndarray) -> np.ndarray:
@@ -61,6 +64,18 @@ def _rhat(draws: np.ndarray) -> np.ndarray:
     within, whole = _variances(draws)
     with np.errstate(divide="ignore"):
         return np.sqrt(whole / within)
+
+
+def _nested_rhat(halves: np.ndarray) -> np.ndarray:
+    """It asks that superchains agree, each of which had one start. Their single chains need not."""
+    draws = np.concatenate(np.split(halves, 2, axis=1), axis=2)
+    count = teams(draws.shape[1])
+    nested = draws[:, : draws.shape[1] // count * count].reshape(len(draws), -1, count, draws.shape[2])
+    means = nested.mean(axis=3)
+    within = (means.var(axis=1, ddof=1) + nested.var(axis=3, ddof=1).mean(axis=1)).mean(axis=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        rhat = np.sqrt(1 + means.mean(axis=1).var(axis=1, ddof=1) / within)
+    return np.where(np.ptp(draws, axis=(1, 2)) > 0, rhat, np.nan)
 
 
 def _ess(draws: np.ndarray) -> np.ndarray:

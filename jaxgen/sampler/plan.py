@@ -24,10 +24,13 @@ _CHEAP_ROUNDS = 4  # of the steps of an independent term that the records say li
 _REPEATS = 3
 
 
-def plan_cycle(problem: Problem) -> Cycle:
-    """Moves of the residuals come first, so that the compiler can drop the last update of them, which nothing reads."""
+def plan_cycle(problem: Problem, padded: bool = False) -> Cycle:
+    """Moves of the residuals come first, so that the compiler can drop the last update of them, which nothing reads.
+
+    A `padded` cycle has the same shapes for any records on this design.
+    """
     design = problem.design
-    dear = [plan_trait(t, problem) for t, family in enumerate(design.families) if not family.is_plain]
+    dear = [plan_trait(t, problem, padded) for t, family in enumerate(design.families) if not family.is_plain]
     moves: list[Move] = [DrawResidual()] * isinstance(design.residuals.prior, Conjugate)
     moves += [
         *_structured_moves(problem),

@@ -1,5 +1,7 @@
 """Preparing the move of a trait that is not plain."""
 
+from functools import reduce
+
 import jax
 import numpy as np
 import pandas as pd
@@ -18,7 +20,7 @@ _INFORMATION = {False: 0.5, True: 0.2}  # of a record about its log variance, by
 _OVERHEAD = 1000  # rows that cost as much as a cycle's many small kernels
 
 
-def plan_trait(trait: int, problem: Problem) -> DrawTrait:
+def plan_trait(trait: int, problem: Problem, padded: bool = False) -> DrawTrait:
     family = problem.design.families[trait]
     information = family.count * _INFORMATION[family.is_ordinal]
     steps: list[TraitStep] = [
@@ -26,7 +28,7 @@ def plan_trait(trait: int, problem: Problem) -> DrawTrait:
     ]
     if family.tails and not family.alone:
         steps.append(Walk(None, information))
-    distinct = _distinct(trait, problem)
+    distinct = _distinct(trait, problem, padded)
     if explore := _explore(distinct, problem):
         steps.append(explore)
     return DrawTrait(distinct, tuple(steps))
@@ -38,16 +40,21 @@ def plan_redraw(trait: int, problem: Problem) -> DrawTrait:
     return DrawTrait(move.distinct, tuple(step for step in move.steps if isinstance(step, Walk)))
 
 
-def _distinct(trait: int, problem: Problem) -> Distinct:
+def _distinct(trait: int, problem: Problem, padded: bool) -> Distinct:
     """Rows are alike if all their columns and cells are. Merging them is worth its gathers if it halves them."""
-    family, design = problem.design.families[trait], problem.design
-    columns = [problem.records.table[name].codes for name in problem.model.trait[trait].columns]
-    kind = (family.count > 0).astype(int)
-    for codes in (*columns, *(term.grouping.cell for term in design.random)) if family.alone else ():
-        kind = pd.factorize(kind * (codes.max() + 2) + codes + 1)[0]
-    if not family.alone or 2 * kind.max() > len(kind):
+    family, records = problem.design.families[trait], problem.records
+    response, *columns = (records.table[name].codes for name in problem.model.trait[trait].columns)
+
+    def crossed(kind: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        return pd.factorize(kind * (codes.max() + 2) + codes + 1)[0]
+
+    setting = reduce(crossed, (*columns, *(t.grouping.cell for t in problem.design.random)), 1 * (family.count > 0))
+    kind, outcomes = crossed(setting, response), len(records.categories.get(trait, response))
+    size = np.minimum(np.bincount(setting), outcomes).sum() if padded else kind.max() + 1
+    if not family.alone or 2 * (size - 1) > len(kind):
         return Distinct(trait, np.arange(len(kind)), family.count)
-    return Distinct(trait, np.unique(kind, return_index=True)[1], np.bincount(kind, family.count))
+    first = np.unique(kind, return_index=True)[1]
+    return Distinct(trait, np.pad(first, (0, size - len(first))), np.bincount(kind, family.count, size))
 
 
 def _explore(distinct: Distinct, problem: Problem) -> Explore | None:

@@ -1,111 +1,142 @@
-"""What the host keeps of the chains, in memory that does not grow with their length."""
+"""What the host keeps of the chains, in memory that does not grow with their length. Each store is a pytree."""
+
+from dataclasses import dataclass
+from typing import Self
 
 import jax
 import numpy as np
 
 from jaxgen.model.report import Averages, Effect
 from jaxgen.sampler.chunk import Tally
+from jaxgen.sampler.schedule import teams
 
 _EXTREMES, _RECORDS_AT_ONCE = 3e7, 1024
-_CHECKS = 2000  # draws of each chain
+_CHECKS = 8000  # draws of all chains
 
 
+@jax.tree_util.register_dataclass
+@dataclass
 class Draws:
-    """Every `thin`-th cycle of some arrays of (chain, cycle, ...). Past `capacity` draws, it thins twice as much."""
+    """Every `thin`-th cycle of some arrays of (chain, cycle, ...), each in pieces."""
 
-    def __init__(self, capacity: float, thin: int = 1) -> None:
-        self.thin, self._capacity, self._cycles = thin, capacity, 0
-        self._pieces: list[list[np.ndarray]] = []
+    pieces: list[list[np.ndarray]]
+    thin: int
+    cycles: int
 
-    def add(self, arrays: list[np.ndarray]) -> None:
-        first = (self.thin - 1 - self._cycles) % self.thin
-        if first < arrays[0].shape[1]:
-            self._pieces.append([array[:, first :: self.thin].copy() for array in arrays])
-        self._cycles += arrays[0].shape[1]
-        while self._cycles // self.thin > self._capacity:
-            self._pieces, self.thin = [[array[:, 1::2].copy() for array in self.arrays()]], 2 * self.thin
+    @classmethod
+    def empty(cls, arrays: int, thin: int = 1) -> Self:
+        return cls([[np.zeros(0)] for _ in range(arrays)], thin, 0)
+
+    def add(self, arrays: list[np.ndarray], capacity: int) -> None:
+        """Past `capacity` draws, it thins twice as much."""
+        first = (self.thin - 1 - self.cycles) % self.thin
+        for pieces, array in zip(self.pieces, arrays, strict=True):
+            pieces[len(pieces) if self.cycles else 0 :] = [array[:, first :: self.thin].copy()]
+        self.cycles += arrays[0].shape[1]
+        while self.cycles // self.thin > capacity:
+            self.pieces, self.thin = [[array[:, 1::2].copy()] for array in self.arrays()], 2 * self.thin
 
     def arrays(self) -> list[np.ndarray]:
-        if len(self._pieces) > 1:
-            self._pieces = [[np.concatenate(parts, axis=1) for parts in zip(*self._pieces, strict=True)]]
-        return self._pieces[0]
+        self.pieces = [own if len(own) == 1 else [np.concatenate(own, axis=1)] for own in self.pieces]
+        return [array for (array,) in self.pieces]
 
 
-class Moments:
-    """Merges tallies in float64. Each chain's looks between two calls of `end_batch` give one batch mean."""
-
-    def __init__(self) -> None:
-        self.looks, self._batch_looks, self._batches = 0, 0, 0  # looks of each chain
-        self.extremes, self.checks = Extremes(), Draws(_CHECKS)
-
-    def add(self, tally: Tally) -> None:
-        """The tally's arrays have the chain as their first axis."""
-        (means, self._layout), squares = jax.tree.flatten(tally.means), jax.tree.leaves(tally.squares)
-        self._chains, looks = tally.kept.pointwise.shape[:2]
-        if not self.looks:
-            self._sums, self._squares, self._batch_squares = ([np.zeros(x.shape[1:]) for x in means] for _ in range(3))
-            self._batch_sums, self._averages = jax.tree.map(lambda x: np.zeros(x.shape), (means, tally.averages))
-        for at, own in enumerate(means):
-            sums = own.astype(float) * looks
-            self._sums[at] += sums.sum(axis=0)
-            self._squares[at] += (squares[at] + sums * own).sum(axis=0)
-            self._batch_sums[at] += sums
-        for total, own in zip(*map(jax.tree.leaves, (self._averages, tally.averages)), strict=True):
-            total += own.astype(float) * looks
-        self.extremes.add(tally.kept.pointwise)
-        self.checks.add([tally.kept.checks])
-        self.looks, self._batch_looks = self.looks + looks, self._batch_looks + looks
-
-    def end_batch(self) -> None:
-        for squares, sums in zip(self._batch_squares, self._batch_sums, strict=True):
-            squares += (sums**2).sum(axis=0) / self._batch_looks
-            sums[...] = 0
-        self._batches, self._batch_looks = self._batches + self._chains, 0
-
-    def effects(self) -> tuple[Effect, Effect, Effect]:
-        """Means, standard deviations and Monte Carlo errors."""
-        looks, found = self.looks * self._chains, []
-        for sums, squares, batch_squares in zip(self._sums, self._squares, self._batch_squares, strict=True):
-            variance = np.maximum(squares - sums**2 / looks, 0) / (looks - 1)
-            between = np.maximum(batch_squares - sums**2 / looks, 0) / (self._batches - 1)
-            found.append((sums / looks, np.sqrt(variance), np.sqrt(between / looks)))
-        mean, sd, mcse = (jax.tree.unflatten(self._layout, own) for own in zip(*found, strict=True))
-        return mean, sd, mcse
-
-    def averages(self, chain: int | None = None) -> Averages:
-        """Of one chain, or of all."""
-        return jax.tree.map(
-            lambda sums: (sums.mean(axis=0) if chain is None else sums[chain]) / self.looks, self._averages
-        )
-
-
+@jax.tree_util.register_dataclass
+@dataclass
 class Extremes:
-    """For each chain and record, the largest few log importance ratios −log p(y | θ), and the log sum of the others.
+    """For each team and record, the largest few log importance ratios −log p(y | θ), and the log sum of the others.
 
     That is all that the harmonic mean and Pareto smoothing need.
     """
 
-    def __init__(self) -> None:
-        self.largest: np.ndarray = np.zeros(0)
-        self.others: np.ndarray = np.zeros(0)
+    largest: np.ndarray
+    others: np.ndarray
 
-    def add(self, pointwise: np.ndarray) -> None:
-        chains, looks = pointwise.shape[:2]
-        pointwise = pointwise.reshape(chains, looks, -1)
-        if not self.largest.size:
-            shape = chains, pointwise.shape[2]
-            self.largest = np.full((*shape, kept_extremes(*shape)), -np.inf, pointwise.dtype)
-            self.others = np.full(shape, -np.inf)
-        for largest, others, own in zip(self.largest, self.others, pointwise, strict=True):
-            for first in range(0, len(others), _RECORDS_AT_ONCE):
-                part = slice(first, first + _RECORDS_AT_ONCE)
-                ratios = np.concatenate([-own[:, part].T, largest[part]], axis=1)
-                ratios.sort(axis=1)
-                largest[part], most = ratios[:, looks:], np.maximum(ratios[:, looks - 1], -1e30)
-                with np.errstate(divide="ignore"):
-                    evicted = most + np.log(np.exp(ratios[:, :looks] - most[:, None]).sum(axis=1), dtype=float)
-                others[part] = np.logaddexp(others[part], evicted)
+    @classmethod
+    def empty(cls, count: int, records: int, dtype: np.dtype) -> Self:
+        shape = count, records
+        return cls(np.full((*shape, kept_extremes(*shape)), -np.inf, dtype), np.full(shape, -np.inf))
+
+    def add(self, team: int, pointwise: np.ndarray) -> None:
+        looks, largest, others = len(pointwise), self.largest[team], self.others[team]
+        for first in range(0, len(others), _RECORDS_AT_ONCE):
+            part = slice(first, first + _RECORDS_AT_ONCE)
+            ratios = np.concatenate([-pointwise.reshape(looks, -1)[:, part].T, largest[part]], axis=1)
+            ratios.sort(axis=1)
+            largest[part], most = ratios[:, looks:], np.maximum(ratios[:, looks - 1], -1e30)
+            with np.errstate(divide="ignore"):
+                evicted = most + np.log(np.exp(ratios[:, :looks] - most[:, None]).sum(axis=1), dtype=float)
+            others[part] = np.logaddexp(others[part], evicted)
 
 
-def kept_extremes(chains: int, records: int) -> int:
-    return int(np.clip(_EXTREMES / (chains * records), 8, 48))
+def kept_extremes(count: int, records: int) -> int:
+    return int(np.clip(_EXTREMES / (count * records), 8, 48))
+
+
+@jax.tree_util.register_dataclass
+@dataclass
+class Moments:
+    """Merges tallies in float64. Each team's looks between two calls of `end_batch` give one batch mean."""
+
+    sums: Effect  # of the batches that have ended
+    squares: Effect
+    batch_squares: Effect
+    batch_sums: Effect  # this and the rest go by team
+    totals: Averages
+    looks: np.ndarray
+    batch_looks: np.ndarray
+    extremes: Extremes
+    checks: Draws
+    batches: int
+
+    @classmethod
+    def empty(cls, blank: Tally, chains: int) -> Self:
+        count, pointwise = teams(chains), blank.kept.pointwise
+        sums, squares, batch_squares = (jax.tree.map(lambda x: np.zeros(x.shape), blank.means) for _ in range(3))
+        batch_sums, totals = jax.tree.map(lambda x: np.zeros((count, *x.shape)), (blank.means, blank.averages))
+        extremes, (looks, batch_looks) = Extremes.empty(count, pointwise[0].size, pointwise.dtype), np.zeros((2, count))
+        return cls(sums, squares, batch_squares, batch_sums, totals, looks, batch_looks, extremes, Draws.empty(1), 0)
+
+    def add(self, tallies: list[Tally]) -> None:
+        """One of each chain."""
+        count, looks = len(self.looks), len(tallies[0].kept.pointwise)
+        for chain, tally in enumerate(tallies):
+            parts = self.batch_sums, self.squares, tally.means, tally.squares
+            for batch_sums, squares, mean, own in zip(*map(jax.tree.leaves, parts), strict=True):
+                batch_sums[chain % count] += (sums := mean.astype(float) * looks)
+                squares += own + sums * mean
+            for total, own in zip(*map(jax.tree.leaves, (self.totals, tally.averages)), strict=True):
+                total[chain % count] += own.astype(float) * looks
+        for team in range(count):
+            self.extremes.add(team, pointwise := np.concatenate([own.kept.pointwise for own in tallies[team::count]]))
+            self.looks[team] += len(pointwise)
+            self.batch_looks[team] += len(pointwise)
+        self.checks.add([np.stack([own.kept.checks for own in tallies])], max(_CHECKS // len(tallies), 10))
+
+    def end_batch(self) -> None:
+        if not self.batch_looks.any():
+            return
+        for total, squares, sums in zip(
+            *map(jax.tree.leaves, (self.sums, self.batch_squares, self.batch_sums)), strict=True
+        ):
+            for own, looks in zip(sums, self.batch_looks, strict=True):
+                total += own
+                squares += own**2 / looks
+            sums[...] = 0
+        self.batches, self.batch_looks = self.batches + len(self.looks), 0 * self.looks
+
+    def effects(self) -> tuple[Effect, Effect, Effect]:
+        """Means, standard deviations and Monte Carlo errors."""
+        looks = self.looks.sum()
+
+        def deviation(squares: Effect, divisor: float) -> Effect:
+            return jax.tree.map(
+                lambda own, sums: np.sqrt(np.maximum(own - sums**2 / looks, 0) / divisor), squares, self.sums
+            )
+
+        means = jax.tree.map(lambda sums: sums / looks, self.sums)
+        return means, deviation(self.squares, looks - 1), deviation(self.batch_squares, (self.batches - 1) * looks)
+
+    def averages(self, some: slice = slice(None)) -> Averages:
+        """Of some teams, or of all."""
+        return jax.tree.map(lambda sums: sums[some].sum(axis=0) / self.looks[some].sum(), self.totals)

@@ -1,14 +1,10 @@
 """Tuning a cycle's Hamiltonian steps to where the chains are. It belongs to warm-up only."""
 
-from typing import Any
-
 import equinox as eqx
-import jax
 from jaxtyping import Array
 
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
-from jaxgen.sampler import devices
 from jaxgen.sampler.explore import Explore, Tuning
 from jaxgen.sampler.move import Cycle
 from jaxgen.sampler.traits import Distinct, DrawTrait
@@ -19,19 +15,14 @@ def _tunable(cycle: Cycle) -> list[tuple[Explore, Distinct]]:
     return [(step, move.distinct) for move in moves for step in move.steps if isinstance(step, Explore)]
 
 
-def needs_tuning(cycle: Cycle) -> bool:
-    return bool(_tunable(cycle))
+def tunings(cycle: Cycle) -> list[Tuning]:
+    return [step.tuning for step, _ in _tunable(cycle)]
 
 
-def _tunings(key: Array, cycle: Cycle, positions: Position, design: Design) -> list[Tuning]:
-    return [step.tune(key, distinct, positions, design) for step, distinct in _tunable(cycle)]
+def with_tunings(cycle: Cycle, new: list[Tuning]) -> Cycle:
+    return eqx.tree_at(tunings, cycle, new) if new else cycle
 
 
-def tuned(key: Any, cycle: Cycle, positions: Position, design: Design, platform: str) -> Cycle:
+def fitted(key: Array, cycle: Cycle, positions: Position, design: Design) -> list[Tuning]:
     """`positions` is a stack of a few chains' positions."""
-    if not needs_tuning(cycle):
-        return cycle
-    tunings = devices.compiled(_tunings, platform)(key, cycle, positions, design)
-    return eqx.tree_at(
-        lambda cycle: [step.tuning for step, _ in _tunable(cycle)], cycle, jax.block_until_ready(tunings)
-    )
+    return [step.tune(key, distinct, positions, design) for step, distinct in _tunable(cycle)]

@@ -80,7 +80,7 @@ paths = ["size -> weight"]
 levels = ["residual"]
 """
     truth = {"var[size.animal]": 1.0, "var[size.id]": 1, "var[size.residual]": 9.08, "var[weight.animal]": 0.008}
-    truth |= {"var_own[weight.residual]": 0.2, "lambda[size.residual,weight.residual]": -0.03}
+    truth |= {"var[weight.id]": 0.005, "var_own[weight.residual]": 0.2, "lambda[size.residual,weight.residual]": -0.03}
     return Example(model, table.assign(size=size.astype(int), weight=weight), book.table(), truth)
 
 
@@ -102,6 +102,7 @@ membership = "stage + animal(id)"
 """
     truth = {"var[scs.animal]": 0.3, "var[scs.id]": 0.4, "var[scs.1.residual]": 0.8, "var[scs.2.residual]": 1.12}
     truth |= {"shift[scs.2]": 3.5, "var[scs.membership.animal]": 0.15, "membership[scs.stage=late]": 0.3}
+    truth["proportion[scs.2]"] = round(infected.mean(), 3)
     return Example(model, table.assign(stage=np.where(late, "late", "early"), scs=score), book.table(), truth)
 
 
@@ -122,4 +123,5 @@ checks = ["skewness", "kurtosis"]
     data = pd.DataFrame({"id": table["id"], "litter": np.where(first, "first", "later")})
     truth = {"boxcox[born]": 1.6, "var[born.logvar.animal]": 0.1, "var[born.logvar.id]": 0.05}
     truth |= {"cor[born.animal,born.logvar.animal]": 0.5 / 0.8**0.5, "ratio[born.litter=later]": 1 / 0.85}
+    truth |= {"var[born.animal]": 8, "var[born.id]": 3, "var[born.residual]": 36 * 0.85, "mean[born]": 29}
     return Example(model, data.assign(born=(1 + 1.6 * transformed.clip(0)) ** (1 / 1.6)), book.table(), truth)

@@ -12,13 +12,12 @@ import jax
 import numpy as np
 from scipy import linalg
 
+from jaxgen.design.given import FLOOR
 from jaxgen.design.problem import Problem
 from jaxgen.model.arrays import Data
 from jaxgen.model.forms import Form, library
 from jaxgen.model.priors import Structured
 from jaxgen.model.unknowns import Shape
-
-FLOOR = 1e-9  # added to every variance, so that a matrix on the boundary has a root
 
 
 class Values(NamedTuple):

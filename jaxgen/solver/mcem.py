@@ -20,10 +20,11 @@ from jaxgen.model.position import Position
 from jaxgen.model.priors import Conjugate
 from jaxgen.model.unknowns import Shape
 from jaxgen.sampler import devices
-from jaxgen.sampler.chains import Chains
-from jaxgen.sampler.chunk import STRIDE
+from jaxgen.sampler.chains import Chains, plan_chunk
 from jaxgen.sampler.diagnostics import diagnose
+from jaxgen.sampler.placement import place
 from jaxgen.sampler.plan import plan_effects
+from jaxgen.sampler.schedule import STRIDE
 from jaxgen.sampler.storage import Moments
 from jaxgen.solver.coordinates import Coordinates, Values
 from jaxgen.solver.laplace import placed
@@ -45,7 +46,8 @@ class Averaged(NamedTuple):
 class MonteCarloEM:
     def __init__(self, problem: Problem, start: Values, precision: str, device: Any) -> None:
         self._problem, self._setting = problem, (precision, device)
-        self._chains = Chains(problem, precision, device, cycle=plan_effects(problem))
+        chunk = plan_chunk(problem, precision, plan_effects(problem))
+        self._chains = Chains([problem], place(problem, precision, [device]), [chunk])
         self._design = devices.put(problem.design, precision, device)
         self._coordinates = Coordinates.about(problem, start, Shape._fields)
         self._point, self._inverse = np.zeros(self._coordinates.size), np.zeros(0)
@@ -112,10 +114,10 @@ class MonteCarloEM:
         """The iterations double until those of the last half have settled."""
         done, window = 0, _FIRST_WINDOW
         while True:
-            moments, iterates = Moments(), []
+            moments, iterates = Moments.empty(self._chains.blank, self._problem.model.mcmc.chains), []
             for turn in range(window):
-                for _, tally in self._chains.advance(STRIDE):
-                    moments.add(tally)
+                for (progress,) in self._chains.advance(STRIDE):
+                    moments.add(progress.tallies)
                 self._maximise(refresh=turn % _FIRST_WINDOW == 0 or done + turn in (1, 2, 4, 8, 16))
                 iterates.append(self._coordinates.values(self._point))
                 if (turn + 1) % (window // 2) == 0:

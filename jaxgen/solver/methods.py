@@ -4,13 +4,11 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
+from jaxgen.design.given import Given, dispersion_from
 from jaxgen.design.problem import Problem
 from jaxgen.errors import InputError, listing, suggest
-from jaxgen.model.priors import Structured
 from jaxgen.model.unknowns import Shape
-from jaxgen.solver.coordinates import FLOOR, Coordinates, Values
+from jaxgen.solver.coordinates import Coordinates, Values
 from jaxgen.spec.trait import LOGVAR
 
 METHODS = ("em", "laplace", "reml", "mcem")
@@ -73,45 +71,7 @@ def name_method(variances: Any) -> str:
 
 def earlier_values(problem: Problem, start: Values, estimates: dict[str, float], source: str) -> Values:
     """What the model leaves unknown, from a run's point estimates. Its thresholds belong to the mode."""
-
-    def read(*names: str) -> float:
-        if (name := next((name for name in names if name in estimates), None)) is None:
-            raise InputError(
-                f"{source} has no estimate of {names[0]}. Give a run of the same model, or state it as known."
-            )
-        return estimates[name]
-
-    shapes, factors = [], []
-    for labelled, shape in zip(problem.families, start.shapes, strict=True):
-        name, contrasts = labelled.trait.name, labelled.variance.contrasts
-        if labelled.family.estimates_nu:
-            shape = shape._replace(log_nu=np.log([read(f"nu[{name}]")]))
-        if labelled.family.boxcox:
-            shape = shape._replace(power=np.array([read(f"boxcox[{name}]")]))
-        if contrasts:
-            logs = np.log(
-                [
-                    problem.parameters.known.get(own) or read(own)
-                    for own in (f"ratio[{name}.{label}]" for label in contrasts)
-                ]
-            )
-            shape = shape._replace(variance=np.linalg.lstsq(np.array(list(contrasts.values())), logs)[0])
-        shapes.append(shape)
-        factors.append(labelled.factor(shape))
-
-    covariances = list(start.covariances)
-    for at, matrix in ((at, own) for at, own in enumerate(problem.parameters.matrices) if own.prior is not None):
-        names, units = [c.name for c in matrix.components], matrix.units * [factors[c.trait] for c in matrix.components]
-        covariance = np.diag([read(f"var[{name}]") for name in names])
-        for a, b in matrix.pattern.correlated():
-            covariance[a, b] = covariance[b, a] = read(f"cov[{names[a]},{names[b]}]", f"cov[{names[b]},{names[a]}]")
-        covariance = covariance / np.outer(units, units)
-        covariance += np.diag(FLOOR + 1e-8 * np.diag(covariance))  # a run holds nine digits, and may be on a boundary
-        if isinstance(matrix.prior, Structured):
-            covariance = matrix.prior.form.covariance(matrix.prior.form.coordinates(covariance))
-        if not np.isfinite(covariance).all() or np.linalg.eigvalsh(covariance)[0] <= 0:
-            raise InputError(
-                f"The estimates of '{matrix.name}' in {source} are not possible here. State them as known."
-            )
-        covariances[at] = covariance
-    return Values(covariances, shapes)
+    shapes = (labelled.parameters(shape) for labelled, shape in zip(problem.families, start.shapes, strict=True))
+    thresholds = {name: float(value) for own in shapes for name, value in own if name.startswith("threshold[")}
+    found = dispersion_from(problem, Given(estimates | problem.parameters.known | thresholds, source, strict=True))
+    return Values([root @ root.T for root in found.roots], found.shapes)

@@ -20,23 +20,33 @@ MAX_CHAINS = 4096
 MIN_CYCLES = 20
 
 GENETIC, RESIDUAL, OBSERVED = "genetic", "residual", "observed"
+UNUSED_PEDIGREE = "no term uses the pedigree. Add animal(id) or sire(sire), or remove 'pedigree'."
 
 
 class Groups(Section):
-    """Unknown-parent groups: by pedigree `columns`, by `cuts` of the years in column `by`, or by negative codes."""
+    """Unknown-parent groups: by pedigree `columns`, by `cuts` of the years in column `by`, or by parents' codes."""
 
     columns: Names = Field(default_factory=list, max_length=2)
     by: str | None = None
     cuts: list[float] = Field(default_factory=list)
     negative: bool = False
+    unlisted: bool = False
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
-        if bool(self.columns) + bool(self.by) + self.negative != 1 or bool(self.by) != bool(self.cuts):
-            raise ValueError('give a column, two columns, { by = "born", cuts = [2000, 2010] } or { negative = true }.')
+        if bool(self.columns) + bool(self.by) + self.negative + self.unlisted != 1 or bool(self.by) != bool(self.cuts):
+            raise ValueError(
+                'give a column, two columns, { by = "born", cuts = [2000, 2010] }, { negative = true } or '
+                "{ unlisted = true }."
+            )
         if any(later <= earlier for earlier, later in pairwise(self.cuts)):
             raise ValueError(f"the cuts {self.cuts} do not rise. List each year once, in order.")
         return self
+
+    @property
+    def codes(self) -> str:
+        """The kind of parent that stands for a group, if any does."""
+        return "negative" if self.negative else "unlisted" if self.unlisted else ""
 
 
 class Recursion(Section):
@@ -167,6 +177,19 @@ class Model(Section):
         return [*filter(None, (self.data, self.pedigree, *(own.inverse for own in self.covariance.values())))]
 
     @property
+    def pedigree_columns(self) -> list[str]:
+        """Beside the animals and their parents."""
+        groups = [*self.groups.columns, self.groups.by] if self.groups else []
+        return [*self.breeds, *self.publish.columns, *filter(None, groups)]
+
+    @property
+    def inherited_columns(self) -> list[str]:
+        """The parents' columns that records may lack, since the pedigree has those of their animals."""
+        terms = {(term.role, term.group) for trait in self.trait for _, term in trait.random}
+        has_animals = self.pedigree is not None and any(role == "animal" for role, _ in terms)
+        return ["dam"] if has_animals and ("maternal", "dam") in terms else []
+
+    @property
     def arrows(self) -> list[tuple[int, int]]:
         """The recursion's causes and effects, by their places among the traits."""
         arrows = self.recursion.arrows if self.recursion else []
@@ -195,7 +218,7 @@ class Model(Section):
             reason = "it stands in for the pedigree. Remove one, or give the matrix to a term like (1 | id)."
             raise KeyProblem(("covariance", GENETIC, "inverse"), reason)
         if self.pedigree is not None and not genetic:
-            raise KeyProblem((), "no term uses the pedigree. Add animal(id) or sire(sire), or remove 'pedigree'.")
+            raise KeyProblem((), UNUSED_PEDIGREE)
         for key, used in ("breeds", self.breeds), ("groups", self.groups), ("publish", self.publish.columns):
             if used and self.pedigree is None:
                 raise KeyProblem((key,), "it reads the pedigree, and there is none. Add 'pedigree'.")

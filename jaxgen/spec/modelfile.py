@@ -15,12 +15,21 @@ from jaxgen.spec.trait import Trait
 MAX_FILE_BYTES = 1_000_000
 
 ModelLike = Model | str | os.PathLike[str]
+Keys = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class ModelFile:
     path: Path
     text: str
+
+    def keys(self) -> dict[str, Any]:
+        try:
+            return tomllib.loads(self.text)
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(
+                f"{self.path} is not valid TOML: {error}. Text goes in quotes, and Windows paths in 'single quotes'."
+            ) from None
 
     def locate(self, problem: KeyProblem) -> InputError:
         """The same problem, with this file's name and the line that comes closest to its key."""
@@ -34,19 +43,21 @@ class ModelFile:
         return InputError(f"{self.path}: {problem}" if found is None else f"{self.path}, line {found + 1}: {problem}")
 
 
-def resolve_model(model: ModelLike, **overrides: Any) -> tuple[Model, ModelFile | None]:
+def resolve_model(model: ModelLike | Keys, **overrides: Any) -> tuple[Model, ModelFile | None]:
     """Overrides are top-level keys, keys of `[mcmc]` and, for a bare formula, keys of its trait."""
     overrides = {key: value for key, value in overrides.items() if value is not None}
     keys: dict[str, Any]
     file = None
     if isinstance(model, Model):
         keys = {key: getattr(model, key) for key in model.model_fields_set}
+    elif isinstance(model, dict):
+        keys = model
     elif isinstance(model, str) and "~" in model.lstrip("~") and not model.lower().endswith(".toml"):
         own = {key: overrides.pop(key) for key in Trait.model_fields if key in overrides}
         keys = {"trait": [{"formula": model, **own}]}
     else:
-        file = _read(Path(model).expanduser())
-        keys = _keys(file)
+        file = read_file(Path(model).expanduser(), "model file")
+        keys = with_paths_from(file.path.parent, file.keys())
 
     settings = {key: overrides.pop(key) for key in Mcmc.model_fields if key in overrides}
     for key in overrides.keys() - Model.model_fields.keys():
@@ -59,29 +70,23 @@ def resolve_model(model: ModelLike, **overrides: Any) -> tuple[Model, ModelFile 
     return resolved.model_copy(update={"mcmc": mcmc}), file
 
 
-def _read(path: Path) -> ModelFile:
+def read_file(path: Path, kind: str) -> ModelFile:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too long for a model file. Is it the data?")
+            raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too long for a {kind}. Is it the data?")
         return ModelFile(path, path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"Cannot read the model file {path}: {error.strerror}. Check the path.") from None
+        raise InputError(f"Cannot read the {kind} {path}: {error.strerror}. Check the path.") from None
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def _keys(file: ModelFile) -> dict[str, Any]:
-    """The file's keys, with the paths of its tables made relative to it."""
-    try:
-        keys = tomllib.loads(file.text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{file.path} is not valid TOML: {error}. Text goes in quotes, and Windows paths in 'single quotes'."
-        ) from None
+def with_paths_from(folder: Path, keys: dict[str, Any]) -> dict[str, Any]:
+    """A model's keys, with the paths of its tables made relative to a folder. In place."""
     matrices = keys["covariance"].values() if isinstance(keys.get("covariance"), dict) else ()
     for section, name in [(keys, "data"), (keys, "pedigree"), *((matrix, "inverse") for matrix in matrices)]:
         if isinstance(section, dict) and name in section:
             source = section[name] if isinstance(section[name], dict) else {"path": section[name]}
             if isinstance(source.get("path"), str):
-                section[name] = source | {"path": file.path.parent / Path(source["path"]).expanduser()}
+                section[name] = source | {"path": folder / Path(source["path"]).expanduser()}
     return keys

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, field_serializer, field_validator
+from pydantic import BeforeValidator, Field, field_serializer, field_validator, model_validator
 
 from jaxgen.errors import InputError
 from jaxgen.spec.section import Section
+
+PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def listed(value: Any) -> Any:
@@ -37,6 +39,17 @@ class Source(Section):
     path: Any
     columns: list[str] | dict[str, str] | None = None
     missing: Names | dict[str, Names] = Field(default_factory=list)
+    skip: int = Field(default=0, ge=0)
+    sheet: str | None = None
+
+    @model_validator(mode="after")
+    def _keys_are_honoured(self) -> Self:
+        name = self.path.lower() if isinstance(self.path, str) else PARQUET[0]
+        if self.sheet is not None and not name.endswith(WORKBOOKS):
+            raise ValueError("only a spreadsheet has a 'sheet'. Remove it.")
+        if self.skip and name.endswith(PARQUET):
+            raise ValueError("only text and spreadsheets have lines to 'skip'. Remove it.")
+        return self
 
     @field_validator("path")
     @classmethod

@@ -1,0 +1,1 @@
+"""From the parameter files of BLUPF90 to model files."""

@@ -1,0 +1,1 @@
+"""Plots, and the HTML pages of runs, comparisons and sweeps."""

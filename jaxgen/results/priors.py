@@ -1,0 +1,87 @@
+"""The prior of each parameter of the summary, as quantiles of draws from the model's priors."""
+
+import jax
+import numpy as np
+import xarray as xr
+
+from jaxgen.design.beliefs import COMPONENT_RATIO_SD
+from jaxgen.design.covariances import Matrix
+from jaxgen.design.families import LabelledFamily
+from jaxgen.design.problem import Problem
+from jaxgen.model.position import Dispersion
+from jaxgen.model.priors import HalfT, InverseWishart, Structured
+from jaxgen.model.unknowns import Shape
+from jaxgen.spec.trait import MAX_NU, MAX_POWER
+
+SHARES = np.linspace(0.0125, 0.9875, 40)
+_MOST_DRAWS, _MOST_VALUES = 20_000, 1_000_000
+_FEWEST_EFFECTIVE = 400
+
+
+def prior_dataset(problem: Problem) -> xr.Dataset:
+    """A parameter is left out if its prior is improper, or is too constrained to draw from."""
+    rng, parameters = np.random.default_rng(0), problem.parameters
+    count = int(np.clip(_MOST_VALUES / len(parameters.names), 2_000, _MOST_DRAWS))
+    roots = [_roots(matrix, count, rng) for matrix in parameters.matrices]
+    shapes = [_shapes(labelled, count, rng) for labelled in problem.families]
+    named = parameters(Dispersion(roots, shapes, np.full((count, len(parameters.template.fixed)), np.nan)))
+    found = {name: np.quantile(own, SHARES) for name, own in named.items() if np.isfinite(own).all()}
+    if not any(own.power for own in problem.families):  # there, priors are stated on another scale
+        found |= {name: quantiles(SHARES) for name, quantiles in problem.stated.priors.items()}
+    values = np.reshape(list(found.values()), (len(found), len(SHARES)))
+    return xr.Dataset(
+        {"quantiles": (("parameter", "share"), values)}, {"parameter": np.array(list(found), object), "share": SHARES}
+    )
+
+
+def _roots(matrix: Matrix, count: int, rng: np.random.Generator) -> np.ndarray:
+    prior, p = matrix.prior, len(matrix.components)
+    if isinstance(prior, Structured):
+        return _resampled(prior, count, rng)
+    if isinstance(prior, HalfT):
+        df, scale = prior.df + p - 1, np.eye(p) * prior.scale * np.sqrt(prior.df * rng.chisquare(1, (count, 1, p)))
+    elif isinstance(prior, InverseWishart) and prior.df > 0:
+        df, scale = prior.df, prior.scale_root
+    else:
+        return np.full((count, p, p), np.nan)
+    pivots = np.sqrt(rng.chisquare(df - np.arange(p)[::-1], (count, 1, p)).clip(1e-100))
+    return scale @ np.linalg.inv(np.eye(p) * pivots + np.tril(rng.standard_normal((count, p, p)), -1))
+
+
+def _resampled(prior: Structured, count: int, rng: np.random.Generator) -> np.ndarray:
+    """By importance, from heavy-tailed draws of the free coordinates."""
+    free, steps = list(prior.form.free), rng.standard_t(3, (count, len(prior.form.free)))
+    points = np.tile(prior.form.values, (count, 1))
+    points[:, free] += steps / np.sqrt(prior.stiffness[free])
+    roots, logs = (np.asarray(x, float) for x in jax.jit(jax.vmap(Structured.at, (None, 0)))(prior, points))
+    logs = np.where(np.isfinite(logs), logs + 2 * np.log1p(steps**2 / 3).sum(axis=1), -1e30)
+    weights = np.exp(logs - logs.max())
+    is_sound = (
+        logs.max() > -1e30 and weights.sum() ** 2 > _FEWEST_EFFECTIVE * (weights**2).sum() and not prior.form.shared
+    )
+    return roots[rng.choice(count, count, p=weights / weights.sum())] if is_sound else np.nan * roots
+
+
+def _shapes(labelled: LabelledFamily, count: int, rng: np.random.Generator) -> Shape:
+    """Under the default priors. A field of which anything is stated is left unknown."""
+    family, blank = labelled.family, labelled.blank
+    precision = family.mixture.precision if family.mixture else {}
+
+    def normal(field: str, precision: np.ndarray | float) -> np.ndarray:
+        return rng.standard_normal((count, len(getattr(blank, field)))) / np.sqrt(precision)
+
+    def heavy(field: str, least: float, most: float) -> np.ndarray:
+        return 1 / rng.uniform(1 / (1 + most), 1 / (1 + least), (count, len(getattr(blank, field)))) - 1
+
+    shape = Shape(
+        thresholds=abs(normal("thresholds", family.gap_precision)).cumsum(axis=1),
+        log_nu=np.log(heavy("log_nu", family.tails.least if family.tails else 1, MAX_NU)),
+        variance=normal("variance", labelled.variance.precision),
+        log_excess=np.log(heavy("log_excess", 1, np.inf) - 1),
+        power=rng.uniform(-MAX_POWER, MAX_POWER, (count, len(blank.power))),
+        shifts=abs(normal("shifts", precision.get("shifts", 1))).cumsum(axis=1),
+        log_ratios=normal("log_ratios", COMPONENT_RATIO_SD**-2),
+        cuts=np.sort(normal("cuts", precision.get("cuts", 1))),
+        membership=normal("membership", labelled.membership.precision),
+    )
+    return shape._replace(**{own.field: np.nan * getattr(shape, own.field) for own in labelled.beliefs.restraints})

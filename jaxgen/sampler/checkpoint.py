@@ -1,0 +1,86 @@
+"""A run's whole state in one file, and what shows that it belongs to the same model and data."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxgen.data.inverse import Inverse
+from jaxgen.data.table import Table
+from jaxgen.design.problem import Problem
+from jaxgen.errors import InputError, listing
+from jaxgen.sampler.chains import Chains
+from jaxgen.sampler.checkpoint_file import AFRESH, opened
+from jaxgen.sampler.run import Runner
+
+EXTENDING = ("cycles", "ess", "max_cycles")
+
+
+def digest(parts: Iterable[Any]) -> str:
+    found = hashlib.sha256()
+    for part in parts:
+        if not isinstance(part, np.ndarray):
+            found.update(json.dumps(part, sort_keys=True).encode())
+        else:
+            found.update("\0".join(part).encode() if part.dtype == object else np.ascontiguousarray(part, float).data)
+    return found.hexdigest()[:20]
+
+
+def _columns(table: Table) -> list[np.ndarray]:
+    return [part for name in sorted(table.columns) for part in (table[name].labels, table[name].codes)]
+
+
+def identity(problem: Problem, precision: str) -> dict[str, Any]:
+    """All that the draws depend on. Files count by what was read from them, so they may move."""
+    model, pedigree = problem.model, problem.population and problem.population.pedigree
+    tables: Any = {"data": True, "pedigree": True, "mcmc": True, "covariance": {"__all__": {"inverse"}}}
+    inverses = [term.relatives for term in problem.terms if isinstance(term.relatives, Inverse)]
+    return {
+        "the records": digest(_columns(problem.records.table)),
+        "the pedigree": digest([pedigree.ids, pedigree.parents, *_columns(pedigree.table)] if pedigree else []),
+        "an inverse": digest(part for own in inverses for part in (own.ids, own.matrix.indices, own.matrix.data)),
+        "the model": digest([model.model_dump(mode="json", exclude=tables, exclude_defaults=True)]),
+        "precision": precision,
+    } | model.mcmc.model_dump(exclude=set(EXTENDING))
+
+
+def _state(runner: Runner, chains: Chains) -> dict[str, Any]:
+    history = runner.history
+    for draws in history.window, history.draws, history.moments.checks:
+        draws.arrays()  # in one piece each, so that the tree has one form
+    return {"history": history, "positions": chains.positions, "tunings": chains.tunings()}
+
+
+def _named(state: dict[str, Any]) -> dict[str, Any]:
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in jax.tree.leaves_with_path(state)
+    }
+
+
+def snapshot(runner: Runner, chains: Chains) -> dict[str, Any]:
+    return _named(_state(runner, chains))
+
+
+def require_same(path: Path, stored: dict[str, Any], present: dict[str, Any]) -> None:
+    changed = [
+        name if " " in name else f"{name} (it was {own})" for name, own in stored.items() if own != present[name]
+    ]
+    if changed:
+        raise InputError(f"Cannot resume from {path}: {listing(changed)} changed since. Undo that. {AFRESH}")
+
+
+def restore(path: Path, runner: Runner, chains: Chains) -> None:
+    template = _state(runner, chains)
+    with opened(path) as stored:
+        leaves = [
+            stored[name] if isinstance(own, np.ndarray) else stored[name].item()
+            for name, own in _named(template).items()
+        ]
+    state = jax.tree.unflatten(jax.tree.structure(template), leaves)
+    runner.adopt(state["history"])
+    chains.positions, chains.cycles = state["positions"], runner.history.cycles
+    chains.retune(state["tunings"])

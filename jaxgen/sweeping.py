@@ -1,0 +1,133 @@
+"""`sweep`: the way from a study file to its tables."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxgen.errors import InputError, Stopped
+from jaxgen.pausing import Alarm, Duration
+from jaxgen.progress import Display
+from jaxgen.results.files import write_table
+from jaxgen.results.folder import REPORT, Folder, check_destination, locked, staged
+from jaxgen.sampler import cluster, devices
+from jaxgen.sampler.placement import place_replicates
+from jaxgen.sweeps.plan import Job, Plan, read_plan
+from jaxgen.sweeps.replicates import Outcome, fit_together
+from jaxgen.sweeps.tables import Sweep, tabulate
+
+FORMAT = 1
+_STORE = "replicates"
+_FILES = (
+    *(f"{name}.csv" for name in ("fits", "estimates", "convergence", "parameters", "accuracy", "choices")),
+    REPORT,
+)
+
+
+def sweep(
+    study: str | Path,
+    *,
+    out: Folder,
+    replicates: int | None = None,
+    shard: str = "1/1",
+    overwrite: bool = False,
+    max_time: Duration | None = None,
+    device: str | None = None,
+    precision: str = "float32",
+    memory: float | None = None,
+    quiet: bool = False,
+) -> Sweep:
+    """Fit every model of a study to every replicate of its scenarios, except those that `out` already holds.
+
+    `study` is a file, or the name of one that comes with jaxgen. `shard`, like "3/10", takes a share of the fits.
+    """
+    alarm, folder, (part, parts) = Alarm(max_time, 1), Path(out).expanduser(), _shard(shard)
+    plan, chosen = read_plan(study, replicates), devices.choose_devices(device, precision)
+    devices.keep_compiled_code()
+    with (
+        ExitStack() as held,
+        jax.enable_x64(precision == "float64"),
+        Display(quiet or not cluster.is_leader()) as display,
+    ):
+        with cluster.together():
+            check_destination(folder, overwrite or (folder / _STORE).is_dir(), (), _FILES)
+            store = _Store(folder / _STORE, plan, overwrite)
+            if cluster.is_leader():
+                held.enter_context(locked(folder / _STORE, f".lock-{part}-of-{parts}"))
+            jobs = [job for job in list(plan.jobs())[part - 1 :: parts] if store.read(job) is None]
+        done, began = 0, time.monotonic()
+        with alarm.listening():
+            for batch in _batches(plan, jobs, precision, chosen, memory):
+                for job, outcome in fit_together(plan, *batch):
+                    store.write(job, outcome)
+                    done += 1
+                display.share(f"{job.scenario}, {job.model}", done, len(jobs), time.monotonic() - began)
+                if alarm.due()[1] and done < len(jobs):
+                    raise Stopped(f"Stopped with {len(jobs) - done:,} fits to go. The same command goes on with them.")
+        with locked(folder, wait=True):
+            found = tabulate(plan.path.stem, {job: store.read(job) for job in plan.jobs()})
+            if cluster.is_leader():
+                _write(found, folder)
+    return found
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise InputError(f"shard = '{text}' is not like 3/10, the third of ten. Count from 1.")
+    return int(found[1]), int(found[2])
+
+
+def _batches(plan: Plan, jobs: list[Job], precision: str, chosen: list[Any], memory: float | None) -> Iterator[Any]:
+    for _, alike in groupby(jobs, key=lambda job: job[:2]):
+        own = list(alike)
+        placement, size = place_replicates(plan.template(own[0]), precision, chosen, memory, len(own))
+        yield from ((own[first : first + size], placement) for first in range(0, len(own), size))
+
+
+def _write(found: Sweep, folder: Path) -> None:
+    with staged(folder, _FILES) as scratch:
+        for name, table in found.tables.items():
+            write_table(table, scratch / f"{name}.csv")
+        (scratch / REPORT).write_text(found.report(), encoding="utf-8")
+
+
+class _Store:
+    """A file for each finished fit. Before any is run, each scenario and model is tried, so that slips show at once."""
+
+    def __init__(self, folder: Path, plan: Plan, overwrite: bool) -> None:
+        self._folder, self._overwrite, self._identities = folder, overwrite, {}
+        for job in (job for job in plan.jobs() if job.replicate == 1):
+            plan.simulated(job)
+            plan.template(job)
+            self._identities[job[:2]] = plan.identity(*job[:2])
+
+    def _name(self, job: Job) -> str:
+        return f"{job.scenario}.{job.model}.{job.replicate}.json"
+
+    def read(self, job: Job) -> Outcome | None:
+        path = self._folder / self._name(job)
+        try:
+            outcome = json.loads(path.read_text(encoding="utf-8"))
+        except (FileNotFoundError, ValueError):
+            return None
+        if outcome["format"] != FORMAT:
+            raise InputError(f"{path} has format {outcome['format']}, and this jaxgen reads {FORMAT}. Upgrade jaxgen.")
+        if outcome["identity"] != self._identities[job[:2]] and not self._overwrite:
+            raise InputError(
+                f"{path} comes from another seed, truth, design or model than the study now has. Choose another "
+                "folder, or ask for the fits that have changed to be replaced (--overwrite)."
+            )
+        return outcome if outcome["identity"] == self._identities[job[:2]] else None
+
+    def write(self, job: Job, outcome: Outcome) -> None:
+        if cluster.is_leader():
+            with staged(self._folder, [self._name(job)]) as scratch:
+                stored = {"format": FORMAT, "identity": self._identities[job[:2]]} | outcome
+                (scratch / self._name(job)).write_text(json.dumps(stored), encoding="utf-8")

@@ -1,0 +1,98 @@
+"""Fitting replicates side by side, and holding each fit against its truth."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+
+from jaxgen.design.problem import Problem
+from jaxgen.errors import InputError, SamplingError
+from jaxgen.results.criteria import Criteria
+from jaxgen.results.effects import EffectTables
+from jaxgen.results.summary import summary_table
+from jaxgen.sampler.chains import Chains, plan_chunk
+from jaxgen.sampler.chunk import Chunk
+from jaxgen.sampler.placement import Placement
+from jaxgen.sampler.plan import plan_cycle
+from jaxgen.sampler.run import Run, Runner, run_together
+from jaxgen.simulation.records import Simulated
+from jaxgen.sweeps.plan import Job, Plan
+
+Outcome = dict[str, Any]
+
+
+class _Replicate(NamedTuple):
+    job: Job
+    simulated: Simulated
+    problem: Problem
+    chunk: Chunk
+
+
+def fit_together(plan: Plan, jobs: Sequence[Job], placement: Placement) -> Iterator[tuple[Job, Outcome]]:
+    """A replicate that cannot be fitted has an `error` for its outcome."""
+    by_shape: dict[object, list[_Replicate]] = {}
+    for job in jobs:
+        simulated = plan.simulated(job)
+        try:
+            problem = plan.problem(job, simulated.data)
+        except InputError as error:
+            yield job, {"error": str(error)}
+            continue
+        chunk = plan_chunk(problem, placement.precision, plan_cycle(problem, padded=True))
+        leaves, structure = jax.tree.flatten(chunk)
+        by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(_Replicate(job, simulated, problem, chunk))
+    for replicates in by_shape.values():
+        yield from _fit(replicates, placement)
+
+
+def _fit(replicates: list[_Replicate], placement: Placement) -> Iterator[tuple[Job, Outcome]]:
+    chains = Chains([own.problem for own in replicates], placement, [own.chunk for own in replicates])
+    chains.compile()
+    runners = [Runner(own.problem, chains, at) for at, own in enumerate(replicates)]
+    try:
+        for _ in run_together(runners, chains):
+            pass
+        outcomes = [
+            _outcome(own.problem, runner.result(), own.simulated)
+            for own, runner in zip(replicates, runners, strict=True)
+        ]
+    except SamplingError as error:
+        if len(replicates) > 1:  # each alone, to find the one that fails
+            yield from (found for own in replicates for found in _fit([own], placement))
+            return
+        outcomes = [{"error": str(error)}]
+    yield from zip((own.job for own in replicates), outcomes, strict=True)
+
+
+def _outcome(problem: Problem, run: Run, simulated: Simulated) -> Outcome:
+    summary = summary_table(run.parameters).dropna(subset="rhat")
+    summary["truth"] = [simulated.truth.get(name, np.nan) for name in summary["parameter"]]
+    summary["rank"] = [
+        np.mean(run.parameters[name] < true) for name, true in summary[["parameter", "truth"]].to_numpy()
+    ]
+    values = EffectTables(problem, run.moments.effects(), run.parameters).breeding_values()
+    accuracy = [
+        _accuracy(own.set_index("id"), simulated.merit[name]) | {"component": name}
+        for name, own in values.groupby("component", sort=False)
+        if name in simulated.merit
+    ]
+    kept = ["parameter", "truth", "mean", "sd", "q2.5", "median", "q97.5", "rank", "ess_bulk", "rhat"]
+    return {
+        "converged": bool(run.converged),
+        "cycles": run.warmup + run.cycles,
+        "kinds": [trait.family == "ordinal" for trait in problem.model.trait] + [int(problem.records.observed.sum())],
+        "criteria": Criteria(problem, run, by_chain=False).record["criteria"],
+        "estimates": summary[kept].to_dict("records"),
+        "accuracy": accuracy,
+    }
+
+
+def _accuracy(estimated: pd.DataFrame, true: pd.Series) -> dict[str, float]:
+    mean = estimated["mean"]
+    return {
+        "accuracy": mean.corr(true),
+        "slope": mean.cov(true) / mean.var(),
+        "reliability": estimated["reliability"].mean(),
+    }

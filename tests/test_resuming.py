@@ -1,0 +1,136 @@
+"""Checkpoints: stopping, going on, and losing nothing."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import jaxgen
+from jaxgen import pausing
+from jaxgen.results.folder import locked
+from jaxgen.sampler import schedule
+from tests.running import command
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
+STORED = Path(__file__).parent / "stored/format-1"
+
+
+@pytest.fixture
+def model(tmp_path):
+    """It has a tuned step, a check and saved effects."""
+    shutil.copytree(STORED / "model", tmp_path, dirs_exist_ok=True)
+    return tmp_path / "model.toml"
+
+
+def fit(model, name, **options):
+    return jaxgen.fit(model, out=model.parent / name, quiet=True, **options)
+
+
+def assert_same(first, second):
+    xr.testing.assert_identical(first.posterior, second.posterior)
+    for name, table in first.tables.items():
+        pd.testing.assert_frame_equal(table, second.tables[name], check_exact=True)
+
+
+def test_a_run_that_stops_after_every_chunk_gives_the_same_results(model, monkeypatch):
+    monkeypatch.setattr(schedule, "chunk_length", lambda problem: 150)
+    whole, stops = fit(model, "whole", ess=100), 0
+    while True:
+        try:
+            pieced = fit(model, "pieced", resume=True, max_time=0.001, **({} if stops else {"ess": 100}))
+            break
+        except jaxgen.Stopped:
+            stops += 1
+    assert stops > 6
+    assert_same(whole, pieced)
+    assert_same(whole, fit(model, "pieced", resume=True))
+
+
+def test_an_extended_run_has_the_draws_of_a_longer_one(model):
+    fit(model, "run", cycles=60, seed=4)
+    extended = fit(model, "run", resume=True, cycles=200)
+    xr.testing.assert_identical(extended.posterior, fit(model, "long", cycles=200, seed=4).posterior)
+    assert fit(model, "run", resume=True, ess=300).converged
+
+
+def test_a_checkpoint_stored_in_format_1_resumes(model):
+    shutil.copytree(STORED / "fit", model.parent / "run")
+    before, after = jaxgen.load(STORED / "fit"), fit(model, "run", resume=True, cycles=60)
+    assert after.run["cycles"] == 60
+    xr.testing.assert_allclose(after.posterior.isel(draw=slice(40)), before.posterior)
+
+
+def test_changed_inputs_are_refused_and_moved_ones_are_not(model):
+    fit(model, "run", cycles=20)
+    with pytest.raises(jaxgen.InputError, match=r"seed \(it was 1\) changed"):
+        fit(model, "run", resume=True, seed=2)
+    with pytest.raises(jaxgen.InputError, match="use --resume"):
+        fit(model, "run")
+    data = pd.read_csv(model.parent / "data.csv")
+    assert fit(model, "run", resume=True, data=data).run["cycles"] == 20
+    with pytest.raises(jaxgen.InputError, match="the records changed"):
+        fit(model, "run", resume=True, data=data[1:])
+    (model.parent / "run/checkpoint.npz").write_text("PK")
+    with pytest.raises(jaxgen.InputError, match="not a whole checkpoint"):
+        fit(model, "run", resume=True)
+    (model.parent / "run/checkpoint.npz").unlink()
+    with pytest.raises(jaxgen.InputError, match="already holds"):
+        fit(model, "run", resume=True)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint(model, monkeypatch):
+    with pytest.raises(jaxgen.Stopped):
+        fit(model, "run", max_time=0.001)
+    before = (model.parent / "run/checkpoint.npz").read_bytes()
+
+    def full_disk(file, **arrays):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(jaxgen.InputError, match="No space left"), pytest.warns(UserWarning, match="checkpoint stands"):
+        fit(model, "run", resume=True, max_time=0.001)
+    assert [path.read_bytes() for path in (model.parent / "run").glob("*checkpoint*")] == [before]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_the_run_with_a_checkpoint(model, monkeypatch, number):
+    due, handler = pausing.Alarm.due, signal.getsignal(number)
+    monkeypatch.setattr(pausing.Alarm, "due", lambda self: (signal.raise_signal(number), due(self))[1])
+    result = command("fit", model, "--out", model.parent / "run")
+    assert (result.exit_code, signal.getsignal(number)) == (4, handler)
+    assert "Stopped after 10 cycles" in result.stderr
+
+
+def test_a_killed_run_goes_on_from_its_timed_checkpoint_and_no_other_may_share_its_folder(model):
+    out = model.parent / "run"
+    words = "fit", model, "--out", out, "--cycles", 10**8, "--checkpoint-every", 0.01, "--quiet"
+    with subprocess.Popen([sys.executable, "-m", "jaxgen", *map(str, words)], env=os.environ) as process:
+        try:
+            while not (out / "checkpoint.npz").exists() and process.poll() is None:
+                time.sleep(0.01)
+            with pytest.raises(jaxgen.InputError, match="Another run is writing"), locked(out):
+                pass
+            assert command("fit", model, "--out", out, "--resume").exit_code == 2
+        finally:
+            process.kill()
+    resumed = fit(model, "run", resume=True, cycles=40)
+    length = resumed.run["cycles"]
+    xr.testing.assert_identical(resumed.posterior, fit(model, "whole", cycles=length).posterior)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"), [("600", 600), ("90m", 5400), ("2h", 7200), ("1:30:00", 5400), (0.5, 0.5)]
+)
+def test_lengths_of_time(text, seconds):
+    assert pausing.seconds(text, "max_time") == seconds
+    with pytest.raises(jaxgen.InputError, match="'soon' is not a length of time"):
+        pausing.seconds("soon", "max_time")

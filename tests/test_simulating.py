@@ -1,0 +1,160 @@
+"""Simulated records, and studies of many."""
+
+import json
+import logging
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import jaxgen
+from jaxgen.simulation.examples import EXAMPLES, write_example
+from jaxgen.sweeps.plan import SHIPPED, read_plan
+from tests.running import command
+
+LEVEL = 1e-4
+ROWS = 40_000
+UNRELATED = {"births": ROWS, "years": 1}
+
+
+def simulated(formula, truth, **keys):
+    return jaxgen.simulate(formula, {"var[y.residual]": 4} | truth, herdbook=UNRELATED, **keys)
+
+
+def assert_follows(values, law):
+    assert stats.kstest(np.asarray(values, float), law.cdf).pvalue > LEVEL
+
+
+def test_fixed_effects_weights_tails_and_variance_ratios():
+    truth = {"y.sex[M]": 3, "y.x[x]": 2, "nu[y]": 5, "ratio[y.sex=M]": 9}
+    data = simulated("y ~ sex + linear(x)", truth, tails="t", variance="sex", weight="w").data
+    male, x, w = data["sex"] == "M", data["x"].astype(float), data["w"].astype(float)
+    assert_follows((data["y"] - 3 * male - 2 * x) * np.sqrt(w) / np.where(male, 6, 2), stats.t(5))
+
+
+def test_thresholds_censoring_box_cox_and_mixtures():
+    scores = jaxgen.simulate("y ~ 1", {"threshold[y.2]": 1, "mean[y]": 0.3}, family="ordinal", herdbook=UNRELATED).data[
+        "y"
+    ]
+    shares = np.diff(stats.norm.cdf([-np.inf, -0.3, 0.7, np.inf]))
+    assert stats.chisquare(scores.value_counts().sort_index(), ROWS * shares).pvalue > LEVEL
+
+    cut = simulated("y ~ 1", {"highest[y]": 1}, censored="side").data
+    assert stats.binomtest(int((cut["side"] == "right").sum()), ROWS, stats.norm.sf(0.5)).pvalue > LEVEL
+    assert (cut["y"][cut["side"] == "right"] == 1).all()
+
+    skewed = simulated("y ~ 1", {"boxcox[y]": 0.5, "mean[y]": 20}, boxcox=True).data["y"]
+    assert_follows(2 * (np.sqrt(skewed) - 1), stats.norm(20, 2))
+
+    truth = {"var[y.1.residual]": 1, "var[y.2.residual]": 4, "shift[y.2]": 5, "proportion[y.2]": 0.2}
+    mixed = jaxgen.simulate("y ~ 1", truth, family="mixture", by_component="residual", herdbook=UNRELATED)
+    second = (mixed.liabilities["membership"] == 2).to_numpy()
+    assert stats.binomtest(int(second.sum()), ROWS, 0.2).pvalue > LEVEL
+    assert_follows((mixed.data["y"] - 5 * second) / (1 + second), stats.norm())
+
+
+def test_breeding_values_descend_and_enter_the_records():
+    own = simulated("y ~ animal(id)", {"var[y.animal]": 9})
+    merit, born = own.merit["y.animal"], own.pedigree.set_index("id").loc[own.data["id"]]
+    parents = (merit[born["sire"]].to_numpy() + merit[born["dam"]].to_numpy()) / 2
+    assert_follows(merit[born.index] - parents, stats.norm(0, 4.5**0.5))
+    assert_follows(own.data["y"] - merit[born.index].to_numpy(), stats.norm(0, 2))
+    assert own.truth["h2[y]"] == pytest.approx(9 / 13)
+
+
+def test_only_a_means_own_part_shrinks_and_observed_causes_are_the_new_records():
+    truth = {"var[n.residual]": 4, "mean[n]": 12, "var_own[y.residual]": 9, "lambda[n.residual,y.residual]": -0.5}
+    model = {"trait": ["n ~ 1", {"formula": "y ~ 1", "mean_of": "n"}], "recursion": {"paths": "n -> y"}}
+    data = jaxgen.simulate(model, truth, herdbook=UNRELATED).data
+    assert_follows((data["y"] + 0.5 * (data["n"] - 12)) * np.sqrt(data["n"]), stats.norm(0, 3))
+
+    model = {"trait": ["y ~ 1", "x ~ 1"], "recursion": {"paths": "x -> y", "levels": "observed"}}
+    data = jaxgen.simulate(
+        model, {"var[x.residual]": 4, "var[y.residual]": 1, "lambda[x,y]": 3}, herdbook=UNRELATED
+    ).data
+    assert_follows(data["y"] - 3 * data["x"], stats.norm())
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_every_example_is_simulated_on_its_own_design_and_on_a_new_one(name, tmp_path):
+    model = write_example(name, tmp_path, scale=0.2)
+    for flags in [], ["--births", 200]:
+        out = tmp_path / f"new{len(flags)}"
+        assert command("simulate", model, "--truth", tmp_path / "truth.json", "--out", out, *flags).exit_code == 0
+        assert "Covariance matrices" in jaxgen.check(out / "model.toml")
+    given, whole = (json.loads((folder / "truth.json").read_text()) for folder in (tmp_path, tmp_path / "new0"))
+    assert whole.items() >= given.items()
+    if name != "ease_t":  # its counts become single records
+        before, after = (pd.read_csv(folder / "data.csv") for folder in (tmp_path, tmp_path / "new0"))
+        assert after.isna().equals(before[after.columns].isna())
+
+
+@pytest.mark.parametrize(
+    ("truth", "message"),
+    [
+        ({"var[y.residual]": 1}, r"no value of var\[y.animal\]"),
+        ({"var[y.animal]": 1, "var[y.residual]": -1}, "is not above"),
+        ({"var[y.animal]": 1, "var[y.residual]": 1, "h2[y]": 0.3}, "make it 0.5"),
+        ({"var[y.animal]": 1, "var[y.residual]": 1, "y.sex[m]": 2}, r"Did you mean 'y.sex\[M\]'"),
+        ({"var[y.animal]": "1"}, "not a number"),
+    ],
+)
+def test_a_truth_that_would_not_be_honoured_is_refused(truth, message):
+    with pytest.raises(jaxgen.InputError, match=message):
+        jaxgen.simulate("y ~ sex + animal(id)", truth, herdbook={"births": 10})
+
+
+STUDY = """
+replicates = 12
+herdbook = { births = 100, years = 3, sires = 10, records = 2 }
+mcmc = { chains = 2, ess = 100 }
+truth = { "var[y.animal]" = 1, "var[y.residual]" = 1 }
+model.full.trait = "y ~ sex + animal(id)"
+model.bare.trait = "y ~ animal(id)"
+scenario.near = { model = "full", truth = { "y.sex[M]" = 2 } }
+scenario.far = { model = "full", fit = "full", truth = { "y.sex[M]" = 9 } }
+"""
+
+
+def test_a_sweep_compiles_each_model_once_splits_resumes_and_tabulates(tmp_path, caplog):
+    (study := tmp_path / "study.toml").write_text(STUDY)
+    with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
+        whole = jaxgen.sweep(study, out=tmp_path / "whole", quiet=True)
+    assert sum("Compiling jit(run_group)" in line for line in caplog.messages) == 2
+
+    words = "sweep", study, "--out", tmp_path / "parts"
+    assert command(*words, "--shard", "2/2", "--max-time", 0.001).exit_code == 4
+    assert command(*words, "--shard", "1/2").exit_code == 0
+    assert pd.read_csv(tmp_path / "parts/convergence.csv")["waiting"].sum() > 0
+    kept = {path: path.stat().st_mtime_ns for path in tmp_path.glob("parts/replicates/*.json")}
+    assert command(*words).exit_code == 0
+    assert all(path.stat().st_mtime_ns == before for path, before in kept.items())
+    assert (tmp_path / "parts/estimates.csv").read_text() == (tmp_path / "whole/estimates.csv").read_text()
+
+    right = whole.parameters.query("model == 'full'")
+    assert (abs(right["bias"]) < stats.t.isf(LEVEL, 11) * right["bias_se"]).all()
+    assert (right["coverage"] >= stats.binom.ppf(LEVEL, 12, 0.95) / 12).all()
+    assert whole.choices.query("model == 'full'")["chosen"].tolist() == [1, 1, 1]
+    accuracy = whole.accuracy.query("model == 'full'")
+    np.testing.assert_allclose(accuracy["slope"], 1, atol=4 * 0.1 / 12**0.5)  # its SD is about 0.1 in one replicate
+    assert "Model choice" in (tmp_path / "whole/report.html").read_text(encoding="utf-8")
+
+    study.write_text(STUDY.replace("= 9", "= 8"))
+    assert "comes from another seed, truth" in command(*words).stderr
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_the_shipped_studies_have_100_replicates_and_can_be_simulated(name):
+    plan = read_plan(name)
+    assert plan.study.replicates == 100
+    for job in (job for job in plan.jobs() if job.replicate == 1):
+        simulated = plan.simulated(job)
+        assert len(plan.problem(job, simulated.data).records) == len(simulated.data)
+
+
+@pytest.mark.validation
+def test_every_family_is_calibrated(tmp_path):
+    p_values = jaxgen.sweep("calibration", out=tmp_path).parameters["calibration_p"].dropna()
+    assert p_values.min() > 0.01 / len(p_values)
