@@ -7,11 +7,11 @@ from typing import NamedTuple
 from benchmarks import measure
 from benchmarks.measure import Speed, Timing
 from benchmarks.process import lanes
+from benchmarks.tables import Row
 from benchmarks.workloads import BLUP, Workload
 
 _SAMPLING_SECONDS = 20  # that make a steady figure
-
-Row = dict[str, str]
+_REPEATED_SECONDS = 70
 
 
 class Own(NamedTuple):
@@ -22,10 +22,16 @@ class Own(NamedTuple):
     speed: Speed | None
 
 
+def _twice(verb: str, folder: Path, *flags: object) -> list[Timing]:
+    """A long run gains too little from its compiled code to be worth repeating."""
+    first = measure.command(verb, folder, *flags)
+    return [first, measure.command(verb, folder, *flags)] if first.command_seconds < _REPEATED_SECONDS else [first]
+
+
 def _own(work: Workload, folder: Path) -> Own:
     flags = ("--draws", 0) if work.method == BLUP else ("--variances", work.method)
-    solves = [measure.command("solve", folder, *flags) for _ in range(2) if work.method]
-    fits = [measure.command("fit", folder) for _ in range(2) if work.method != BLUP]
+    solves = _twice("solve", folder, *flags) if work.method else []
+    fits = _twice("fit", folder) if work.method != BLUP else []
     if not fits or (speed := fits[-1].speed).seconds > _SAMPLING_SECONDS / 2:
         return Own(fits, solves, speed if fits else None)
     cycles = round(speed.cycles / 4 * _SAMPLING_SECONDS / speed.seconds)
@@ -69,6 +75,8 @@ def _sampling(work: Workload, own: Own, peers: dict[str, Speed | None]) -> Row:
         "ESS/s": f"{speed.ess_per_second:,.1f}",
         "cycles per ESS": f"{speed.cycles / speed.ess:.1f}",
         "first / second fit, s": _seconds(own.fits),
+        "compiling, s": f"{own.fits[0].phases['compile']:.0f}",
+        "peak, GB": f"{own.fits[0].peak_bytes / 1e9:.1f}",
         "against peers (their ESS/s)": "; ".join(ratios),
     }
 

@@ -31,19 +31,31 @@ class Timing(NamedTuple):
     command_seconds: float
     phases: dict[str, float]
     speed: Speed | None
+    peak_bytes: int
 
 
-def command(verb: str, folder: Path, *flags: object, **options: object) -> Timing:
+def command(verb: str, folder: Path, *flags: object, out: str = "", **options: object) -> Timing:
     """Time `jaxgen fit` or `jaxgen solve`. The folder has a compilation cache of its own, so its first run is cold."""
-    words = "-m", "jaxgen", verb, folder / "model.toml", "--out", folder / verb, "--overwrite", "--quiet", *flags
+    words = (
+        "-m",
+        "jaxgen",
+        verb,
+        folder / "model.toml",
+        "--out",
+        folder / (out or verb),
+        "--overwrite",
+        "--quiet",
+        *flags,
+    )
     done = python(*words, allowed=(0, 3), JAX_COMPILATION_CACHE_DIR=str(folder / "compiled"), **options)
-    record = json.loads((folder / verb / "run.json").read_text())
+    record = json.loads((folder / (out or verb) / "run.json").read_text())
     if verb != "fit":
-        return Timing(done.seconds, record["seconds"], None)
-    summary = pd.read_csv(folder / verb / "summary.csv", index_col=0)
+        return Timing(done.seconds, record["seconds"], None, done.peak_bytes)
+    summary = pd.read_csv(folder / (out or verb) / "summary.csv", index_col=0)
     ess = summary.loc[summary.index.str.split("[").str[0].isin(_DISPERSION), "ess_bulk"]
-    speed = Speed(ess.min(), record["seconds"]["sample"], record["chains"] * record["cycles"], ess.idxmin())
-    return Timing(done.seconds, record["seconds"], speed)
+    slowest = ess.fillna(float("inf")).idxmin()
+    speed = Speed(ess[slowest], record["seconds"]["sample"], record["chains"] * record["cycles"], slowest)
+    return Timing(done.seconds, record["seconds"], speed, done.peak_bytes)
 
 
 def baseline(reference: Path, folder: Path, options: str) -> Speed:

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import tempfile
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from typing import NamedTuple
 class Finished(NamedTuple):
     output: str
     seconds: float
+    peak_bytes: int
 
 
 def lanes(count: int, cores: int = 1) -> ThreadPoolExecutor:
@@ -22,12 +25,22 @@ def lanes(count: int, cores: int = 1) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(len(shares), initializer=lambda: os.sched_setaffinity(0, shares.pop()))
 
 
-def run(*words: object, allowed: tuple[int, ...] = (0,), timeout: float | None = None, **env: str) -> Finished:
-    began = time.perf_counter()
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, env=os.environ | env, timeout=timeout)
-    if done.returncode not in allowed:
-        raise RuntimeError(f"{' '.join(map(str, words))} failed:\n{done.stderr[-2000:]}")
-    return Finished(done.stdout, time.perf_counter() - began)
+def run(*words: object, allowed: tuple[int, ...] = (0,), timeout: float = 1e6, **env: str) -> Finished:
+    began, command = time.perf_counter(), list(map(str, words))
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(command, stdout=output, stderr=errors, env=os.environ | env)
+        (alarm := threading.Timer(timeout, process.kill)).start()
+        _, status, usage = os.wait4(process.pid, 0)  # which also tells its peak memory
+        alarm.cancel()
+        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
+        if seconds > timeout:
+            raise subprocess.TimeoutExpired(command, timeout)
+        output.seek(0)
+        errors.seek(0)
+        if process.returncode not in allowed:
+            raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()[-2000:]}")
+        print(f"{seconds:6.1f} s  {' '.join(command[1:])[-110:]}", file=sys.stderr)
+        return Finished(output.read(), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 
 
 def python(*words: object, **options: object) -> Finished:

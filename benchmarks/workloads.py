@@ -14,6 +14,7 @@ from benchmarks.process import python
 from jaxgen.simulation.examples import EXAMPLES, write_example
 
 BLUP = "blup"
+REFERENCE = Path(__file__).resolve().parents[2] / "shared"
 
 
 @dataclass(frozen=True)

@@ -145,10 +145,10 @@ def solve(
 ) -> None:
     """Find BLUP or the joint mode without sampling, and write the results."""
     options = {"seed": seed, "device": device, "precision": precision, "overwrite": overwrite, "quiet": quiet}
-    _run(jaxgen.solve, model, out, variances=variances, test=test, draws=draws, **options)
+    _run(jaxgen.solve, model, out, True, variances=variances, test=test, draws=draws, **options)
 
 
-def _run(command: Callable[..., Any], model: Path, out: Path, speaks: bool = True, **options: Any) -> None:
+def _run(command: Callable[..., Any], model: Path, out: Path, speaks: bool, **options: Any) -> None:
     with _errors_as_messages(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         result = command(model, out=out, **options)
     if speaks:
@@ -285,4 +285,4 @@ def example(
         model = write_example(words[0] if len(words) == 2 else "growth", folder, overwrite)
     typer.echo(f"Wrote {model}, its data, and the true values in {folder / 'truth.json'}.")
     if fit:
-        _run(jaxgen.fit, model, folder / "run", overwrite=overwrite)
+        _run(jaxgen.fit, model, folder / "run", True, overwrite=overwrite)

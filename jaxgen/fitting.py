@@ -2,24 +2,25 @@
 
 import time
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 
 from jaxgen.design.problem import Problem, read_problem
-from jaxgen.errors import ConvergenceWarning, InputError, Stopped
-from jaxgen.pausing import Alarm, Duration
+from jaxgen.errors import ConvergenceWarning, InputError
+from jaxgen.pausing import Alarm, Duration, Keeper
 from jaxgen.progress import Display
 from jaxgen.results.description import describe
 from jaxgen.results.fit import Fit
 from jaxgen.results.folder import CHECKPOINT, Folder, claimed
-from jaxgen.results.gathering import gather_fit, inputs
+from jaxgen.results.gathering import Harvest, gather_fit, inputs
 from jaxgen.results.result import Result
 from jaxgen.sampler import checkpoint, cluster, devices
 from jaxgen.sampler.chains import Chains
-from jaxgen.sampler.checkpoint_file import read_header, write_checkpoint
+from jaxgen.sampler.checkpoint_file import read_header
+from jaxgen.sampler.memory import give_back
 from jaxgen.sampler.placement import Placement, default_chains, place
 from jaxgen.sampler.run import Runner, run_together
 from jaxgen.spec.modelfile import ModelLike, resolve_model
@@ -71,30 +72,35 @@ def fit(
     if file and earlier:
         checkpoint.require_same(file, earlier["identity"], header["identity"])
     placement = place(problem, precision, chosen, memory)
-    with ExitStack() as held:
+    with ExitStack() as held, jax.enable_x64(precision == "float64"):
         with cluster.together():
             held.enter_context(prepared(problem, out, overwrite or bool(earlier)))
-        with (
-            jax.enable_x64(precision == "float64"),
-            Display(quiet or not cluster.is_leader()) as display,
-            ExitStack() as listening,
-        ):
+        with Display(quiet or not cluster.is_leader()) as display:
             display.say(describe(problem, _memory(problem, placement)))
-            if file:
-                listening.enter_context(alarm.listening())
-            chains, ready = Chains([problem], placement), time.perf_counter()
-            chains.compile()
-            runner = Runner(problem, chains)
-            if file and earlier:
-                checkpoint.restore(file, runner, chains)
-            else:
-                runner.decide()
-            seconds = {"prepare": ready - began, "compile": time.perf_counter() - ready}
-            _sample(runner, chains, display, alarm, file, header)
-            listening.close()
-            result = gather_fit(problem, runner.result(), placement, seconds, header["identity"])
-            del runner, chains  # writing needs their memory
-        return delivered(result, out)
+            keeper = Keeper(file, header, alarm, is_resumed=bool(earlier)) if file else None
+            harvest, seconds = _sample(problem, placement, display, keeper, began)
+        give_back()
+        return delivered(gather_fit(problem, harvest, placement, seconds, header["identity"]), out)
+
+
+def _sample(
+    problem: Problem, placement: Placement, display: Display, keeper: Keeper | None, began: float
+) -> tuple[Harvest, dict[str, float]]:
+    with keeper.alarm.listening() if keeper else nullcontext():
+        chains, ready = Chains([problem], placement), time.perf_counter()
+        chains.compile()
+        runner = Runner(problem, chains)
+        if keeper and keeper.is_resumed:
+            checkpoint.restore(keeper.file, runner, chains)
+        else:
+            runner.decide()
+        seconds = {"prepare": ready - began, "compile": time.perf_counter() - ready}
+        display.show(runner.status)
+        for _ in run_together([runner], chains):
+            display.show(runner.status)
+            if keeper:
+                keeper.pause(runner, chains)
+    return Harvest.of(problem, runner.result()), seconds | runner.history.seconds
 
 
 def _checkpoint_file(out: Folder | None, resume: bool, max_time: Duration | None) -> Path | None:
@@ -122,28 +128,6 @@ def _memory(problem: Problem, placement: Placement) -> str:
     chains = problem.model.mcmc.chains
     where = f"{min(chains, placement.group * placement.threads)} at a time on the {placement.platform}"
     return f"about {placement.host_bytes / 1e9:.1f} GB for {chains} chains, {where}"
-
-
-def _sample(
-    runner: Runner, chains: Chains, display: Display, alarm: Alarm, file: Path | None, header: dict[str, Any]
-) -> None:
-    """A full disk does not stop the chains, since there may be room again by their end."""
-    display.show(runner.status)
-    for _ in run_together([runner], chains):
-        display.show(runner.status)
-        (save, stop), failure = alarm.due(), ""
-        if file and (save or not runner.remaining):
-            arrays = checkpoint.snapshot(runner, chains)
-            try:
-                if cluster.is_leader():
-                    write_checkpoint(file, header, arrays)
-            except OSError as error:
-                failure = f"Cannot write {file}: {error.strerror}. Any earlier checkpoint stands. Make room."
-                warnings.warn(failure, stacklevel=3)
-            alarm.reset()
-        if file and stop and runner.remaining:
-            where = f"{runner.history.cycles:,} cycles, with a checkpoint in {file.parent}"
-            raise InputError(failure) if failure else Stopped(f"Stopped after {where}. Go on with --resume.")
 
 
 def prepared(problem: Problem, out: Folder | None, overwrite: bool) -> ExitStack:

@@ -4,13 +4,21 @@ import math
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from jaxgen.errors import InputError
+from jaxgen.errors import InputError, Stopped
 from jaxgen.sampler import cluster
+from jaxgen.sampler.chains import Chains
+from jaxgen.sampler.checkpoint import snapshot
+from jaxgen.sampler.checkpoint_file import write_checkpoint
+from jaxgen.sampler.run import Runner
 
 Duration = float | str
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -59,3 +67,28 @@ class Alarm:
 
     def reset(self) -> None:
         self._saved = time.monotonic()
+
+
+@dataclass(frozen=True)
+class Keeper:
+    """Writes a run's checkpoints. A full disk does not stop the chains, since there may be room again by their end."""
+
+    file: Path
+    header: dict[str, Any]
+    alarm: Alarm
+    is_resumed: bool
+
+    def pause(self, runner: Runner, chains: Chains) -> None:
+        (save, stop), failure = self.alarm.due(), ""
+        if save or not runner.remaining:
+            arrays = snapshot(runner, chains)
+            try:
+                if cluster.is_leader():
+                    write_checkpoint(self.file, self.header, arrays)
+            except OSError as error:
+                failure = f"Cannot write {self.file}: {error.strerror}. Any earlier checkpoint stands. Make room."
+                warnings.warn(failure, stacklevel=4)
+            self.alarm.reset()
+        if stop and runner.remaining:
+            where = f"{runner.history.cycles:,} cycles, with a checkpoint in {self.file.parent}"
+            raise InputError(failure) if failure else Stopped(f"Stopped after {where}. Go on with --resume.")

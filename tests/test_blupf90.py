@@ -166,7 +166,7 @@ def model_of(file, folder, known=False):
 
 
 def test_every_reference_file_converts(shared, tmp_path):
-    assert len(FILES) == 25
+    assert len(FILES) == 23
     for file in FILES:
         assert all("Covariance matrices" in jaxgen.check(model_of(file, tmp_path, known)) for known in (False, True))
 

@@ -42,14 +42,16 @@ def assert_same(first, second):
 
 def test_a_run_that_stops_after_every_chunk_gives_the_same_results(model, monkeypatch):
     monkeypatch.setattr(schedule, "chunk_length", lambda problem: 150)
-    whole, stops = fit(model, "whole", ess=100), 0
+    whole, stops = fit(model, "whole", warmup=40, max_cycles=400), 0
     while True:
         try:
-            pieced = fit(model, "pieced", resume=True, max_time=0.001, **({} if stops else {"ess": 100}))
+            pieced = fit(
+                model, "pieced", resume=True, max_time=0.001, **({} if stops else {"warmup": 40, "max_cycles": 400})
+            )
             break
         except jaxgen.Stopped:
             stops += 1
-    assert stops > 6
+    assert stops == 7
     assert_same(whole, pieced)
     assert_same(whole, fit(model, "pieced", resume=True))
 

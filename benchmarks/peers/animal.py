@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 from jax.scipy.special import gammaln
+from scipy import linalg
 
 from benchmarks.peers.pieces import (
     GeneFlow,
@@ -95,13 +96,14 @@ def cells(folder):
     """It starts near the truth, and so avoids the false plateau."""
     data, _, flow, mendelian = _read(folder)
     y, cow, day = _standardised(data["scs"]), codes(data["id"]), codes(data["htd"])
-    x = orthogonal(data["age"].astype(str), data[["dim", "decay"]], within=day)
+    x, age = orthogonal(data[["dim", "decay"]], within=day), codes(data["age"])
+    contrasts = np.float32(linalg.null_space(np.bincount(age)[None]))
     animal = flow.recorded[np.unique(cow, return_index=True)[1]]
 
     def model():
         own = root("genetic", 1)[0] * flow(mendelian * standard("mendelian", len(mendelian)))[animal]
         own += root("id", 1)[0] * standard("permanent", len(animal))
-        residual = y - combined(x, flat("fixed", x.shape[1]))
+        residual = y - combined(x, flat("fixed", x.shape[1])) - (contrasts @ flat("age", age.max()))[age]
         residual -= flat("htd", day.max() + 1)[day] + own[cow]
         share, shift = numpyro.sample("=proportion", dist.Uniform()), numpyro.sample("=shift", dist.HalfNormal(5))
         low, high = (2 * jnp.log(variance(name)) for name in ("low", "high"))

@@ -25,7 +25,7 @@ MODELS = {
     "t_link": (threshold.t_link, 500, 20),
     "crossbred": (animal.crossbred, 500, 120),
     "litters": (animal.litters, 800, 60),
-    "cells": (animal.cells, 250, 200),
+    "cells": (animal.cells, 300, 150),
     "uniformity": (animal.uniformity, 800, 60),
 }
 
@@ -39,7 +39,7 @@ def main(name, folder, *options):
     start = _centres(sites) | start
     # The few global parameters are strongly correlated, so they share a dense block of the metric.
     few = tuple(key for key, site in sites.items() if 0 < np.size(site["value"]) <= 20)
-    kernel = NUTS(model, dense_mass=[few], init_strategy=init_to_value(values=start), max_tree_depth=(7, 10))
+    kernel = NUTS(model, dense_mass=[few], init_strategy=init_to_value(values=start), max_tree_depth=(7, 8))
     state, constrain = kernel.init(jax.random.key(0), warmup, None, (), {}), kernel.postprocess_fn((), {})
 
     def step(state, _):
@@ -47,14 +47,14 @@ def main(name, folder, *options):
         watched = {key[1:]: value for key, value in constrain(state.z).items() if key.startswith("=")}
         return state, (watched, state.num_steps)
 
-    run = jax.jit(lambda state: jax.lax.scan(step, state, length=50), compiler_options=compiler_options("cpu"))
-    for _ in range(warmup // 50):
+    run = jax.jit(lambda state: jax.lax.scan(step, state, length=10), compiler_options=compiler_options("cpu"))
+    for _ in range(warmup // 10):
         state = jax.block_until_ready(run(state))[0]
     began, pieces = time.perf_counter(), []
     while (seconds := time.perf_counter() - began) < budget:
         state, piece = jax.block_until_ready(run(state))
         pieces.append(piece)
-    (found, steps), draws = jax.tree.map(lambda *own: np.concatenate(own), *pieces), 50 * len(pieces)
+    (found, steps), draws = jax.tree.map(lambda *own: np.concatenate(own), *pieces), 10 * len(pieces)
 
     ess = {key: diagnose(np.reshape(own, (draws, -1)).T[:, None]).ess_bulk.min() for key, own in found.items()}
     slowest, means = min(ess, key=ess.get), {key: np.mean(own, axis=0).tolist() for key, own in found.items()}

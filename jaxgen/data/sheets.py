@@ -47,7 +47,8 @@ def read_workbook(path: Path, finder: ColumnFinder, skip: int, sheet: str | None
     if sheet is not None and sheet not in book.sheet_names:
         raise InputError(f"{path} has no sheet '{sheet}'. {suggest(sheet, book.sheet_names)}")
     cells = {
-        name: book.get_sheet_by_name(name).to_python(False)[skip:] for name in ([sheet] if sheet else book.sheet_names)
+        name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)[skip:]
+        for name in ([sheet] if sheet else book.sheet_names)
     }
     tops = {
         name: {(at, ""): list(map(as_text, row)) for at, row in enumerate(own[:HEADER_WITHIN]) if set(row) != {""}}

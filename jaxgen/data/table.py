@@ -148,14 +148,11 @@ def _distinct(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
 
 
 def as_text(value: Any) -> str:
-    is_whole = isinstance(value, float | np.floating) and float(value).is_integer() and abs(value) < 1e15
-    return (
-        str(int(value))
-        if is_whole
-        else f"{value:.16e}"
-        if isinstance(value, float) and abs(value) >= 1e15
-        else str(value)
-    )
+    """A float that is too long to have kept all its digits shows it, by an exponent."""
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    number = float(value)
+    return f"{number:.16e}" if abs(number) >= 1e15 else str(int(number)) if number.is_integer() else str(value)
 
 
 def _floats(labels: np.ndarray, comma: bool | None = False) -> np.ndarray:

@@ -3,10 +3,11 @@
 import platform
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
@@ -45,16 +46,38 @@ def common_tables(
     }
 
 
-def gather_fit(problem: Problem, run: Run, placement: Placement, seconds: dict[str, float], identity: Any) -> Fit:
-    criteria, names, (checks,) = Criteria(problem, run), problem.reporting.checks, run.moments.checks.arrays()
-    averages, setting = run.moments.averages(), (placement.devices[0], placement.precision, seconds | run.seconds)
-    tables = {"summary": summary_table(run.parameters), "checks": checks_table(names, checks)}
-    tables |= common_tables(problem, run.parameters, run.moments.effects(), averages, criteria.pointwise)
-    record = {"method": "mcmc", "converged": bool(run.converged), "mixing": run.mixing._asdict()}
-    record |= {"chains": problem.model.mcmc.chains, "warmup": run.warmup, "cycles": run.cycles, "thin": run.thin}
-    record |= common_record(problem, run.parameters, averages, *setting) | criteria.record
-    record |= {"devices": len(placement.devices), "identity": identity, "description": sections(problem, True)}
-    return Fit(tables, record, posterior_dataset(problem, run), checks_dataset(names, checks), prior_dataset(problem))
+class Harvest(NamedTuple):
+    """What a fit keeps of its run. The rest can go before the tables are made, which need as much memory again."""
+
+    parameters: Named
+    effects: tuple[Effect, Effect, Effect]
+    averages: Averages
+    pointwise: dict[str, np.ndarray]
+    checks: np.ndarray
+    posterior: xr.Dataset
+    record: dict[str, Any]
+
+    @classmethod
+    def of(cls, problem: Problem, run: Run) -> Self:
+        criteria, moments = Criteria(problem, run), run.moments
+        record = {"method": "mcmc", "converged": bool(run.converged), "mixing": run.mixing._asdict()}
+        record |= {"chains": problem.model.mcmc.chains, "warmup": run.warmup, "cycles": run.cycles, "thin": run.thin}
+        draws = moments.checks.arrays()[0], posterior_dataset(problem, run)
+        return cls(
+            run.parameters, moments.effects(), moments.averages(), criteria.pointwise, *draws, record | criteria.record
+        )
+
+
+def gather_fit(problem: Problem, own: Harvest, placement: Placement, seconds: dict[str, float], identity: Any) -> Fit:
+    tables = {"summary": summary_table(own.parameters), "checks": checks_table(problem.reporting.checks, own.checks)}
+    tables |= common_tables(problem, own.parameters, own.effects, own.averages, own.pointwise)
+    setting = placement.devices[0], placement.precision, seconds
+    record = own.record | common_record(problem, own.parameters, own.averages, *setting)
+    record |= {"devices": len(placement.devices), "predicted_bytes": round(placement.host_bytes)}
+    record |= {"identity": identity, "description": sections(problem, with_priors=True)}
+    return Fit(
+        tables, record, own.posterior, checks_dataset(problem.reporting.checks, own.checks), prior_dataset(problem)
+    )
 
 
 def inputs(problem: Problem) -> list[str]:

@@ -16,6 +16,7 @@ from jaxgen.spec.trait import MAX_NU, MAX_POWER
 SHARES = np.linspace(0.0125, 0.9875, 40)
 _MOST_DRAWS, _MOST_VALUES = 20_000, 1_000_000
 _FEWEST_EFFECTIVE = 400
+_at_each = jax.jit(jax.vmap(Structured.at, (None, 0)))
 
 
 def prior_dataset(problem: Problem) -> xr.Dataset:
@@ -51,9 +52,11 @@ def _roots(matrix: Matrix, count: int, rng: np.random.Generator) -> np.ndarray:
 def _resampled(prior: Structured, count: int, rng: np.random.Generator) -> np.ndarray:
     """By importance, from heavy-tailed draws of the free coordinates."""
     free, steps = list(prior.form.free), rng.standard_t(3, (count, len(prior.form.free)))
-    points = np.tile(prior.form.values, (count, 1))
-    points[:, free] += steps / np.sqrt(prior.stiffness[free])
-    roots, logs = (np.asarray(x, float) for x in jax.jit(jax.vmap(Structured.at, (None, 0)))(prior, points))
+    points = np.tile(centre := prior.form.values.copy(), (count, 1))
+    if isinstance(whole := prior.whole, InverseWishart) and whole.df > 0:
+        centre[: prior.form.size] = np.log((whole.scale_root**2).sum(axis=1) / whole.df) / 2
+    points[:, free] = centre[free] + steps / np.sqrt(prior.stiffness[free])
+    roots, logs = (np.asarray(x, float) for x in _at_each(prior, points))
     logs = np.where(np.isfinite(logs), logs + 2 * np.log1p(steps**2 / 3).sum(axis=1), -1e30)
     weights = np.exp(logs - logs.max())
     is_sound = (

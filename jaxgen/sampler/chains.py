@@ -20,6 +20,7 @@ from jaxgen.model.position import Errors, Position
 from jaxgen.sampler import cluster, devices, schedule, tuning
 from jaxgen.sampler.chunk import Chunk, Span, Tally
 from jaxgen.sampler.explore import Tuning
+from jaxgen.sampler.memory import give_back
 from jaxgen.sampler.move import Cycle
 from jaxgen.sampler.placement import ACROSS, Placement
 from jaxgen.sampler.plan import plan_cycle
@@ -86,7 +87,7 @@ class Chains:
 
     def _grouped(self, lanes: Sequence[Any]) -> list[Any]:
         size = self.placement.group
-        lanes = [*lanes, *lanes[-1:] * (-len(lanes) % size)]
+        lanes = [*lanes, *[lanes[-1]] * (-len(lanes) % size)]
         return [self.placement.put(_stacked(lanes[at : at + size]), ACROSS) for at in range(0, len(lanes), size)]
 
     def _lanes(self, groups: list[Any]) -> list[Any]:
@@ -104,10 +105,12 @@ class Chains:
 
     def compile(self) -> None:
         placement, (shared, groups) = self.placement, self._inputs()
+        give_back()
         function = _sharded(placement.mesh) if len(placement.devices) > 1 else run_group
         self._compiled = (
             devices.compiled(function, placement.platform).lower(shared, Span.of(0, 0, 1), groups[0]).compile()
         )
+        give_back()
         self.blank: Tally = jax.tree.map(
             lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape[1:]), self._compiled.out_info[2]
         )
@@ -153,6 +156,7 @@ class Chains:
                 self.cycles += count
                 trace = np.concatenate(cluster.on_host(traces))[: len(self._keys), :count]
                 tallies = [own.cut(-(-count // stride)) for own in self._lanes(tallies)] if looking else []
+                give_back()
                 running = self._start(pool, following, stride if looking else length)
                 lanes = (slice(first, first + self._each) for first in range(0, len(trace), self._each))
                 yield [Progress(trace[own], tallies[own]) for own in lanes]

@@ -1,5 +1,7 @@
 """How much memory a run needs, and how much there is."""
 
+import ctypes
+import platform
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from jaxgen.sampler.storage import kept_extremes
 
 PROGRAM = 7e8  # Python, JAX and the compiler
 _LABEL = 90
+_LIBRARY = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _GROUPS = Path("/sys/fs/cgroup")
 
 
@@ -47,6 +50,12 @@ def memory_needs(problem: Problem, precision: str) -> Needs:
     host = PROGRAM + _LABEL * labels + 20 * arrays + 24 * effects + teams(chains) * by_team + 3 * size * chains * draws
     scratch = design.channels**2 * rows + sum(len(term.features) ** 2 * term.structure.size for term in design.random)
     return Needs(host, 2 * size * arrays, 2 * size * (tally + effects + averages), size * (8 * scratch + tally))
+
+
+def give_back() -> None:
+    """The GNU C library keeps much that has been freed, which is a third of a large run's memory."""
+    if _LIBRARY:
+        _LIBRARY.malloc_trim(0)
 
 
 def free_memory() -> float:

@@ -41,7 +41,7 @@ class Placement:
 
     @property
     def mesh(self) -> Mesh:
-        return Mesh(np.array(self.devices), ACROSS)
+        return Mesh(np.array(self.devices), tuple(ACROSS))
 
     def put(self, tree: Any, split: PartitionSpec = PartitionSpec()) -> Any:  # noqa: B008
         """On every device, or split among them."""

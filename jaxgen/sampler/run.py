@@ -45,7 +45,6 @@ class Run:
     warmup: int
     cycles: int
     thin: int
-    seconds: dict[str, float]
 
 
 @jax.tree_util.register_dataclass
@@ -169,7 +168,6 @@ class Runner:
             own.warmup,
             own.cycles - own.warmup,
             own.draws.thin,
-            own.seconds,
         )
 
 

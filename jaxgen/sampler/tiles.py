@@ -80,7 +80,8 @@ def make_tiles(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Til
     work = np.bincount(inverse.row, minlength=len(core)) + 3 * np.bincount(reach.col, minlength=len(core)) + 3
     tile = colour((abs(inverse) + reach.T @ reach).tocsr(), work)
     tiles, tie = tile.max(initial=0) + 1, inverse.row != inverse.col
-    slots, ties, edges = Layout(tile, tiles), *(Layout(tile[of], tiles, of) for of in (inverse.row[tie], reach.col))
+    ends = (core[inverse.col[tie]], inverse.row[tie]), (reach.row, reach.col)
+    slots, ties, edges = Layout(tile, tiles), *(Layout(tile[own[1]], tiles, own) for own in ends)
     kinds, kind, share = _kinds([link.tocsr()[reach.row, reach.col] if reach.nnz else np.zeros(0) for link in reached])
     return kinds, Tile(
         level=slots.pad(core, -1),

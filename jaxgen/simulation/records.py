@@ -83,7 +83,7 @@ class World:
                 errors[at] = (latent - mean) / deviation
             values = self._recorded(at, latent)
             impossible |= seen & pd.isna(values)
-            self._columns[trait.name] = np.where(seen & ~impossible, values, None)
+            self._columns[trait.name] = np.where(seen & ~impossible, values, np.array(None))
             if any(at in own for own in needs.values()):
                 records = _holding(records, trait.name, np.where(seen & impossible, 1, self._columns[trait.name]))
             own_rows = {"row": self._rows + 1, "trait": trait.name, "liability": latent, "weight": self._weights[at]}

@@ -12,7 +12,7 @@ from jaxgen.data.table import Table
 from jaxgen.design.population import read_population
 from jaxgen.errors import InputError, suggest
 from jaxgen.simulation.herdbook import Herdbook, breed
-from jaxgen.spec.formula import BREED_FUNCTIONS, INDEPENDENT
+from jaxgen.spec.formula import BREED_FUNCTIONS
 from jaxgen.spec.model import UNUSED_PEDIGREE, Model
 from jaxgen.spec.modelfile import Keys, ModelLike, resolve_model
 from jaxgen.spec.study import Herd
@@ -60,7 +60,9 @@ def generated_tables(
     animal, data, pedigree = np.repeat(np.flatnonzero(book.year > 0), herd.records), dict[str, Any](), book.table()
     for model in models:
         data |= {
-            name: _column(name, model, herd, book, animal, rng) for name in _data_columns(model) if name not in data
+            name: _column(name, model, herd, book, animal, _labels(name, truth), rng)
+            for name in _data_columns(model)
+            if name not in data
         }
         pedigree = pedigree.assign(**_pedigree_columns(model, book, truth, rng))
     for name in herd.classes.keys() - data.keys():
@@ -69,7 +71,15 @@ def generated_tables(
     return {"data": frame.astype(str).astype(object), "pedigree": pedigree}
 
 
-def _column(name: str, model: Model, herd: Herd, book: Herdbook, animal: np.ndarray, rng: np.random.Generator) -> Any:
+def _labels(column: str, truth: Mapping[str, float]) -> set[str]:
+    """The classes of a column that the truth mentions."""
+    found = (re.search(rf"\.{re.escape(column)}[=\[](.*)\]$", name) for name in truth)
+    return {own[1] for own in found if own} - {column}
+
+
+def _column(
+    name: str, model: Model, herd: Herd, book: Herdbook, animal: np.ndarray, named: set[str], rng: np.random.Generator
+) -> Any:
     """By the use that the model makes of it, or else by its name. Traits and their censoring come later."""
     rows, (sire, dam) = len(animal), book.pedigree.parents[:, animal]
     terms = [
@@ -90,7 +100,8 @@ def _column(name: str, model: Model, herd: Herd, book: Herdbook, animal: np.ndar
     if uses:
         return np.ones(rows, int) if "count" in uses else rng.integers(1, 6, rows)
     if reading and reading.function not in ("", "factor"):
-        return rng.uniform(*(reading.arguments[1:] or (1, 2)), rows).round(4)
+        low, high = reading.arguments[1:] or (1, 2)
+        return rng.uniform(low, high, rows).round(4)
     known = {
         "id": book.ids(animal),
         "sire": book.ids(sire),
@@ -104,8 +115,10 @@ def _column(name: str, model: Model, herd: Herd, book: Herdbook, animal: np.ndar
     if name in known and name not in herd.classes:
         return known[name]
     levels = herd.classes.get(name, _RANDOM_CLASSES if terms else _FIXED_CLASSES)
-    is_grouping = any(term.role == INDEPENDENT for term in terms) or not (reading and reading.function)
-    return np.char.add(name[0].upper() * is_grouping, (1 + rng.permutation(rows) % levels).astype(str))
+    labels = [f"{name[0].upper() * (not reading or not reading.function)}{k + 1}" for k in range(levels)]
+    if named - set(labels):
+        labels = ["(base)", *sorted(named)]
+    return np.array(labels)[rng.permutation(rows) % len(labels)]
 
 
 def _pedigree_columns(

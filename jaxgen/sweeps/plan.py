@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -104,7 +104,7 @@ def read_plan(study: str | Path, replicates: int | None = None) -> Plan:
     if not path.is_file() and not path.suffix and (path := SHIPPED.get(str(study), path)) not in SHIPPED.values():
         raise InputError(f"'{study}' is neither a file nor one of jaxgen's studies. {suggest(str(study), SHIPPED)}")
     file = read_file(path, "study file")
-    keys = file.keys() | ({"replicates": replicates} if replicates else {})
+    keys: dict[str, Any] = file.keys() | ({"replicates": replicates} if replicates else {})
     for own in keys["model"].values() if isinstance(keys.get("model"), dict) else ():
         if isinstance(own, dict):
             with_paths_from(path.parent, own)

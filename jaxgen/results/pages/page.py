@@ -27,7 +27,7 @@ class Section(NamedTuple):
 def _cell(value: Any) -> str:
     if not isinstance(value, float | np.floating):
         return printable(str(value))[:_LONGEST_CELL]
-    return "" if np.isnan(value) else f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    return "" if np.isnan(value) else f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e9 else f"{value:.4g}"
 
 
 def _image(figure: Any) -> str:

@@ -1,0 +1,93 @@
+"""Time and memory by phase, for very large evaluations: python -m benchmarks.scale [NAME ...] [--scales 0.1 1 10]"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import measure
+from benchmarks.process import lanes, python
+from benchmarks.tables import Row, show
+from benchmarks.workloads import REFERENCE
+
+_WARMUP, _CYCLES = 10, 30
+_GENERATIONS, _LINE, _SIRES = 30, 3_300, 10
+
+
+def national(reference: Path, folder: Path, scale: float) -> None:
+    python("-B", reference / "yardstick/workloads.py", "national", folder, "--scale", scale)
+
+
+def threshold(reference: Path, folder: Path, scale: float) -> None:
+    national(reference, folder, scale)
+    data = pd.read_csv(folder / "data.csv")
+    data.assign(weight=np.searchsorted([250, 290], data["weight"]) + 1).to_csv(folder / "data.csv", index=False)
+    (folder / "model.toml").write_text((folder / "model.toml").read_text() + 'family = "ordinal"\n')
+
+
+def bull(reference: Path, folder: Path, scale: float) -> None:
+    """One founder sires a tenth of all animals."""
+    national(reference, folder, scale)
+    pedigree = pd.read_csv(folder / "pedigree.csv")
+    pedigree.loc[pedigree.dropna().sample(len(pedigree) // 10, random_state=1).index, "sire"] = (
+        pedigree["sire"].dropna().iloc[0]
+    )
+    pedigree.to_csv(folder / "pedigree.csv", index=False)
+
+
+def deep(reference: Path, folder: Path, scale: float) -> None:
+    """Closed lines with ten sires in each of 30 generations, which takes F to about 0.3."""
+    rng, width = np.random.default_rng(1), _LINE * round(10 * scale)
+    line, merit = np.arange(width) // _LINE * _LINE, rng.normal(0, 17, (_GENERATIONS, width))
+    parents = line + np.stack([rng.integers(*own, merit.shape) for own in ((0, _SIRES), (_LINE // 2, _LINE))])
+    for generation in range(1, _GENERATIONS):
+        merit[generation] = merit[generation] * 0.65 + merit[generation - 1, parents[:, generation]].mean(axis=0)
+    sire, dam = ((parents + 1 + width * np.arange(-1, _GENERATIONS - 1)[:, None]).clip(0)).reshape(2, -1)
+    ids = 1 + np.arange(merit.size)
+    pd.DataFrame({"id": ids, "sire": sire, "dam": dam}).to_csv(folder / "pedigree.csv", index=False)
+    data = pd.DataFrame(
+        {"id": ids, "cg": ids // 50, "weight": (merit.ravel() + rng.normal(250, 26, merit.size)).round(1)}
+    )
+    data[width:].to_csv(folder / "data.csv", index=False)
+    formula = "weight ~ factor(cg) + animal(id)"
+    (folder / "model.toml").write_text(
+        f'data = "data.csv"\npedigree = "pedigree.csv"\n[[trait]]\nformula = "{formula}"\n'
+    )
+
+
+CASES = {own.__name__: own for own in (national, threshold, bull, deep)}
+
+
+def row(reference: Path, name: str, scale: float) -> Row:
+    with tempfile.TemporaryDirectory() as scratch:
+        CASES[name](reference, folder := Path(scratch), scale)
+        timing = measure.command("fit", folder, "--warmup", _WARMUP, "--cycles", _CYCLES)
+        predicted = json.loads((folder / "fit/run.json").read_text())["predicted_bytes"]
+    phases = timing.phases
+    return {
+        "case": name,
+        "animals, millions": f"{scale:g}",
+        "reading, s": f"{phases['prepare']:.1f}",
+        "compiling, s": f"{phases['compile']:.1f}",
+        "a chain-cycle, ms": f"{1e3 * phases['sample'] / timing.speed.cycles:.1f}",
+        "start-up and writing, s": f"{timing.command_seconds - sum(phases.values()):.1f}",
+        "predicted / peak, GB": f"{predicted / 1e9:.2f} / {timing.peak_bytes / 1e9:.2f}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(CASES), metavar="NAME", help=", ".join(CASES))
+    parser.add_argument("--scales", nargs="+", type=float, default=[0.1, 1])
+    parser.add_argument("--reference", type=Path, default=REFERENCE, help="the folder with yardstick/")
+    arguments = parser.parse_args()
+    jobs = [(arguments.reference, name, scale) for name in arguments.names for scale in arguments.scales]
+    with lanes(1) as pool:
+        show(pool.map(lambda job: row(*job), jobs))
+
+
+if __name__ == "__main__":
+    main()
