@@ -1,11 +1,8 @@
-"""On one core, a fit that is twenty times longer must take no more memory: flat_memory.py MODEL"""
+"""A fit that is twenty times longer must take no more memory: flat_memory.py MODEL"""
 
-import os
 import resource
 import sys
 import warnings
-
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # before JAX counts the cores
 
 import jax
 
@@ -16,5 +13,5 @@ peaks = []
 for cycles in 1_000, 20_000:
     jaxgen.fit(sys.argv[1], chains=1, warmup=0, cycles=cycles, quiet=True)
     peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024)
-print(f"jax {jax.__version__} on one core: {peaks[0]} MB, then {peaks[1]} MB")
+print(f"jax {jax.__version__}: {peaks[0]} MB, then {peaks[1]} MB")
 sys.exit(peaks[1] > 1.2 * peaks[0])
