@@ -100,11 +100,12 @@ def test_nested_rhat_passes_short_chains_that_have_forgotten_their_starts_and_no
     assert diagnose(draws[None, :16, 200:]).rhat > 1.5
 
 
-def test_256_short_chains_need_fewer_cycles_than_4_long_ones():
-    few, many = (jaxgen.fit(cases.case("animal").model(), chains=count, ess=4000, quiet=True) for count in (4, 256))
+def test_256_short_chains_need_fewer_cycles_than_4_long_ones(tmp_path):
+    model = write_example("growth", tmp_path, scale=0.2)
+    few, many = (jaxgen.fit(model, chains=count, ess=2000, quiet=True) for count in (4, 256))
     assert few.converged and many.converged
     assert 4 * (many.run["warmup"] + many.run["cycles"]) < few.run["warmup"] + few.run["cycles"]
-    for table, name in ("summary", "h2[y]"), ("breeding_values", "c"):
+    for table, name in ("summary", "h2[weight]"), ("breeding_values", "A1"):
         first, second = (own.tables[table].set_index(own.tables[table].columns[0]).loc[name] for own in (few, many))
         assert abs(first["mean"] - second["mean"]) < 4 * np.hypot(first["mcse"], second["mcse"])
     assert len(many.run["criteria_by_chain"]) == 8

@@ -1,4 +1,4 @@
-"""What a run records of its mixtures and Box-Cox scales, beyond their parameters."""
+"""What a run records of its mixtures, thresholds and Box-Cox scales, beyond their parameters."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -11,6 +11,7 @@ from jaxgen.design.problem import Problem
 from jaxgen.model.report import Averages
 from jaxgen.results.records import fitted_and_residual
 from jaxgen.results.scales import Scales
+from jaxgen.spec.formula import term_name
 
 _FEWEST_RECORDS, _LEAST_SHARE = 3, 5e-4
 _LEAST_GAP = 0.1  # in SDs of the records
@@ -28,6 +29,23 @@ def mixture_warnings(problem: Problem, parameters: Named) -> Iterator[str]:
         for k, (lower, upper) in enumerate(pairwise(shifts), 1):
             if np.quantile(upper - lower, _SOMETIMES) < _LEAST_GAP * problem.records.units[at]:
                 yield f"Components {k} and {k + 1} of {name} have nearly the same mean in some draws. {cure}"
+
+
+def threshold_warnings(problem: Problem, parameters: Named) -> Iterator[str]:
+    """Each wide prior of a fixed class favours a larger scale of the liability, and so a larger animal variance."""
+    for trait, basis in zip(problem.model.trait, problem.fixed.bases, strict=True):
+        if (
+            trait.is_ordinal
+            and trait.animal_column
+            and basis.sets
+            and (h2 := parameters.get(f"h2[{trait.name}]")) is not None
+        ):
+            bias, term = basis.rank * h2.var() / (2 * (1 - h2.mean())), term_name(basis.sets[0].term)
+            if bias > h2.std():
+                yield (
+                    f"h2[{trait.name}] is likely to be too high, as it is in any threshold animal model with many "
+                    f"small fixed classes. Fit {term} as a random term to estimate it."
+                )
 
 
 def typical_records(problem: Problem, averages: Averages, parameters: Named) -> dict[str, dict[str, float]]:

@@ -17,7 +17,7 @@ from jaxgen.results.criteria import Criteria
 from jaxgen.results.description import sections
 from jaxgen.results.draws import checks_dataset, posterior_dataset
 from jaxgen.results.effects import EffectTables
-from jaxgen.results.findings import mixture_warnings, typical_records
+from jaxgen.results.findings import mixture_warnings, threshold_warnings, typical_records
 from jaxgen.results.fit import Fit
 from jaxgen.results.priors import prior_dataset
 from jaxgen.results.records import records_table
@@ -104,6 +104,6 @@ def common_record(
         },
         "dropped": problem.records.dropped,
         "aliased": problem.fixed.contrasts.aliasing,
-        "warnings": list(mixture_warnings(problem, parameters)),
+        "warnings": [*mixture_warnings(problem, parameters), *threshold_warnings(problem, parameters)],
         "boxcox": typical_records(problem, averages, parameters),
     }

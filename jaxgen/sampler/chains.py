@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxgen.design.problem import Problem
 from jaxgen.model.joint import Design
@@ -55,11 +55,12 @@ def run_group(shared: Chunk, span: Span, lanes: tuple[Chunk, Any, Position]) -> 
 
 
 @cache
-def _sharded(mesh: Mesh) -> Callable[..., Any]:
-    everywhere = PartitionSpec()
-    return jax.shard_map(
-        run_group, mesh=mesh, in_specs=(everywhere, everywhere, ACROSS), out_specs=ACROSS, check_vma=False
-    )
+def _jitted(mesh: Mesh, platform: str) -> Any:
+    if mesh.size == 1:
+        return devices.compiled(run_group, platform)
+    specs = PartitionSpec(), PartitionSpec(), ACROSS
+    sharded = jax.shard_map(run_group, mesh=mesh, in_specs=specs, out_specs=ACROSS, check_vma=False)
+    return devices.compiled(sharded, platform, out_shardings=NamedSharding(mesh, ACROSS))  # even for empty arrays
 
 
 def _stacked(trees: Sequence[Any]) -> Any:
@@ -104,12 +105,9 @@ class Chains:
         return self._arguments[0], list(zip(self._arguments[1], self._group_keys, self._positions, strict=True))
 
     def compile(self) -> None:
-        placement, (shared, groups) = self.placement, self._inputs()
+        (shared, groups), function = self._inputs(), _jitted(self.placement.mesh, self.placement.platform)
         give_back()
-        function = _sharded(placement.mesh) if len(placement.devices) > 1 else run_group
-        self._compiled = (
-            devices.compiled(function, placement.platform).lower(shared, Span.of(0, 0, 1), groups[0]).compile()
-        )
+        self._compiled = function.lower(shared, Span.of(0, 0, 1), groups[0]).compile()
         give_back()
         self.blank: Tally = jax.tree.map(
             lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape[1:]), self._compiled.out_info[2]

@@ -53,8 +53,8 @@ def compiler_options(platform: str) -> dict[str, Any]:
 
 
 @cache
-def compiled(function: Callable[..., Any], platform: str) -> Any:
-    return jax.jit(function, compiler_options=compiler_options(platform))
+def compiled(function: Callable[..., Any], platform: str, **options: Any) -> Any:
+    return jax.jit(function, compiler_options=compiler_options(platform), **options)
 
 
 def cores() -> int:
