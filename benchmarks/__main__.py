@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("--reference", type=Path, default=REFERENCE, help="the folder with yardstick/ and data/")
     parser.add_argument("--lanes", type=int, default=1, help="programs to run at once, each on a core of its own")
     parser.add_argument("--chains", action="store_true", help="the table of an accelerator, even on a CPU")
+    parser.add_argument("--keep", type=Path, help="a new folder for the data and the runs, which otherwise are deleted")
     arguments, deadline = parser.parse_args(), time.monotonic() + accelerator.SECONDS
 
     standard = references(arguments.reference) if arguments.reference.is_dir() else examples()
@@ -30,9 +31,12 @@ def main() -> None:
     platform, kind, version = json.loads(python("-c", _DEVICE).output)
     print(f"{kind}, jax {version}{'' if arguments.reference.is_dir() else '; no reference folder, so no peers'}\n")
     with tempfile.TemporaryDirectory() as scratch:
-        folders = {work: Path(scratch, work.name) for work in [known[name] for name in arguments.names] or standard}
+        folders = {
+            work: Path(arguments.keep or scratch, work.name).absolute()
+            for work in [known[name] for name in arguments.names] or standard
+        }
         for work, folder in folders.items():
-            folder.mkdir()
+            folder.mkdir(parents=True)
             work.write(folder)
         if platform != "cpu" or arguments.chains:
             return show(accelerator.table(folders, platform, deadline))

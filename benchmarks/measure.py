@@ -73,7 +73,8 @@ def peer(name: str, workload: str, folder: Path) -> Speed | None:
         done = run("Rscript", Path(__file__).parent / "peers/mcmcglmm.R", folder, 30)
     else:
         return None
-    found = json.loads(done.output.splitlines()[-1])
+    (folder / f"{name}.json").write_text(last := done.output.splitlines()[-1])
+    found = json.loads(last)
     return Speed(*(found[field] for field in Speed._fields))
 
 
