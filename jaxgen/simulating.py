@@ -52,7 +52,7 @@ def simulate(
 
 def _write(simulated: Simulated, model: Model, folder: Path) -> None:
     """The records and pedigree are input, so their labels stay exactly as they are."""
-    keys = model.model_dump(mode="json", exclude_defaults=True)
+    keys = model.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     for name, own in model.covariance.items():
         if own.inverse and not isinstance(own.inverse.path, str):
             raise InputError(f"The inverse of '{name}' is a data frame, which a model file cannot name. Give a file.")

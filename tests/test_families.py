@@ -237,3 +237,13 @@ def test_an_infinite_cv_puts_no_nan_in_a_summary():
         row = summary_table({"cv[y.herd]": np.maximum(alpha - 2, 0) ** -0.5}).iloc[0]
     assert not row.isna().any()
     assert np.isfinite(row["q2.5"]) and row["mean"] == np.inf
+
+
+def test_small_fixed_classes_bias_a_threshold_animal_model_and_it_says_so():
+    truth, herd = {"var[y.animal]": 0.4, "threshold[y.2]": 1, "mean[y]": 0.5}, {"classes": {"group": 500}}
+    own = jaxgen.simulate("y ~ group + animal(id)", truth, family="ordinal", herdbook=herd)
+    fit = jaxgen.fit(
+        "y ~ group + animal(id)", family="ordinal", data=own.data, pedigree=own.pedigree, ess=50, chains=2, quiet=True
+    )
+    assert fit.summary().loc["h2[y]", "q2.5"] > own.truth["h2[y]"]
+    assert "Fit group as a random term" in fit.run["warnings"][0]

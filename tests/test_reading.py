@@ -119,6 +119,13 @@ def test_other_formats_read_like_the_clean_file(tmp_path, name):
             read(tmp_path / name, (tmp_path / name).read_bytes()[:40])
 
 
+def test_every_spelling_of_a_number_is_read(tmp_path):
+    table = read(tmp_path / "data.csv", "gain\n+1\n2.\n-.5\n1E+2\n003\n1e-999\n", wanted=["gain"])
+    assert table["gain"].numbers().tolist() == [1, 2, -0.5, 100, 3, 0]
+    with pytest.raises(jaxgen.InputError, match=r"'1e999' .* is not a number"):
+        read(tmp_path / "data.csv", "gain\n1e999\n", wanted=["gain"])["gain"].numbers()
+
+
 def test_a_number_that_has_lost_digits_is_not_taken_for_an_id(tmp_path):
     pedigree = pd.DataFrame({"id": [1234567890123456789, 5], "sire": [np.nan, 1234567890123456789], "dam": 0})
     with pytest.raises(jaxgen.InputError, match=r"row 2: .* in column 'sire' .*lost digits"):

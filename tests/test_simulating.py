@@ -158,3 +158,12 @@ def test_the_shipped_studies_have_100_replicates_and_can_be_simulated(name):
 def test_every_family_is_calibrated(tmp_path):
     p_values = jaxgen.sweep("calibration", out=tmp_path).parameters["calibration_p"].dropna()
     assert p_values.min() > 0.01 / len(p_values)
+
+
+def test_an_earlier_run_serves_as_the_truth(tmp_path):
+    first = jaxgen.simulate(
+        "y ~ sex", {"var[y.residual]": 0.04, "y.sex[M]": 3}, boxcox=0, herdbook=UNRELATED, out=tmp_path
+    )
+    run = jaxgen.solve(tmp_path / "model.toml", variances="reml", quiet=True)
+    second = jaxgen.simulate(tmp_path / "model.toml", run, seed=2)
+    assert_follows(np.log(second.data["y"]) - 3 * (first.data["sex"] == "M"), stats.norm(0, 0.2))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pyarrow import parquet
 from python_calamine import CalamineError
 
 from jaxgen.data.headings import ColumnFinder, Wanted, fold
@@ -51,7 +52,7 @@ def read_table(source: Source, kind: str, wanted: Wanted, optional: Sequence[str
 def _read_file(path: Path, source: Source, finder: ColumnFinder) -> Cells:
     try:
         if path.suffix.lower() in PARQUET:
-            return _read_frame(pd.read_parquet(path, dtype_backend="pyarrow"), str(path), finder)
+            return _read_frame(parquet.ParquetFile(path).read(), str(path), finder)
         if path.suffix.lower() in WORKBOOKS:
             return read_workbook(path, finder, source.skip, source.sheet)
         return read_text(path, finder, source.skip)
@@ -68,11 +69,10 @@ def _read_file(path: Path, source: Source, finder: ColumnFinder) -> Cells:
 
 def _read_frame(frame: Any, name: str, finder: ColumnFinder) -> Cells:
     """A named index of pandas counts as a column. Other libraries' frames come through Arrow."""
-    if isinstance(frame, pd.DataFrame):
-        levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-        frame = frame.reset_index(levels) if levels and not finder.given else frame
-    elif hasattr(frame, "__arrow_c_stream__"):
+    if hasattr(frame, "__arrow_c_stream__") and not isinstance(frame, pd.DataFrame):
         frame = pa.table(frame).to_pandas(integer_object_nulls=True)
+    if isinstance(frame, pd.DataFrame) and not finder.given:
+        frame = frame.reset_index([level for level in frame.index.names if level is not None and level not in frame])
     keys = list(frame)
     header = finder.given or list(map(str, keys))
     if len(header) != len(keys):

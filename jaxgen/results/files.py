@@ -8,23 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-_TEXT = (
-    "parameter",
-    "id",
-    "component",
-    "level",
-    "trait",
-    "category",
-    "kind",
-    "check",
-    "scenario",
-    "model",
-    "criterion",
-    "error",
-    "run",
-    "first",
-    "second",
-)
+_TEXT = ("parameter", "id", "component", "level", "trait", "category", "kind", "check")
 _WHOLE = ("row", "count", "progeny", "generation", "animals", "df_low", "df_high")
 # A spreadsheet would run such a label as a formula, unless it is a plain number. An apostrophe keeps it text.
 _FORMULA, _PLAIN_NUMBER = r"^'*[=+\-@\t\r]", r"^[+-]\d*\.?\d+$"
@@ -40,11 +24,16 @@ def empty_table(columns: list[str]) -> pd.DataFrame:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Numbers get nine digits. Text is quoted only in a table that needs it."""
-    columns = {name: _texts(own) if name in _TEXT else _rounded(own.to_numpy()) for name, own in table.items()}
-    texts = (own for name, own in columns.items() if name in _TEXT)
-    quoting = "needed" if any(pc.any(pc.match_substring_regex(own, r'[,"\r\n]')).as_py() for own in texts) else "none"
+    header, columns = _texts(table.columns), [own for _, own in table.items()]
+    arrays = [_rounded(own.to_numpy()) if pd.api.types.is_numeric_dtype(own) else _texts(own) for own in columns]
+    options = csv.WriteOptions(quoting_style=_quoting(*arrays), quoting_header=_quoting(header))
     with path.open("wb") as file:
-        csv.write_csv(pa.table(columns), file, csv.WriteOptions(quoting_style=quoting, quoting_header="none"))
+        csv.write_csv(pa.table(arrays, header.to_pylist()), file, options)
+
+
+def _quoting(*arrays: pa.Array) -> str:
+    texts = (own for own in arrays if own.type == pa.large_string())
+    return "needed" if any(pc.any(pc.match_substring_regex(own, r'[,"\r\n]')).as_py() for own in texts) else "none"
 
 
 def _texts(labels: pd.Series) -> pa.Array:

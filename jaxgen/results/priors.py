@@ -37,6 +37,8 @@ def prior_dataset(problem: Problem) -> xr.Dataset:
 
 def _roots(matrix: Matrix, count: int, rng: np.random.Generator) -> np.ndarray:
     prior, p = matrix.prior, len(matrix.components)
+    if matrix.known_root is not None:
+        return np.broadcast_to(matrix.known_root, (count, p, p))
     if isinstance(prior, Structured):
         return _resampled(prior, count, rng)
     if isinstance(prior, HalfT):

@@ -38,12 +38,13 @@ def identity(problem: Problem, precision: str) -> dict[str, Any]:
     """All that the draws depend on. Files count by what was read from them, so they may move."""
     model, pedigree = problem.model, problem.population and problem.population.pedigree
     tables: Any = {"data": True, "pedigree": True, "mcmc": True, "covariance": {"__all__": {"inverse"}}}
+    scales = [trait.is_transformed for trait in model.trait]  # a power of 0 equals its default, False
     inverses = [term.relatives for term in problem.terms if isinstance(term.relatives, Inverse)]
     return {
         "the records": digest(_columns(problem.records.table)),
         "the pedigree": digest([pedigree.ids, pedigree.parents, *_columns(pedigree.table)] if pedigree else []),
         "an inverse": digest(part for own in inverses for part in (own.ids, own.matrix.indices, own.matrix.data)),
-        "the model": digest([model.model_dump(mode="json", exclude=tables, exclude_defaults=True)]),
+        "the model": digest([model.model_dump(mode="json", exclude=tables, exclude_defaults=True), scales]),
         "precision": precision,
     } | model.mcmc.model_dump(exclude=set(EXTENDING))
 

@@ -26,9 +26,11 @@ def read_truth(truth: TruthLike) -> tuple[Truth, str, bool]:
         return _numbers(dict(truth), "The truth"), "The truth", False
     if isinstance(truth, Result) or Path(truth).expanduser().is_dir():
         run = truth if isinstance(truth, Result) else load(truth)
-        means = run.records().groupby("trait")["fitted"].mean()
+        means, estimates = run.records().groupby("trait")["fitted"].mean(), run.estimates()
+        for name in (name for name in estimates if name.startswith("shift[")):  # fitted values include these
+            means[name[6:].rpartition(".")[0]] -= estimates[name] * estimates[f"proportion{name[5:]}"]
         effects = {f"{own.component}[{own.level}]": own.mean for own in run.effects().itertuples()}
-        return run.estimates() | effects | {f"mean[{name}]": own for name, own in means.items()}, "The run", True
+        return estimates | effects | {f"mean[{name}]": own for name, own in means.items()}, "The run", True
     file = read_file(Path(truth).expanduser(), "file of true values")
     try:
         return _numbers(json.loads(file.text), str(truth)), str(truth), False

@@ -56,7 +56,7 @@ class Source(Section):
     def _file_or_frame(cls, path: Any) -> Any:
         if isinstance(path, str | os.PathLike):
             return os.fspath(path)
-        if isinstance(path, dict) or hasattr(path, "columns"):
+        if isinstance(path, dict) or hasattr(path, "__arrow_c_stream__"):
             return path
         raise ValueError(f"{path!r:.80} is neither a file's path nor a data frame.")
 

@@ -15,13 +15,21 @@ _FIRST = "h2"
 _FOLLOWING = r"h2|co?v\[|\w+_variance|cor_direct|(var|cor)\[.*\.direct"  # from others, which say as much
 
 
+def _counted(values: Any, ends: tuple[float, float] = (0, 1), weights: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    """Between two quantiles of the finite values, however close those are."""
+    finite = np.asarray(values)[np.isfinite(values)]
+    low, high = np.quantile(np.float64(finite), ends) if len(finite) else (0, 1)
+    margin = 1e-6 * max(abs(low), abs(high))
+    return np.histogram(np.float64(values), 36, (low - margin, high + margin), weights=weights)
+
+
 def _histograms(groups: dict[str, Any], x: str, y: str, weights: pd.Series | None = None) -> Plot | None:
     if not groups:
         return None
     figure, panels = grid(list(groups), x, y)
     for axes, values in zip(panels, groups.values(), strict=False):
         counts = None if weights is None else weights[values.index]
-        axes.stairs(*np.histogram(values, 40, weights=counts), fill=True, color=INK)
+        axes.stairs(*_counted(values, weights=counts), fill=True, color=INK)
     return figure
 
 
@@ -50,10 +58,7 @@ def posteriors(fit: Any, *names: str) -> Plot | None:
     figure, panels = grid(chosen)
     for axes, name in zip(panels, chosen, strict=False):
         draws = fit.draws(name).ravel()
-        low, high = np.quantile(
-            draws[np.isfinite(draws)], [0.001, 0.97 if name.startswith(("nu[", "alpha[")) else 0.999]
-        )
-        counts, edges = np.histogram(draws, 36, (low, high))
+        counts, edges = _counted(draws, (0.001, 0.97 if name.startswith(("nu[", "alpha[")) else 0.999))
         heights = counts / (len(draws) * np.diff(edges))
         axes.stairs(heights, edges, fill=True, color=INK, alpha=0.8)
         if (
