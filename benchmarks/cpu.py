@@ -1,98 +1,91 @@
-"""The tables for a CPU: jaxgen and each peer on one core."""
+"""The table of sampling on a CPU: jaxgen and each peer on one core, at each size."""
 
+import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import measure
+from benchmarks.bench import Bench
 from benchmarks.measure import Speed, Timing
-from benchmarks.process import lanes
 from benchmarks.tables import Row
-from benchmarks.workloads import BLUP, Workload
+from benchmarks.workloads import SINGLE_SITE, Workload
 
-_SAMPLING_SECONDS = 20  # that make a steady figure
-_REPEATED_SECONDS = 70
+_MOST_SECONDS = 100  # of a fit
+_STEADY_SECONDS = 2  # of sampling, below which a longer run is timed
+_FEWEST_ESS = 15  # that can be estimated
+_BRIEF = "--warmup", 10, "--cycles", 20
 
 
 class Own(NamedTuple):
-    """A first and a second run of each command, and a fit that is long enough to measure."""
+    """A cold command, the seconds of a script that finds the compiled code, and the speed."""
 
-    fits: list[Timing]
-    solves: list[Timing]
-    speed: Speed | None
-
-
-def _twice(verb: str, folder: Path, *flags: object) -> list[Timing]:
-    """A long run gains too little from its compiled code to be worth repeating."""
-    first = measure.command(verb, folder, *flags)
-    return [first, measure.command(verb, folder, *flags)] if first.command_seconds < _REPEATED_SECONDS else [first]
+    fit: Timing
+    script: float | None
+    speed: Speed
 
 
-def _own(work: Workload, folder: Path) -> Own:
-    flags = ("--draws", 0) if work.method == BLUP else ("--variances", work.method)
-    solves = _twice("solve", folder, *flags) if work.method else []
-    fits = _twice("fit", folder) if work.method != BLUP else []
-    if not fits or (speed := fits[-1].speed).seconds > _SAMPLING_SECONDS / 2:
-        return Own(fits, solves, speed if fits else None)
-    cycles = round(speed.cycles / 4 * _SAMPLING_SECONDS / speed.seconds)
-    return Own(fits, solves, measure.command("fit", folder, "--cycles", cycles, "--thin", 1).speed)
+def own(bench: Bench, work: Workload, scales: list[float]) -> Iterator[Own]:
+    """A fit that the size below shows to be too long has only its cycle timed."""
+    below = None
+    for scale in scales:
+        found = bench.once("jaxgen", work, scale, partial(_own, below, scale))
+        yield found
+        below = found, scale
 
 
-def tables(folders: dict[Workload, Path], reference: Path, at_once: int) -> Iterator[list[Row]]:
-    with lanes(at_once) as pool:
-        peers = {
-            work: {name: pool.submit(measure.peer, name, work.name, folder) for name in work.peers}
-            for work, folder in reversed(folders.items())  # the slowest first, so that the lanes end together
-        }
-        own = {work: pool.submit(_own, work, folder) for work, folder in reversed(folders.items())}
-        for work, folder in folders.items():
-            if work.baseline:
-                peers[work]["single-site"] = pool.submit(measure.baseline, reference, folder, work.baseline)
-            if work.method == BLUP:
-                peers[work]["SciPy"] = pool.submit(measure.scipy_blup, folder)
-    own = {work: own[work].result() for work in folders}
-    peers = {work: {name: job.result() for name, job in jobs.items()} for work, jobs in peers.items()}
-    yield [_sampling(work, own[work], peers[work]) for work in folders if own[work].fits]
-    yield [_solving(work, own[work], peers[work]) for work in folders if own[work].solves]
-    with lanes(1, cores=2) as pool:
-        yield list(pool.map(lambda w: _whole(w, folders[w], own[w], peers[w]), [w for w in folders if w.baseline]))
+def _own(below: tuple[Own, float] | None, scale: float, folder: Path) -> Own:
+    shutil.rmtree(folder / "compiled", ignore_errors=True)
+    if below and (below[0].speed.is_estimated or _running(below[0].fit) * scale / below[1] > 2 * _MOST_SECONDS):
+        fit = measure.command("fit", folder, *_BRIEF)
+        return Own(fit, None, fit.speed.mixing_like(below[0].speed))
+    fit = measure.command("fit", folder, "--max-time", f"{_MOST_SECONDS}s")
+    script, speed = measure.in_python(folder) if _running(fit) < _MOST_SECONDS / 4 else None, fit.speed
+    if speed.seconds < _STEADY_SECONDS:
+        cycles = round(speed.cycles / 2 * _STEADY_SECONDS / speed.seconds)
+        speed = measure.command("fit", folder, "--cycles", cycles, "--thin", 1).speed
+    return Own(fit, script, speed)
 
 
-def _seconds(timings: list[Timing]) -> str:
-    return " / ".join(f"{timing.command_seconds:.1f}" for timing in timings)
+def _running(fit: Timing) -> float:
+    return fit.phases["warmup"] + fit.phases["sample"]
 
 
-def _sampling(work: Workload, own: Own, peers: dict[str, Speed | None]) -> Row:
-    speed = own.speed
-    ratios = (
-        f"{speed.ess_per_second / peer.ess_per_second:.3g}× {name} ({peer.ess_per_second:.3g}, ESS {peer.ess:,.0f})"
-        if peer
-        else f"no {name}"
-        for name, peer in peers.items()
-    )
-    return {
+def peers(bench: Bench, work: Workload, scales: list[float]) -> list[dict[str, Speed | str]]:
+    """By size. A run too short for an ESS is taken to mix as the size below does."""
+    found: list[dict[str, Speed | str]] = [{} for _ in scales]
+    for name in (*work.peers, *[SINGLE_SITE] * bool(work.baseline)):
+        below = None
+        for row, scale in zip(found, scales, strict=True):
+            speed = below if isinstance(below, str) else None
+            speed = speed or bench.once(
+                name, work, scale, partial(measure.peer, name, work, scale=scale, reference=bench.reference)
+            )
+            if isinstance(speed, Speed) and speed.ess < _FEWEST_ESS:
+                speed = speed.mixing_like(below or speed._replace(ess=speed.ess or speed.cycles))
+            row[name] = below = speed
+    return found
+
+
+def _figure(value: float, is_estimated: bool = False) -> str:
+    return "~" * is_estimated + (f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 10 else f"{value:.0f}")
+
+
+def row(work: Workload, scale: float, found: Own, others: dict[str, Speed | str]) -> Row:
+    (fit, script, speed), able = found, {name: own for name, own in others.items() if isinstance(own, Speed)}
+    cells = {
         "workload": work.name,
-        "ESS/s": f"{speed.ess_per_second:,.1f}",
-        "cycles per ESS": f"{speed.cycles / speed.ess:.1f}",
-        "first / second fit, s": _seconds(own.fits),
-        "compiling, s": f"{own.fits[0].phases['compile']:.0f}",
-        "peak, GB": f"{own.fits[0].peak_bytes / 1e9:.1f}",
-        "against peers (their ESS/s)": "; ".join(ratios),
+        "size": f"{scale:g}",
+        "ESS/s": _figure(speed.ess_per_second, speed.is_estimated),
+        "cycles per ESS": "" if speed.is_estimated else _figure(speed.cycles / speed.ess),
+        "command, s": "" if speed.is_estimated else f"{'' if fit.converged else '>'}{fit.command_seconds:.0f}",
+        "compiling, s": f"{fit.phases['compile']:.0f}",
+        "script, s": f"{script:.0f}" if script else "",
+        "peak, GB": f"{fit.peak_bytes / 1e9:.1f}",
     }
-
-
-def _solving(work: Workload, own: Own, peers: dict[str, float]) -> Row:
-    row = {"workload": work.name, "method": work.method, "first / second command, s": _seconds(own.solves)}
-    row["of which solving"] = " / ".join(f"{timing.phases['solve']:.1f}" for timing in own.solves)
-    return row | {"against, s": f"MCMC {_seconds(own.fits)}" if own.fits else f"SciPy's solving {peers['SciPy']:.1f}"}
-
-
-def _whole(work: Workload, folder: Path, own: Own, peers: dict[str, Speed]) -> Row:
-    two = measure.command("fit", folder, "--cycles", own.speed.cycles // 4, "--thin", 1).speed
-    needed = 400 / peers["single-site"].ess_per_second
-    return {
-        "workload": work.name,
-        "two cores against one": f"{own.speed.seconds / two.seconds:.2f}×",
-        "single-site to ESS 400, s": f"{needed:.0f}",
-        "times the first / second fit": " / ".join(f"{needed / fit.command_seconds:.1f}" for fit in own.fits),
-    }
+    if not able:
+        return cells | {"fastest peer": "none", "its ESS/s": "", "ratio": ""}
+    name, best = max(able.items(), key=lambda item: item[1].ess_per_second)
+    ratio = _figure(speed.ess_per_second / best.ess_per_second, speed.is_estimated or best.is_estimated)
+    return cells | {"fastest peer": name, "its ESS/s": _figure(best.ess_per_second, best.is_estimated), "ratio": ratio}

@@ -14,6 +14,7 @@ class Finished(NamedTuple):
     output: str
     seconds: float
     peak_bytes: int
+    status: int
 
 
 def lanes(count: int, cores: int = 1) -> ThreadPoolExecutor:
@@ -40,7 +41,8 @@ def run(*words: object, allowed: tuple[int, ...] = (0,), timeout: float = 1e6, *
         if process.returncode not in allowed:
             raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()[-2000:]}")
         print(f"{seconds:6.1f} s  {' '.join(command[1:])[-110:]}", file=sys.stderr)
-        return Finished(output.read(), seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Finished(output.read(), seconds, peak, process.returncode)
 
 
 def python(*words: object, **options: object) -> Finished:

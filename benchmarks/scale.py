@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import measure
-from benchmarks.process import lanes, python
+from benchmarks.process import lanes
 from benchmarks.tables import Row, show
-from benchmarks.workloads import REFERENCE
+from benchmarks.workloads import REFERENCE, write_yardstick
 
 _WARMUP, _CYCLES = 10, 30
 _GENERATIONS, _LINE, _SIRES = 30, 3_300, 10
 
 
 def national(reference: Path, folder: Path, scale: float) -> None:
-    python("-B", reference / "yardstick/workloads.py", "national", folder, "--scale", scale)
+    write_yardstick(reference, "national", folder, scale)
 
 
 def threshold(reference: Path, folder: Path, scale: float) -> None:

@@ -1,71 +1,90 @@
-"""The models that are timed."""
+"""The models that are timed, and the peers that can fit each."""
 
 import json
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
+from benchmarks import real, untuned
 from benchmarks.process import python
-from jaxgen.simulation.examples import EXAMPLES, write_example
 
 BLUP = "blup"
 REFERENCE = Path(__file__).resolve().parents[2] / "shared"
+NUTS, MCMCGLMM, SINGLE_SITE = "NUTS", "MCMCglmm", "single-site"
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`write` puts a model.toml and its data in a folder. `baseline` holds the single-site sampler's options.
+    """`write` puts a model.toml and its data in a folder, at a scale.
 
-    With a `method`, `solve` is timed too. A BLUP workload is only solved.
+    `baseline` holds the single-site sampler's options, and its cycles last. With a `method`, `solve` is timed too.
     """
 
     name: str
-    write: Callable[[Path], object]
-    baseline: str = ""
+    write: Callable[[Path, float], object]
     peers: tuple[str, ...] = ()
+    baseline: str = ""
     method: str = ""
+    largest: float = 10
 
 
-def _milk(reference: Path, folder: Path) -> None:
-    records = pd.read_csv(reference / "data/milk/data.csv")
-    records.assign(logdim=np.log(records["dim"])).to_csv(folder / "data.csv", index=False)
-    shutil.copyfile(reference / "data/milk/pedigree.csv", folder / "pedigree.csv")
-    formula = "milk ~ factor(lact) + log(dim) + (1 | herd) + (1 | id) + animal(id)"
-    (folder / "model.toml").write_text(
-        f'data = "data.csv"\npedigree = "pedigree.csv"\n[[trait]]\nformula = "{formula}"\n'
-    )
+def write_yardstick(reference: Path, name: str, folder: Path, scale: float) -> None:
+    python("-B", reference / "yardstick/workloads.py", name, folder, "--scale", scale)
 
 
-def _national(reference: Path, folder: Path) -> None:
-    python("-B", reference / "yardstick/workloads.py", "national", folder)
+def with_known_variances(folder: Path) -> Path:
+    """A folder within, whose model states the truth."""
     known = "".join(f'"{name}" = {value}\n' for name, value in json.loads((folder / "truth.json").read_text()).items())
-    (folder / "model.toml").write_text(f"{(folder / 'model.toml').read_text()}\n[known]\n{known}")
-
-
-def examples() -> list[Workload]:
-    return [Workload(f"example-{name}", partial(write_example, name)) for name in EXAMPLES]
+    model = (
+        (folder / "model.toml")
+        .read_text()
+        .replace('"data.csv', '"../data.csv')
+        .replace('"pedigree.csv', '"../pedigree.csv')
+    )
+    (folder / "known").mkdir(exist_ok=True)
+    (folder / "known/model.toml").write_text(f"{model}\n[known]\n{known}")
+    return folder / "known"
 
 
 def references(reference: Path) -> list[Workload]:
     """In order of importance."""
 
-    def yardstick(name: str, **keys: object) -> Workload:
-        return Workload(name, partial(python, "-B", reference / "yardstick/workloads.py", name), **keys)
+    def yardstick(name: str, *peers: str, **keys: object) -> Workload:
+        return Workload(name, partial(write_yardstick, reference, name), peers, **keys)
 
-    milk = "--response milk --factors lact --covariates logdim --random herd id --animal id --cycles 400000"
+    def recorded(name: str, *peers: str, **keys: object) -> Workload:
+        return Workload(name, partial(real.write, reference / "data", name), peers, **keys)
+
     return [
         yardstick(
-            "gain", baseline="--response gain --factors sex --random cg --animal id --cycles 60000", method="reml"
+            "gain", MCMCGLMM, baseline="--response gain --factors sex --random cg --animal id 60000", method="reml"
         ),
-        Workload("milk", partial(_milk, reference), milk),
-        yardstick("calving", peers=("NUTS", "MCMCglmm"), method="laplace"),
-        yardstick("calving_herds", peers=("NUTS", "MCMCglmm")),
-        yardstick("t_link", peers=("NUTS", "NUTS lent")),
-        *(yardstick(name, peers=("NUTS",)) for name in ("crossbred", "litters", "cells", "uniformity")),
-        Workload("national", partial(_national, reference), method=BLUP),
+        recorded(
+            "milk",
+            MCMCGLMM,
+            baseline="--response milk --factors lact --covariates logdim --random herd id --animal id 300000",
+        ),
+        yardstick("calving", NUTS, MCMCGLMM, method="laplace"),
+        yardstick("calving_herds", NUTS, MCMCGLMM),
+        yardstick("t_link", NUTS),
+        *(yardstick(name, NUTS) for name in ("crossbred", "litters", "cells", "uniformity")),
+        yardstick("national", baseline="--response weight --factors sex cg --animal id 150", method=BLUP, largest=1),
+        yardstick("cells_split"),
+        recorded("bluetit", MCMCGLMM),
+        recorded("mastitis", NUTS, MCMCGLMM),
+        recorded("foulley_calving", NUTS),
+    ]
+
+
+def simulated() -> list[Workload]:
+    """They need no reference folder, but for the single-site sampler."""
+
+    def own(name: str, *peers: str, **keys: object) -> Workload:
+        return Workload(name, partial(untuned.write, name), (MCMCGLMM, *peers), **keys)
+
+    return [
+        *map(own, ("five_traits", "maternal", "regression", "ease_weight")),
+        *(own(name, NUTS) for name in ("binary", "counts")),
+        *(own(name, baseline="--response y --factors sex herd --animal id 60000") for name in ("low_h2", "high_h2")),
     ]

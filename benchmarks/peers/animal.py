@@ -26,17 +26,49 @@ from benchmarks.peers.pieces import (
 from jaxgen.data.breeds import read_breeds
 from jaxgen.data.pedigree import read_pedigree
 from jaxgen.model.mixture import log_add
+from jaxgen.model.normal import log_mass
 from jaxgen.spec.values import Source
 
 
-def _read(folder, *columns):
+def _read(folder, *columns, related="id"):
     data, pedigree = pd.read_csv(folder / "data.csv"), read_pedigree(Source(path=folder / "pedigree.csv"), columns)
-    flow = GeneFlow(pedigree, data["id"])
+    flow = GeneFlow(pedigree, data[related].astype(str))
     return data, pedigree, flow, np.float32(np.sqrt(pedigree.mendelian[flow.animals]))
 
 
 def _standardised(column):
     return np.float32((column - column.mean()) / column.std())
+
+
+def _linear(folder, related="id"):
+    """The records, and a model of their predictor: sex, herd-year and genes."""
+    data, _, flow, mendelian = _read(folder, related=related)
+    group = data.groupby(list(data.filter(["herd", "year"]))).ngroup().to_numpy()
+    x = orthogonal(data["sex"]) if "sex" in data else np.zeros((len(data), 0))
+
+    def predictor():
+        genes = root("genetic", 1)[0] * flow(mendelian * standard("mendelian", len(mendelian)))[flow.recorded]
+        groups = root("group", 1)[0] * standard("groups", group.max() + 1)[group]
+        return flat("intercept") + combined(x, flat("fixed", x.shape[1])) + groups + genes
+
+    return data, predictor
+
+
+def binary(folder, response="y", related="id"):
+    data, predictor = _linear(folder, related)
+    sign = np.float32(np.where(data[response] == data[response].max(), 1, -1))
+    return lambda: numpyro.factor("records", (log_mass(-sign * predictor(), 50 + 0 * sign) + 0.5).sum())
+
+
+def counts(folder):
+    data, predictor = _linear(folder)
+    y = np.float32(data["y"])
+
+    def model():
+        log_rate = predictor() + root("residual", 1)[0] * standard("errors", len(y))
+        numpyro.factor("records", (y * (log_rate - np.log(y + 0.5) + 1) - jnp.exp(log_rate)).sum())
+
+    return model
 
 
 def crossbred(folder):

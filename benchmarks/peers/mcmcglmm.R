@@ -1,42 +1,79 @@
-# MCMCglmm on a calving workload: Rscript mcmcglmm.R FOLDER SECONDS
+# MCMCglmm on a workload, with parameter expansion, for about SECONDS: Rscript mcmcglmm.R NAME FOLDER SECONDS
 #
-# It has neither a t link nor scalings, so every workload gets the plain threshold model, which can only flatter it.
-# It runs with parameter expansion for about SECONDS. Its ESS is taken as the number of cycles where they are too few
-# to estimate it, which flatters it too.
+# It has no scalings, so calving_herds gets the plain threshold model, which can only flatter it. Setting up is not
+# timed. The ESS is 0 where the cycles are too few to estimate it.
 suppressMessages(library(MCMCglmm))
 arguments <- commandArgs(trailingOnly = TRUE)
-records <- read.csv(file.path(arguments[1], "data.csv"), stringsAsFactors = TRUE)
-bulls <- read.csv(file.path(arguments[1], "pedigree.csv"), na.strings = "")
+budget <- as.numeric(arguments[3])
+read <- function(name) read.csv(file.path(arguments[2], name), stringsAsFactors = TRUE, na.strings = "")
+records <- read("data.csv")
+parents <- data.frame(lapply(read("pedigree.csv"), as.character))
 
-# Each bull gets a dam of his own, who carries his maternal grandsire. The dams are then integrated out.
-dams <- paste("dam of", bulls$id)
-pedigree <- data.frame(id = c(rbind(dams, bulls$id)), dam = c(rbind(NA, dams)), sire = c(rbind(bulls$mgs, bulls$sire)))
-full <- inverseA(pedigree)$Ainv
-dimnames(full) <- rep(list(rownames(full)), 2)
-ties <- full[bulls$id, dams]
-inverse <- as(full[bulls$id, bulls$id] - ties %*% Diagonal(x = 1 / diag(full[dams, dams])) %*% t(ties), "generalMatrix")
-dimnames(inverse) <- list(bulls$id, NULL)
-records$sire <- factor(records$sire, bulls$id)
-records$mgs <- factor(records$mgs, bulls$id)
-records$ease <- factor(records$ease)
+# In a pedigree of bulls each gets a dam of his own, who carries his maternal grandsire and is then integrated out.
+if ("mgs" %in% names(parents)) {
+  dams <- paste("dam of", parents$id)
+  full <- inverseA(with(parents, data.frame(c(rbind(dams, id)), c(rbind(NA, dams)), c(rbind(mgs, sire)))))$Ainv
+  dimnames(full) <- rep(list(rownames(full)), 2)
+  ties <- full[parents$id, dams]
+  inverse <- as(full[parents$id, parents$id] - ties %*% Diagonal(x = 1 / diag(full[dams, dams])) %*% t(ties), "generalMatrix")
+  dimnames(inverse) <- list(parents$id, NULL)
+} else {
+  inverse <- inverseA(parents[c("id", "dam", "sire")])$Ainv
+}
 
+if ("year" %in% names(records)) records$group <- interaction(records$herd, records$year, drop = TRUE)
+if ("day" %in% names(records)) records[c("l1", "l2")] <- poly(records$day, 2) * sqrt(nrow(records))
+for (name in intersect(c("gain", "milk"), names(records))) records[[name]] <- c(scale(records[[name]]))
+records$own <- records$id
+records$mother <- records$dam
+
+# The sizes of the G matrices, and the columns whose effects follow the pedigree.
+model <- function(fixed, random, sizes, related = "id", family = "gaussian") {
+  list(fixed = fixed, random = random, sizes = sizes, related = related, family = family)
+}
+own <- switch(arguments[1],
+  gain = model(gain ~ sex, ~ cg + id, c(1, 1)),
+  milk = model(milk ~ factor(lact) + logdim, ~ herd + own + id, c(1, 1, 1)),
+  calving = ,
+  calving_herds = model(ease ~ sex * age, ~ hys + str(sire + mgs), c(1, 2), c("sire", "mgs"), "threshold"),
+  bluetit = model(cbind(tarsus, back) ~ trait + trait:sex - 1, ~ us(trait):id + us(trait):fosternest, c(2, 2), family = rep("gaussian", 2)),
+  mastitis = model(mastitis ~ 1, ~ herd + sire, c(1, 1), "sire", "threshold"),
+  five_traits = model(cbind(y1, y2, y3, y4, y5) ~ trait + trait:(sex + herd) - 1, ~ us(trait):id, 5, family = rep("gaussian", 5)),
+  maternal = model(y ~ sex + herd, ~ mother + str(id + dam), c(1, 2), c("id", "dam")),
+  regression = model(y ~ herd + l1 + l2, ~ us(1 + l1 + l2):own + us(1 + l1 + l2):id, c(3, 3)),
+  ease_weight = model(cbind(weight, ease) ~ trait + trait:sex - 1, ~ us(trait):group + us(trait):id, c(2, 2), family = c("gaussian", "threshold")),
+  binary = model(y ~ sex, ~ group + id, c(1, 1), family = "threshold"),
+  counts = model(y ~ sex, ~ group + id, c(1, 1), family = "poisson"),
+  low_h2 = ,
+  high_h2 = model(y ~ sex + herd, ~id, 1)
+)
+for (name in own$related) records[[name]] <- factor(records[[name]], rownames(inverse))
+if ("ease" %in% names(records)) records$ease <- factor(records$ease)
+
+traits <- length(own$family)
+residual <- list(V = diag(traits), nu = traits - 0.998)
+if (own$family[traits] == "threshold") residual$fix <- traits
 expanded <- function(p) list(V = diag(p), nu = p + 1, alpha.mu = rep(0, p), alpha.V = diag(p))
 run <- function(cycles) {
-  seconds <- system.time(fit <- MCMCglmm(
-    ease ~ sex * age, ~ hys + str(sire + mgs), family = "threshold", data = records,
-    ginverse = list(sire = inverse, mgs = inverse), nitt = cycles, burnin = cycles %/% 5, thin = 1, verbose = FALSE,
-    prior = list(R = list(V = 1, fix = 1), G = list(expanded(1), expanded(2)))
-  ))[["elapsed"]]
-  list(fit = fit, seconds = seconds)
+  seconds <- system.time(fit <- suppressWarnings(MCMCglmm(
+    own$fixed, own$random, if (traits > 1) ~ us(trait):units else ~units, own$family, data = records,
+    ginverse = sapply(own$related, function(name) inverse), prior = list(R = residual, G = lapply(own$sizes, expanded)),
+    nitt = cycles, burnin = cycles %/% 5, thin = 1, verbose = FALSE, singular.ok = TRUE
+  )))[["elapsed"]]
+  list(draws = cbind(fit$VCV, fit$CP), seconds = seconds)
 }
+
 set.seed(1)
-setup <- run(1)$seconds
-per_cycle <- max((run(3)$seconds - setup) / 2, 1e-2)
-cycles <- max(10, round(as.numeric(arguments[2]) / per_cycle))
-timed <- run(cycles)
-draws <- cbind(timed$fit$VCV[, colnames(timed$fit$VCV) != "units"], timed$fit$CP)
-ess <- if (nrow(draws) < 200) c(all = nrow(draws)) else effectiveSize(draws)
+setup <- run(cycles <- 1)$seconds
+spent <- 0
+while (spent < budget / 2) {
+  cycles <- ceiling(cycles * if (spent > max(budget / 30, setup / 5)) budget / spent else 6)
+  timed <- run(cycles)
+  spent <- timed$seconds - setup
+}
+draws <- timed$draws[, apply(timed$draws, 2, sd) > 0, drop = FALSE]
+ess <- if (nrow(draws) < 500) c(none = 0) else effectiveSize(draws)
 cat(sprintf(
   '{"ess": %f, "seconds": %f, "cycles": %d, "slowest": "%s"}\n',
-  min(ess), (timed$seconds - setup) * nrow(draws) / cycles, nrow(draws), names(which.min(ess))
+  min(ess), spent * nrow(draws) / cycles, nrow(draws), names(which.min(ess))
 ))

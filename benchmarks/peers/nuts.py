@@ -1,11 +1,13 @@
-"""NumPyro's NUTS on a workload: python -m benchmarks.peers.nuts NAME FOLDER [lent]
+"""NumPyro's NUTS on a workload: python -m benchmarks.peers.nuts NAME FOLDER SCALE
 
 It gets what an expert would give it, float32, and jaxgen's compiler options. Compilation and warm-up are not timed.
+Beyond scale 1, where warm-up would take long, only its gradient is timed, and the ESS is 0.
 """
 
 import json
 import sys
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 
@@ -22,17 +24,22 @@ from jaxgen.sampler.diagnostics import diagnose
 MODELS = {
     "calving": (partial(threshold.calving, by_herd=False), 400, 60),
     "calving_herds": (partial(threshold.calving, by_herd=True), 400, 40),
-    "t_link": (threshold.t_link, 500, 20),
+    "t_link": (threshold.t_link, 500, 8),
     "crossbred": (animal.crossbred, 500, 120),
     "litters": (animal.litters, 800, 60),
     "cells": (animal.cells, 300, 150),
     "uniformity": (animal.uniformity, 800, 60),
+    "binary": (animal.binary, 400, 20),
+    "counts": (animal.counts, 400, 20),
+    "mastitis": (partial(animal.binary, response="mastitis", related="sire"), 500, 10),
+    "foulley_calving": (threshold.foulley, 1000, 5),
 }
+_GRADIENTS, _PATIENCE = 50, 15  # of a typical cycle of warm-up, and the seconds that it may take
 
 
-def main(name, folder, *options):
+def main(name, folder, scale):
     build, warmup, budget = MODELS[name]
-    built = build(Path(folder), *options)
+    built = build(Path(folder))
     model, start = built if isinstance(built, tuple) else (built, {})
     sites = numpyro.handlers.trace(numpyro.handlers.seed(model, 0)).get_trace()
     sites = {key: site for key, site in sites.items() if site["type"] == "sample" and not site["is_observed"]}
@@ -41,6 +48,9 @@ def main(name, folder, *options):
     few = tuple(key for key, site in sites.items() if 0 < np.size(site["value"]) <= 20)
     kernel = NUTS(model, dense_mass=[few], init_strategy=init_to_value(values=start), max_tree_depth=(7, 8))
     state, constrain = kernel.init(jax.random.key(0), warmup, None, (), {}), kernel.postprocess_fn((), {})
+
+    if float(scale) > 1 and (seconds := _gradient_seconds(kernel, state)) * _GRADIENTS * warmup > _PATIENCE:
+        return print(json.dumps({"ess": 0, "seconds": seconds, "cycles": 1, "slowest": ""}))
 
     def step(state, _):
         state = kernel.sample(state, (), {})
@@ -51,15 +61,20 @@ def main(name, folder, *options):
     for _ in range(warmup // 10):
         state = jax.block_until_ready(run(state))[0]
     began, pieces = time.perf_counter(), []
-    while (seconds := time.perf_counter() - began) < budget:
+    while (seconds := time.perf_counter() - began) < budget * min(float(scale), 1) ** 0.7:
         state, piece = jax.block_until_ready(run(state))
         pieces.append(piece)
     (found, steps), draws = jax.tree.map(lambda *own: np.concatenate(own), *pieces), 10 * len(pieces)
 
     ess = {key: diagnose(np.reshape(own, (draws, -1)).T[:, None]).ess_bulk.min() for key, own in found.items()}
     slowest, means = min(ess, key=ess.get), {key: np.mean(own, axis=0).tolist() for key, own in found.items()}
-    result = {"ess": float(ess[slowest]), "seconds": seconds, "cycles": draws, "slowest": slowest}
-    print(json.dumps(result | {"steps": float(steps.mean()), "means": means}))
+    result = {"ess": float(ess[slowest]), "seconds": seconds, "cycles": int(steps.sum()), "slowest": slowest}
+    print(json.dumps(result | {"draws": draws, "means": means}))
+
+
+def _gradient_seconds(kernel, state):
+    gradient = jax.jit(jax.value_and_grad(kernel._potential_fn_gen()), compiler_options=compiler_options("cpu"))
+    return min(timeit.repeat(lambda: jax.block_until_ready(gradient(state.z)), number=5)) / 5
 
 
 def _centres(sites):

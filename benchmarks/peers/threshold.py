@@ -1,8 +1,7 @@
 """NumPyro models of the threshold workloads.
 
 Liabilities are integrated out, sex by age has cell means, the pedigree is a sparse matrix, and counts are aggregated.
-They borrow jaxgen's normal distribution function, which is several times faster than JAX's. `lent` borrows its
-tabulated t as well.
+They borrow jaxgen's normal and t distribution functions, which are many times faster than JAX's.
 """
 
 import jax
@@ -11,11 +10,11 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
-from jax.scipy.special import betainc, ndtr
+from jax.scipy.special import ndtr
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from benchmarks.peers.pieces import deviation, shape_parameter, standard
+from benchmarks.peers.pieces import codes, deviation, flat, shape_parameter, standard
 from jaxgen.data.pedigree import read_pedigree
 from jaxgen.model.normal import log_mass
 from jaxgen.model.tails import StudentT
@@ -60,21 +59,23 @@ def calving(folder, by_herd):
     return model
 
 
-@jax.custom_jvp
-def student_cdf(x, nu):
-    half = 0.5 * betainc(nu / 2, 0.5, nu / (nu + x**2))
-    return jnp.where(x < 0, half, 1 - half)
+def foulley(folder):
+    data = pd.read_csv(folder / "data.csv")
+    sex, age, cell = codes(data["sex"]), codes(data["age"]), codes(data["sex"] + data["age"])
+    score, count = data["score"].to_numpy(), np.float32(data["count"])
+    saturated = np.log(np.float32(data["count"] / data.groupby(cell)["count"].transform("sum")))
+
+    def model():
+        ratios, cuts = numpyro.sample("=ratio", dist.Normal(jnp.zeros(age.max() + 1), 2.5)), edges(score.max())
+        sharpness = jnp.exp(-0.5 * (ratios[0] * sex + ratios.at[0].set(0)[age]))
+        mean = flat("cell", cell.max() + 1)[cell]
+        lower, upper = (cuts[score - 1] - mean) * sharpness, (cuts[score] - mean) * sharpness
+        numpyro.factor("scores", (count * (log_mass(lower, upper) - saturated)).sum())
+
+    return model
 
 
-@student_cdf.defjvp
-def _student_slopes(values, changes):
-    """JAX has no derivative in ν, so that one is a difference."""
-    (x, nu), cdf = values, student_cdf(*values)
-    in_nu = (student_cdf(x, 1.05 * nu) - student_cdf(x, nu / 1.05)) / (nu * (1.05 - 1 / 1.05))
-    return cdf, jnp.exp(dist.StudentT(nu).log_prob(x)) * changes[0] + in_nu * changes[1]
-
-
-def t_link(folder, lent=False):
+def t_link(folder):
     data = pd.read_csv(folder / "data.csv")
     counts = pd.crosstab(data["sire"], data["score"]).to_numpy()
     tails = jax.tree.map(jnp.asarray, StudentT.tabulate())
@@ -87,7 +88,7 @@ def t_link(folder, lent=False):
         numpyro.deterministic("=var", spread**2)
         numpyro.deterministic("=threshold", cuts[2:-1])
         margin = cuts[1:-1] - (5 * unit * standard("intercept") + spread * standard("sire", len(counts)))[:, None]
-        below = ndtr(tails.law(nu).score(margin.ravel())).reshape(margin.shape) if lent else student_cdf(margin, nu)
+        below = ndtr(tails.law(nu).score(margin.ravel())).reshape(margin.shape)
         numpyro.factor("scores", (counts * jnp.log(jnp.diff(below, prepend=0, append=1))).sum())
 
     return model

@@ -7,6 +7,7 @@ by column, and its tail is one dense block for LAPACK. SciPy's own factorisation
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse
 from scipy.sparse.linalg import spilu
 
@@ -60,13 +61,20 @@ class Elimination:
 
 
 def _minimum_degree(pattern: sparse.csr_array) -> np.ndarray:
-    """SuperLU's order, which an incomplete factorisation gives cheaply. Full rows would slow it, and go last."""
-    degrees = np.diff(pattern.indptr)
-    few = np.flatnonzero(degrees <= max(80, 6 * np.median(degrees)))
-    own = sparse.csc_array(pattern[few][:, few] > 0, dtype=float) + len(degrees) * sparse.eye_array(len(few))
+    """SuperLU's order, which an incomplete factorisation gives cheaply.
+
+    Full rows would slow it, and go last. Rows with one pattern, like an animal's several effects, count as one.
+    """
+    degrees, ones = np.diff(pattern.indptr), sparse.csr_array(pattern > 0, dtype=np.int64)
+    marks = ones @ np.random.default_rng(0).integers(2**40, size=len(degrees))
+    is_few = degrees <= max(80, 6 * np.median(degrees))
+    kinds, distinct = pd.factorize(marks[is_few])
+    first = np.flatnonzero(is_few)[np.unique(kinds, return_index=True)[1]]
+    own = ones[first][:, first] + len(degrees) * sparse.eye_array(len(first))
     options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-    places = spilu(own.tocsc(), drop_tol=1, fill_factor=1, **options).perm_c if len(few) else few
-    return np.concatenate([few[np.argsort(places)], np.argsort(degrees, kind="stable")[len(few) :]])
+    places = len(degrees) + degrees
+    places[is_few] = spilu(own.tocsc(), drop_tol=1, fill_factor=1, **options).perm_c[kinds] if len(distinct) else 0
+    return np.argsort(places, kind="stable")
 
 
 class Factorisation:

@@ -17,6 +17,7 @@ TOLERANCES = {"float64": 1e-9, "float32": 1e-4}
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
 _FLATNESS = 1e-7  # of an ordinal trait's priors: they only keep a class with extreme scores finite
 _INEXACT = 1e-3  # the tolerance of a step that another will follow
+_ROUGH, _BEYOND_CACHE = 2e-5, 300_000  # that of a step in float32, which serves beyond so many levels
 
 
 class Mode(NamedTuple):
@@ -44,6 +45,7 @@ class ModeFinder:
         self._setting, self.tolerance = (precision, device), TOLERANCES[precision]
         self._system, self._no_offset = devices.put((self.host, 0 * design.response), *self._setting)
         self.is_quadratic = all(family.is_plain for family in design.families)
+        self._is_large = self.is_quadratic and sum(map(len, self.host.diagonals)) > _BEYOND_CACHE
         self._size = 1.0  # of the longest gradient yet, in squared standard errors; a start may be at the mode already
 
     def call(self, method: Any, *arguments: Any) -> Any:
@@ -63,8 +65,15 @@ class ModeFinder:
         expansion, log_density, gradient = self.call(System.survey, position, self._no_offset)
         for steps in range(_MOST_STEPS + 1):  # noqa: B007
             enough = self.tolerance**2 * self._size
-            relative = self.tolerance / 2 if self.is_quadratic else _INEXACT
-            solved = self.call(System.solve, position, expansion, gradient, relative, enough)
+            relative = _INEXACT if not self.is_quadratic else _ROUGH if self._is_large else self.tolerance / 2
+            solved = self.call(
+                System.solve_roughly if self._is_large else System.solve,
+                position,
+                expansion,
+                gradient,
+                relative,
+                enough,
+            )
             self._size, iterations = max(self._size, float(solved.size)), iterations + int(solved.iterations)
             if not solved.iterations or (found := self._searched(position, solved.vector, log_density)) is None:
                 break

@@ -166,6 +166,11 @@ class System(eqx.Module):
         start = Solved(jax.tree.map(jnp.zeros_like, right), jnp.int32(0), size, size), right, first, jnp.array(True)
         return jax.lax.while_loop(is_unfinished, iterate, start)[0]
 
+    def solve_roughly(self, *arguments: Any) -> Solved:
+        """In float32, which halves the bytes that each iteration moves."""
+        narrow = jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype.kind == "f" else x, (self, *arguments))
+        return System.solve(*narrow)
+
     def perturbation(self, position: Position, expansion: Expansion, normal: Array, of_priors: Vector) -> Vector:
         """A right side from N(0, C), given one from the priors and `normal` by trait and direction, and row."""
         traits, rows = expansion.rows.gradient.shape
