@@ -68,7 +68,7 @@ def statistics(problem, positions, residual):
 
 def _repeat(move, design, key, position, records):
     pairs = zip(design.families, records, strict=True)
-    families = tuple(replace(family, intervals=intervals, boxcox=power) for family, (_, intervals, power) in pairs)
+    families = tuple(replace(family, observation=seen, boxcox=power) for family, (_, seen, power) in pairs)
     design = replace(design, response=jax.numpy.stack([own[0] for own in records]), families=families)
     start, keys = State.at(position, design), jax.random.split(key, REPEATS)
     end = jax.lax.scan(lambda state, key: (move(key, state, design), None), start, keys)[0]

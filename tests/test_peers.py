@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
-from scipy import stats
+from scipy import optimize, stats
 
 import jaxgen
 from jaxgen.data.pedigree import read_pedigree
@@ -137,6 +137,16 @@ def test_mastitis_agrees_with_mcmcglmm(shared, trait):
         assert ((found["mean"] - theirs["sire_mean"]) / error).abs().max() < bound(len(found))
 
 
+def cauchy_log_likelihood(folder, gap):
+    """At its maximum over the cells' means. The reference's own figure is 2 below this."""
+
+    def deviance(mean, counts):
+        return -counts @ np.log(np.diff(stats.cauchy.cdf([-np.inf, 0, gap, np.inf], mean)))
+
+    cells = pd.read_csv(folder / "data.csv").pivot_table("count", ["sex", "age"], "score").to_numpy()
+    return -sum(optimize.minimize_scalar(deviance, args=(counts,)).fun for counts in cells)
+
+
 @pytest.mark.parametrize(
     ("entry", "keys"),
     [
@@ -152,9 +162,8 @@ def test_foulleys_calvings_agree_with_maximum_likelihood(shared, entry, keys):
     fit, peer = jaxgen.fit("score ~ sex * age", ess=4000, quiet=True, **keys), reference(folder)[entry]
     gap = fit.summary().loc["threshold[score.2]"]
     assert abs(gap["mean"] - peer["threshold_gap"]) < 0.25 * gap["sd"]
-    assert fit.run["criteria"]["dic"] == pytest.approx(
-        -2 * peer["log_likelihood"] + 2 * (36 - peer["residual_df"]), abs=1.5
-    )
+    most = cauchy_log_likelihood(folder, peer["threshold_gap"]) if "nu" in keys else peer["log_likelihood"]
+    assert fit.run["criteria"]["dic"] == pytest.approx(-2 * most + 2 * (36 - peer["residual_df"]), abs=1.5)
     if not keys.keys() & {"variance", "tails"}:
         assert round(gap["mean"], 3) == reference(folder)["published"]["threshold_gap"]
     for name, effect in peer.get("log_scale_effects", {}).items():

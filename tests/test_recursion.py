@@ -118,7 +118,9 @@ def test_the_litters_example_passes_its_check_and_fails_it_without_recursion(tmp
         )
     check = without.checks().loc["recursion[size.residual,weight]"]
     assert check["p_value"] == 1
-    assert abs(check["mean"] + 0.03) < 4 * check["sd"]
+    # Draws of the residuals scatter about the true ones, which flattens the slope to the share that is known of them.
+    known = without.records().query("trait == 'size'")["residual"].var() / without.draws("var[size.residual]").mean()
+    assert abs(check["mean"] + 0.03 * known) < 4 * check["sd"]
     assert without.discrepancies["observed"].shape == (4, 60, 3)
 
 

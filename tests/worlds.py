@@ -11,6 +11,7 @@ from scipy import special
 
 import jaxgen
 from jaxgen.design import beliefs, families, fixed, side_terms
+from jaxgen.families.continuous import censored
 from jaxgen.model.boxcox import BoxCox
 from jaxgen.model.position import Position
 from jaxgen.model.terms import Effects, FixedPrior
@@ -99,26 +100,25 @@ def _unknowns(labelled, shape, sides, rng):
     return own._replace(scalings=tuple(map(np.log, scalings))), offset, multiplier
 
 
-def _observe(family, own, latent, rng):
-    """What is recorded of the latent values: the response, the intervals and the Box-Cox arrays, by world."""
+def _observe(family, outcome, own, latent, rng):
+    """What is recorded of the latent values: the response, the observation and the Box-Cox arrays, by world."""
     if family.is_ordinal:
         category = (latent[..., None] > np.pad(own.shape.thresholds, ((0, 0), (1, 0)))[:, None]).sum(axis=2)
-        intervals = [families.category_intervals(row, own.shape.thresholds.shape[1] + 2) for row in category]
-        return np.zeros_like(latent), _stacked(intervals), None
+        return np.zeros_like(latent), _stacked(map(outcome.observation, category)), None
     response, boxcox = latent, family.boxcox
     if boxcox:  # a world whose latent value is no record's transformation gets NaN, and is dropped
         with np.errstate(all="ignore"):
             logs = np.log1p(own.shape.power * latent / boxcox.size) / own.shape.power
         response = boxcox.size * special.boxcox(np.exp(logs), boxcox.first_estimate)
     intervals = None
-    if family.intervals is not None:
+    if family.observation is not None:
         low, high = rng.normal(-1, 0.3, latent.shape[1]), rng.uniform(0.3, 1, latent.shape[1])
         sides = 1 * (response > high) - (response < low)
         if boxcox:  # beyond the transformation's range, a record is censored all the same
             sides = np.where(np.isnan(response), np.sign(latent), sides)
             response = np.where(np.isnan(response), latent, response)
         response = np.clip(response, low, high)
-        intervals = _stacked(list(map(families.censoring_intervals, response, sides)))
+        intervals = _stacked(map(censored, response, sides))
     if boxcox:
         logs = np.log(special.inv_boxcox(response / boxcox.size, boxcox.first_estimate))
         boxcox = BoxCox(
@@ -128,7 +128,7 @@ def _observe(family, own, latent, rng):
 
 
 def _stacked(trees):
-    return type(trees[0])(*(None if part[0] is None else np.array(part) for part in zip(*trees, strict=True)))
+    return jax.tree.map(lambda *own: np.array(own), *trees)
 
 
 def _effects(problem, roots, rng):
@@ -166,7 +166,7 @@ def worlds(name):
     problem, design = posterior.problem, posterior.design
     *roots, residual_root = draw_roots(case, problem, rng, count)
     positions = Position(*_effects(problem, roots, rng), residual_root, ())
-    plain = tuple(replace(family, intervals=None, boxcox=None) for family in design.families)
+    plain = tuple(replace(family, observation=None, boxcox=None) for family in design.families)
     no_records = replace(design, response=0 * design.response, families=plain)
     predictors = -np.asarray(jax.jit(jax.vmap(no_records.residual))(positions), float)
     errors, traits, records = _errors(problem, residual_root, rng), [], []
@@ -176,8 +176,8 @@ def worlds(name):
         sides = {side: predictors[:, channel] for side, channel in labelled.family.sides}
         own, offset, multiplier = _unknowns(labelled, shape, sides, rng)
         latent = (predictors[:, at] + offset + errors[:, at] * multiplier**0.5) * (labelled.family.count > 0)
-        traits.append(own if labelled.family.intervals is None else own._replace(latent=latent))
-        records.append(_observe(labelled.family, own, latent, rng))
+        traits.append(own if labelled.family.observation is None else own._replace(latent=latent))
+        records.append(_observe(labelled.family, problem.records.outcomes[at], own, latent, rng))
     possible = np.all(
         [(abs(boxcox.logs) < 3).all(axis=1) for *_, boxcox in records if boxcox] or [[True] * count], axis=0
     )

@@ -8,15 +8,15 @@ from scipy import special
 
 from jaxgen.design.beliefs import Beliefs, read_beliefs
 from jaxgen.design.components import channels
-from jaxgen.design.observations import LEFT, RIGHT
 from jaxgen.design.power import Power
 from jaxgen.design.records import Records
 from jaxgen.design.side_terms import SIDE_SD, SideTerms
 from jaxgen.design.stated import Stated
+from jaxgen.families.continuous import censored
 from jaxgen.model.boxcox import BoxCox
-from jaxgen.model.family import Family, Intervals
+from jaxgen.model.family import Family
 from jaxgen.model.mixture import Mixture
-from jaxgen.model.normal import FAR
+from jaxgen.model.observation import Observation
 from jaxgen.model.tails import TAILS
 from jaxgen.model.unknowns import Shape
 from jaxgen.spec.formula import SCALING
@@ -123,7 +123,7 @@ def build_family(at: int, model: Model, records: Records, response: np.ndarray, 
     beliefs = read_beliefs(trait, blank, variance, (unit, unit / records.stretch(at)), stated)
     family = Family(
         count=records.count * rows,
-        intervals=_intervals(at, records, response),
+        observation=_observation(at, records, response),
         tails=TAILS[trait.tails].tabulate() if trait.tails in TAILS else None,
         boxcox=_boxcox(power, records.response[at], unit) if power and power.is_estimated else None,
         mixture=_mixture(trait, membership) if trait.mixed > 1 else None,
@@ -154,19 +154,7 @@ def _mixture(trait: Trait, membership: SideTerms) -> Mixture:
     )
 
 
-def _intervals(at: int, records: Records, response: np.ndarray) -> Intervals | None:
-    if at in records.categories:
-        return category_intervals(records.response[at].astype(int), len(records.categories[at]))
-    return censoring_intervals(response, records.sides[at]) if records.sides[at].any() else None
-
-
-def category_intervals(category: np.ndarray, categories: int) -> Intervals:
-    free = np.arange(1, categories - 1)[:, None]
-    lower, upper = -FAR * (category == 0), FAR * (category == categories - 1)
-    return Intervals(lower, upper, 1.0 * (category - 1 == free), 1.0 * (category == free), None)
-
-
-def censoring_intervals(response: np.ndarray, sides: np.ndarray) -> Intervals:
-    lower, upper = np.where(sides == LEFT, -FAR, response), np.where(sides == LEFT, response, FAR)
-    no_thresholds = np.zeros((0, len(sides)))
-    return Intervals(lower, upper, no_thresholds, no_thresholds, (sides != LEFT) & (sides != RIGHT))
+def _observation(at: int, records: Records, response: np.ndarray) -> Observation | None:
+    if at in records.hidden:
+        return records.hidden[at].observation(records.response[at])
+    return censored(response, records.sides[at]) if records.sides[at].any() else None

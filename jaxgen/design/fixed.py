@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
 from jaxgen.design.basis import Basis, typical_sizes
 from jaxgen.design.records import Records
@@ -16,7 +16,7 @@ from jaxgen.spec.formula import Term, term_name
 from jaxgen.spec.trait import Trait
 
 MAX_COMPONENTS = 40
-COLUMN_SD, LEVEL_SD = 5.0, 2.5  # of the priors on an ordinal trait's small terms and large factors
+COLUMN_SD, LEVEL_SD = 5.0, 2.5  # of the priors on a latent trait's small terms and large factors
 
 
 class Contrasts(NamedTuple):
@@ -51,18 +51,18 @@ class FixedEffects:
 
         self.response, self._offset = np.zeros_like(records.response), np.zeros(self.size)
         for trait, (basis, unit) in enumerate(zip(self.bases, records.units, strict=True)):
-            if trait not in records.categories:
+            if trait not in records.hidden:
                 coordinates, self.response[trait, basis.rows] = basis.fit(records.held[trait, basis.rows] / unit)
                 self._offset += self.placed(trait, coordinates)
-        self.prior = self._liability_prior() if records.categories else None
+        self.prior = self._latent_prior() if records.hidden else None
 
-    def _liability_prior(self) -> FixedPrior:
-        """About the liability that gives the first category its share of the records."""
+    def _latent_prior(self) -> FixedPrior:
+        """About a typical latent value."""
         records, centre, precision = self._records, np.zeros(self.size), np.zeros(self.size)
-        for trait in records.categories:
+        for trait, outcome in records.hidden.items():
             basis = self.bases[trait]
-            first = np.average(records.response[trait, basis.rows] == 0, weights=records.count[basis.rows])
-            centre += self.placed(trait, basis.fit(np.full(basis.rows.sum(), -special.ndtri(first)))[0])
+            typical = outcome.centre(records.response[trait, basis.rows], records.count[basis.rows])
+            centre += self.placed(trait, basis.fit(np.full(basis.rows.sum(), typical))[0])
             own = np.full(basis.size, LEVEL_SD**-2)
             own[: len(basis.columns)] = (typical_sizes(basis.columns) / COLUMN_SD) ** 2
             precision += self.placed(trait, own)

@@ -134,8 +134,8 @@ def _check_scales(model: Model, matrices: list[Matrix], fixed: FixedEffects) -> 
 
 
 def _check_variation(model: Model, records: Records, fixed: FixedEffects) -> None:
-    for trait, left in zip(model.trait, fixed.response, strict=True):
-        if not trait.is_ordinal and abs(left).max() < 1e-9:
+    for at, (trait, left) in enumerate(zip(model.trait, fixed.response, strict=True)):
+        if at not in records.hidden and abs(left).max() < 1e-9:
             raise InputError(
                 f"{records.table.origin.name}: the fixed effects explain '{trait.name}' completely, which leaves no "
                 "variance to estimate. Check that its values differ, and that a class is not one for each record."

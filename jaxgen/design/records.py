@@ -8,12 +8,16 @@ import numpy as np
 
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import MISSING, Column, Table
-from jaxgen.design import observations
+from jaxgen.design import amounts
 from jaxgen.design.lookup import breed_column
 from jaxgen.design.population import Population
 from jaxgen.design.power import Power
 from jaxgen.design.variables import Classes, Covariates, check_spelling, cross_classes, cross_covariates, read_variable
 from jaxgen.errors import InputError, listing
+from jaxgen.families.continuous import read_sides
+from jaxgen.families.ordinal import Ordinal
+from jaxgen.families.outcome import Hidden, Outcome
+from jaxgen.families.registry import OUTCOMES
 from jaxgen.spec.formula import BREED_FUNCTIONS, SCALING, RandomTerm, Term, Variable
 from jaxgen.spec.model import Model
 from jaxgen.spec.trait import Trait
@@ -27,8 +31,7 @@ MAX_REPEATS = 20_000_000
 class Records:
     """The rows with at least one usable record. Arrays are by trait and row; a missing record has weight 0.
 
-    An ordinal trait has `categories`, and its response is a place among them. A row stands for `count` records,
-    and a record for the mean of some `items`.
+    A row stands for `count` records, and a record for the mean of some `items`.
     """
 
     table: Table
@@ -38,7 +41,7 @@ class Records:
     items: np.ndarray
     sides: np.ndarray
     count: np.ndarray
-    categories: dict[int, list[str]]
+    outcomes: list[Outcome]
     powers: dict[int, Power]
     variables: dict[Variable, Classes | Covariates]
     dropped: list[str]
@@ -49,6 +52,14 @@ class Records:
     @property
     def observed(self) -> np.ndarray:
         return self.weight > 0
+
+    @cached_property
+    def hidden(self) -> dict[int, Hidden]:
+        return {at: own for at, own in enumerate(self.outcomes) if isinstance(own, Hidden)}
+
+    @cached_property
+    def categories(self) -> dict[int, list[str]]:
+        return {at: own.categories for at, own in enumerate(self.outcomes) if isinstance(own, Ordinal)}
 
     @cached_property
     def held(self) -> np.ndarray:
@@ -62,9 +73,9 @@ class Records:
 
     @cached_property
     def units(self) -> np.ndarray:
-        """Each trait's standard deviation, which is its unit inside the sampler. A liability has its own."""
+        """Each trait's standard deviation, which is its unit inside the sampler. A latent scale has its own."""
         spread = np.std(self.held, axis=1, where=self.observed)
-        return np.array([own if own > 0 and at not in self.categories else 1.0 for at, own in enumerate(spread)])
+        return np.array([own if own > 0 and at not in self.hidden else 1.0 for at, own in enumerate(spread)])
 
     def factors(self, term: Term) -> Term:
         return tuple(variable for variable in term if isinstance(self.variables[variable], Classes))
@@ -107,24 +118,19 @@ def read_records(model: Model, population: Population | None) -> Records:
     table = _read_columns(model, population)
     table = replace(table, columns=table.columns | {name: table[name].as_ids() for name in parents})
 
-    dropped, categories, powers = list[str](), dict[int, list[str]](), dict[int, Power]()
+    dropped, outcomes, powers = list[str](), list[Outcome](), dict[int, Power]()
     weight = np.array([_weights(trait, table, parents | animals, dropped) for trait in model.trait])
     response, items, sides = np.zeros(weight.shape), np.ones(weight.shape), np.zeros(weight.shape, np.int8)
     for at, (trait, usable) in enumerate(zip(model.trait, weight > 0, strict=True)):
-        column = table[trait.name].where(usable)
-        if trait.is_ordinal:
-            categories[at], response[at] = observations.read_categories(trait, column)
-            if not trait.categories and (skipped := observations.skipped_scores(categories[at])):
-                dropped.append(f"{trait.name} has no record with score {listing(skipped)}, so that is not a category")
-        else:
-            response[at] = np.where(usable, table[trait.name].numbers(), 0)
+        outcome, response[at] = OUTCOMES[trait.family].read(trait, table[trait.name].where(usable))
+        outcomes.append(outcome)
+        dropped += outcome.notes
         if trait.is_transformed:
-            column.refuse(column.label_values <= 0, "is not positive, and 'boxcox' needs that. Add a constant to all.")
             powers[at] = Power.of(response[at, usable], trait.boxcox)
         if trait.mean_of:
-            items[at, usable] = observations.read_items(table[trait.mean_of].where(usable))[usable]
+            items[at, usable] = amounts.read_items(table[trait.mean_of].where(usable))[usable]
         if trait.censored:
-            sides[at] = observations.read_sides(table[trait.censored].where(usable))
+            sides[at] = read_sides(table[trait.censored].where(usable))
     dropped += [
         f"no record names its {name}, so the pedigree does"
         for name in model.inherited_columns
@@ -134,9 +140,9 @@ def read_records(model: Model, population: Population | None) -> Records:
         dropped.append(f"{empty:,} rows hold no record of any trait")
 
     counted, used, rows = model.trait[0].count, weight.sum(axis=0) > 0, np.arange(len(table)) + 1
-    count = observations.read_counts(table[counted].where(used)) if counted else np.ones(len(table))
+    count = amounts.read_counts(table[counted].where(used)) if counted else np.ones(len(table))
     variables = [variable for trait in model.trait for variable in trait.variables]
-    records = Records(table, rows, response, weight, items, sides, count, categories, powers, {}, dropped)
+    records = Records(table, rows, response, weight, items, sides, count, outcomes, powers, {}, dropped)
     records = records.at(np.flatnonzero(used), variables)
     return _repeated(records, variables) if counted and _reads_residuals(model, records) else records
 
@@ -184,12 +190,12 @@ def _weights(trait: Trait, table: Table, pedigree_columns: set[str], dropped: li
     may_lack = (pedigree_columns | {trait.censored}) - in_terms
     reasons = {f"no value of '{name}'": ~table[name].present for name in trait.columns[1:] if name not in may_lack}
     if trait.weight:
-        weight = observations.read_weights(table[trait.weight].where(usable))
+        weight = amounts.read_weights(table[trait.weight].where(usable))
         reasons["a weight of 0"] = weight == 0
     if trait.mean_of:
-        reasons["no items"] = observations.read_items(table[trait.mean_of].where(usable)) == 0
+        reasons["no items"] = amounts.read_items(table[trait.mean_of].where(usable)) == 0
     if trait.count:
-        reasons["a count of 0"] = observations.read_counts(table[trait.count].where(usable)) == 0
+        reasons["a count of 0"] = amounts.read_counts(table[trait.count].where(usable)) == 0
     for reason, lacking in reasons.items():
         if lines := list(table.origin.numbers[usable & lacking]):
             where = f"{table.origin.unit} {listing(lines)}"

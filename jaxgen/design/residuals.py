@@ -20,7 +20,7 @@ from jaxgen.spec.section import KeyProblem
 def build_residuals(model: Model, records: Records, fixed: FixedEffects, stated: Stated) -> tuple[Residuals, Matrix]:
     # R is the covariance at weight 1 and for one item, so that large weights make it large. Its default prior follows.
     typical = np.sqrt(np.mean(records.weight * records.items, axis=1, where=records.observed))
-    typical[list(records.categories)] = 1
+    typical[list(records.hidden)] = 1
     matrix = _matrix(model, records, fixed, stated, typical)
 
     paths = _paths_to_means(model, matrix)

@@ -3,35 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxgen.model import blocks, normal
 from jaxgen.model.arrays import Data, take
 from jaxgen.model.boxcox import BoxCox
 from jaxgen.model.mixing import scaling_prior
 from jaxgen.model.mixture import Mixture
+from jaxgen.model.observation import Observation
 from jaxgen.model.tails import Law, Tails
 from jaxgen.model.unknowns import Belief, Shape, Sides, Unknowns
 from jaxgen.spec.trait import LOGVAR
-
-
-class Intervals(NamedTuple):
-    """Where each latent value lies: between two constants, plus whichever free thresholds are marked for it."""
-
-    lower: Float[Data, " row"]
-    upper: Float[Data, " row"]
-    lower_threshold: Float[Data, "threshold row"]
-    upper_threshold: Float[Data, "threshold row"]
-    exact: Bool[Data, " row"] | None  # the rows of a censored trait that were measured after all
-
-    def bounds(self, thresholds: Float[Array, " threshold"]) -> tuple[Array, Array]:
-        lower, upper = (blocks.combination(thresholds, marks) for marks in (self.lower_threshold, self.upper_threshold))
-        return self.lower + lower, self.upper + upper
 
 
 class Family(eqx.Module):
@@ -42,7 +29,7 @@ class Family(eqx.Module):
     """
 
     count: Float[Data, " row"]
-    intervals: Intervals | None
+    observation: Observation | None
     tails: Tails | None
     boxcox: BoxCox | None
     mixture: Mixture | None
@@ -62,30 +49,29 @@ class Family(eqx.Module):
 
     @property
     def is_plain(self) -> bool:
-        return self.has_fixed_scale and self.intervals is None and self.boxcox is None
+        return self.has_fixed_scale and self.observation is None and self.boxcox is None
 
     def on(self, rows: Int[Data, " some"]) -> Self:
-        count, intervals, columns = jax.tree.map(
-            lambda x: take(x, rows), (self.count, self.intervals, self.variance_columns)
+        count, observation, columns = jax.tree.map(
+            lambda x: take(x, rows), (self.count, self.observation, self.variance_columns)
         )
         scalings, boxcox, mixture = tuple(take(cell, rows) for cell in self.scalings), self.boxcox, self.mixture
         return replace(
             self,
             count=count,
-            intervals=intervals,
+            observation=observation,
             boxcox=boxcox and replace(boxcox, logs=take(boxcox.logs, rows), reference=take(boxcox.reference, rows)),
             mixture=mixture and replace(mixture, columns=take(mixture.columns, rows)),
             variance_columns=columns,
             scalings=scalings,
         )
 
-    def transformed(self, shape: Shape, values: Float[Array, " row"]) -> Float[Array, " row"]:
-        """Records, or their bounds, at the shape's λ."""
+    def transformed(self, shape: Shape, values: Float[Array, " row"] | int) -> Any:
+        """Records at the shape's λ."""
         return values if self.boxcox is None else values + self.boxcox.displacement(shape.power[0])
 
-    def bounds(self, shape: Shape) -> list[Array]:
-        assert self.intervals is not None
-        return [self.transformed(shape, bound) for bound in self.intervals.bounds(shape.thresholds)]
+    def observed(self, shape: Shape) -> Observation | None:
+        return self.observation and self.observation.at(shape, self.transformed(shape, 0))
 
     def log_jacobian(self, shape: Shape) -> Float[Array, " row"] | int:
         return 0 if self.boxcox is None else self.boxcox.log_jacobian(shape.power[0])
@@ -97,15 +83,14 @@ class Family(eqx.Module):
 
     def log_probability(self, shape: Shape, response: Array, mean: Array, sharpness: Array, law: Law | None) -> Array:
         """Of each record, if its latent value is `mean` + error / `sharpness`. Without a law, errors are normal."""
-        if self.intervals is not None:
-            lower, upper = ((bound - mean) * sharpness for bound in self.bounds(shape))
-            mass = normal.log_mass(law.score(lower), law.score(upper)) if law else normal.log_mass(lower, upper)
-            if self.intervals.exact is None:
+        if seen := self.observed(shape):
+            mass = seen.log_probability(mean, sharpness, law)
+            if seen.exact is None:
                 return mass
         error = (self.transformed(shape, response) - mean) * sharpness
         density = jnp.log(sharpness) + (law.log_density(error) if law else normal.LOG_PEAK - 0.5 * error**2)
-        density, exact = density + self.log_jacobian(shape), self.intervals and self.intervals.exact
-        return density if exact is None else jnp.where(exact, density, mass)
+        density += self.log_jacobian(shape)
+        return jnp.where(seen.exact, density, mass) if seen else density
 
     def log_prior(self, shape: Shape) -> Float[Array, ""]:
         """Of the shape's entries as they are held, up to a constant."""

@@ -39,7 +39,7 @@ class Design(eqx.Module):
         return sum(1 + len(family.sides) for family in self.families)
 
     def latent(self, traits: tuple[Unknowns, ...]) -> Float[Array, "trait row"]:
-        if all(family.intervals is None and family.boxcox is None for family in self.families):
+        if all(family.observation is None and family.boxcox is None for family in self.families):
             return self.response
         each = zip(self.families, self.response, traits, strict=True)
         return jnp.stack([f.transformed(own.shape, row) if own.latent is None else own.latent for f, row, own in each])
@@ -184,13 +184,12 @@ class Design(eqx.Module):
 
 
 def _log_augmented(given: Given, own: Unknowns) -> Array:
-    """The priors of weights and components, the Jacobian, and whether latent values lie where the records say."""
+    """The priors of weights and components, the Jacobian, and the records' probability given their latent values."""
     family = given.family
     total = jnp.zeros_like(family.count) + family.log_jacobian(own.shape)
-    if family.intervals is not None and own.latent is not None:
-        lower, upper = family.bounds(own.shape)
-        inside = jnp.where((lower <= own.latent) & (own.latent <= upper), 0, -jnp.inf)
-        total = inside if family.intervals.exact is None else jnp.where(family.intervals.exact, total, inside)
+    if (seen := family.observed(own.shape)) and own.latent is not None:
+        given_latent = seen.log_probability_given(own.latent)
+        total = given_latent if seen.exact is None else jnp.where(seen.exact, total, given_latent)
     if family.tails is not None and own.inflation is not None:
         total += family.tails.mixing(own.nu).log_density(own.inflation)
     if family.mixture is not None:

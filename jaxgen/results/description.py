@@ -47,15 +47,12 @@ def _records(problem: Problem) -> Iterator[str]:
     yield f"{len(records):,} rows of {records.table.origin.name}"
     for at, (trait, observed) in enumerate(zip(problem.model.trait, records.observed, strict=True)):
         own, count = records.response[at, observed], records.count[observed]
-        if trait.is_ordinal:
-            pairs = zip(records.categories[at], np.bincount(own.astype(int), count), strict=True)
-            values = " < ".join(f"{label} ({number:,.0f})" for label, number in pairs)
-        else:
-            values = f"mean {own.mean():.5g}, SD {own.std():.4g}, from {own.min():.5g} to {own.max():.5g}"
         notes = [f"weighted by {trait.weight}"] * bool(trait.weight)
         notes += [f"means of {np.mean(records.items[at, observed]):.3g} items on average"] * bool(trait.mean_of)
         notes += [f"{np.count_nonzero(records.sides[at]):,} censored"] * bool(trait.censored)
-        yield ", ".join([f"{trait.name}: {count.sum():,.0f} records", *notes, values])
+        yield ", ".join(
+            [f"{trait.name}: {count.sum():,.0f} records", *notes, records.outcomes[at].describe(own, count)]
+        )
 
 
 def _families(problem: Problem) -> Iterator[str]:
@@ -109,10 +106,10 @@ def _pedigree(problem: Problem) -> Iterator[str]:
 
 
 def _fixed(problem: Problem) -> Iterator[str]:
-    for trait, basis in zip(problem.model.trait, problem.fixed.bases, strict=True):
+    for at, (trait, basis) in enumerate(zip(problem.model.trait, problem.fixed.bases, strict=True)):
         prior = (
             f"normal priors of SD {COLUMN_SD:g}, or {LEVEL_SD:g} in large factors"
-            if trait.is_ordinal
+            if at in problem.records.hidden
             else "flat priors"
         )
         terms = " + ".join(map(term_name, trait.terms.fixed)) or "none"

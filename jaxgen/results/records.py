@@ -7,8 +7,6 @@ from jaxgen.design.problem import Problem
 from jaxgen.model.report import Averages
 from jaxgen.results.scales import Scales
 
-_KINDS = np.array(["exact", "right", "category", "left"], object)  # by side, and 2 for an ordinal record
-
 
 def fitted_and_residual(problem: Problem, averages: Averages, scales: Scales) -> tuple[np.ndarray, np.ndarray]:
     """By trait and row, on the reported scale. A censored record's residual is that of its true value."""
@@ -16,7 +14,7 @@ def fitted_and_residual(problem: Problem, averages: Averages, scales: Scales) ->
     residual = np.array([averages.deviations.get(at, errors.residual[at]) for at in range(len(errors.traits))])
     latent, units = scales.response(), (records.units * scales.factors)[:, None]
     for at, (family, own) in enumerate(zip(problem.design.families, errors.traits, strict=True)):
-        if family.is_ordinal:
+        if at in records.hidden:
             latent[at] = own.latent
         elif own.latent is not None:
             held = np.asarray(family.transformed(own.shape, problem.design.response[at]))
@@ -32,6 +30,7 @@ def records_table(
     _, first, which = np.unique(records.input_rows, return_index=True, return_inverse=True)
     row, trait = np.nonzero(records.observed[:, first].T)
     is_ordinal, ones = np.isin(trait, list(records.categories)), np.ones(len(records))
+    kinds = np.array([[own.kind, "right", "left"] for own in records.outcomes], object)  # by side
 
     averaged = dict(zip(("fitted", "residual"), fitted_and_residual(problem, averages, scales), strict=True))
     averaged["outlier_weight"] = np.array([averages.weights.get(at, ones) for at in traits])
@@ -44,7 +43,7 @@ def records_table(
         "row": records.input_rows[first[row]],
         "trait": np.array(problem.model.names, object)[trait],
         "observed": records.response[trait, first[row]] + is_ordinal,
-        "kind": _KINDS[records.sides[trait, first[row]] + 2 * is_ordinal],
+        "kind": kinds[trait, records.sides[trait, first[row]]],
         "count": np.bincount(which, records.count)[row].astype(int),
     }
     for name, values in averaged.items():

@@ -40,7 +40,7 @@ def plan_cycle(problem: Problem, padded: bool = False) -> Cycle:
         moves += _term_moves(at, term, problem)
     moves += plan_shifts(problem)
     # Without latent values, a trait's shape mixes far faster than the variances of related effects do.
-    is_loose = all(family.intervals is None for family in design.families)
+    is_loose = all(family.observation is None for family in design.families)
     if dear and is_loose and not all(term.is_independent for term in problem.terms):
         moves = [Repeat(tuple(moves), _REPEATS)]
     return Cycle((*dear, *moves))

@@ -114,7 +114,7 @@ def _atlas(trait: int, problem: Problem) -> Atlas:
         for channel in dict.fromkeys(c for c, own in zip(term.channels, components, strict=True) if own.trait == trait):
             rows = [k for k, own in enumerate(term.channels) if own == channel]
             # A term's own move rescales it just as well, unless latent values or components hold it back.
-            is_held = family.intervals is not None or components[rows[0]].part not in ("", LOGVAR)
+            is_held = family.observation is not None or components[rows[0]].part not in ("", LOGVAR)
             scales += [(at, channel)] * (
                 (is_held or isinstance(term.prior, Structured)) and _is_scalable(term.prior, rows)
             )

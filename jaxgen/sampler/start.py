@@ -34,7 +34,7 @@ class Starts:
         left[list(mixed)] = [clusters.variance for clusters in self._clusters.values()]
         sharing = [c.trait for m in problem.parameters.matrices for c in m.components if c.part in ("", "1")]
         self._shares = left / np.bincount(sharing)
-        self._shares[list(problem.records.categories)] = _LIABILITY_SHARE
+        self._shares[list(problem.records.hidden)] = _LIABILITY_SHARE
 
     def draw(self, rng: np.random.Generator) -> Position:
         fixed, random, residual_root, traits = self.central(lambda count: rng.uniform(-1, 1, count))
@@ -95,11 +95,8 @@ class Starts:
     def _unknowns(self, trait: int, shape: Shape, rng: np.random.Generator) -> Unknowns:
         """Latent values and components need only be possible, since a cycle first draws them afresh."""
         labelled, response = self._problem.families[trait], self._problem.design.response[trait]
-        family, latent = labelled.family, None
-        if (intervals := family.intervals) is not None:
-            lower = intervals.lower + shape.thresholds @ intervals.lower_threshold
-            upper = intervals.upper + shape.thresholds @ intervals.upper_threshold
-            latent = np.clip(response, lower, upper)
+        family = labelled.family
+        latent = family.observation.possible(shape, response) if family.observation else None
         pairs = zip(labelled.scalings.values(), shape.log_excess, strict=True)
         scalings = tuple(rng.normal(0, np.exp(-log_excess / 2), len(levels)) for levels, log_excess in pairs)
         inflation = rng.exponential(np.exp(-shape.log_nu[0]), len(response)) if family.tails else None

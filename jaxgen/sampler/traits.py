@@ -102,20 +102,13 @@ def _with_components(noise: Noise, given: Given, own: Unknowns) -> Unknowns:
 
 
 def _redrawn(noise: Noise, given: Given, own: Unknowns) -> Unknowns:
-    """Latent values from the truncated error law, and then weights given them."""
+    """Latent values given the records, and then weights given them."""
     family, rows, response = given.family, len(given.fitted), given.family.transformed(own.shape, given.response)
     tails = family.tails if family.alone else None
     mean, sharpness = given.moments(own, None if tails else own.inflation)
-    if family.intervals is not None:
-        bounds = family.bounds(own.shape)
-        lower, upper = ((bound - mean) * sharpness for bound in bounds)
-        if tails:
-            law = tails.law(own.nu)
-            error = law.unscore(normal.truncated(noise.uniform(rows), law.score(lower), law.score(upper)))
-        else:
-            error = normal.truncated(noise.uniform(rows), lower, upper)
-        latent, exact = jnp.clip(mean + error / sharpness, *bounds), family.intervals.exact
-        own = own._replace(latent=latent if exact is None else jnp.where(exact, response, latent))
+    if seen := family.observed(own.shape):
+        latent = seen.draw(noise.uniform, mean, sharpness, tails and tails.law(own.nu))
+        own = own._replace(latent=latent if seen.exact is None else jnp.where(seen.exact, response, latent))
     if tails:
         error = ((response if own.latent is None else own.latent) - mean) * sharpness
         own = own._replace(inflation=tails.draw_given(own.nu, error, noise.uniform(rows)))

@@ -35,7 +35,7 @@ class World:
 
     def __init__(self, problem: Problem, truth: Truth, data: pd.DataFrame, rng: np.random.Generator) -> None:
         self._problem, self._truth, self._data, self._rows = problem, dict(truth), data, problem.records.input_rows - 1
-        self._random, self._traits = RandomEffects(problem, truth, rng), problem.model.trait
+        self._random, self._traits, self._rng = RandomEffects(problem, truth, rng), problem.model.trait, rng
         self.normals, self._choices = rng.standard_normal((2, *problem.records.response.shape))
         self._weights = [self._draw_weights(trait, rng) for trait in self._traits]
         self._scalings = [
@@ -78,7 +78,8 @@ class World:
             )
             mean, deviation, component = self._moments(at, records)
             latent = mean + deviation * errors[at]
-            if any(other.mean_of == trait.name for other in self._traits) and not trait.is_transformed:
+            is_measured = not (trait.is_transformed or at in records.hidden)
+            if is_measured and any(other.mean_of == trait.name for other in self._traits):
                 latent = np.maximum(np.round(latent), 1)  # it counts items
                 errors[at] = (latent - mean) / deviation
             values = self._recorded(at, latent)
@@ -121,13 +122,7 @@ class World:
         return np.searchsorted(fixed[seen].mean() + spread * special.ndtri(shares), liability)
 
     def _recorded(self, at: int, latent: np.ndarray) -> np.ndarray:
-        trait, truth = self._traits[at], self._truth
-        if trait.is_ordinal:
-            labels = np.array(self._problem.records.categories[at], object)
-            thresholds = [0, *(truth[f"threshold[{trait.name}.{k}]"] for k in range(2, len(labels)))]
-            return labels[np.searchsorted(thresholds, latent)]
-        values = special.inv_boxcox(latent, truth[f"boxcox[{trait.name}]"]) if trait.is_transformed else latent
-        values = np.where(np.isfinite(values) & ((values > 0) | (not trait.is_transformed)), values, np.nan)
+        trait, values = self._traits[at], self._problem.records.outcomes[at].recorded(latent, self._truth, self._rng)
         if not trait.censored:
             return values
         low, high = self._limits(at)

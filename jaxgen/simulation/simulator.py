@@ -1,6 +1,5 @@
 """A design that has been read once, from which any number of data sets are drawn."""
 
-import re
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +7,7 @@ import pandas as pd
 
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import InputError
+from jaxgen.families.registry import OUTCOMES
 from jaxgen.simulation.effects import named_terms
 from jaxgen.simulation.records import Simulated, World
 from jaxgen.simulation.templates import on_tables
@@ -42,13 +42,9 @@ class Simulator:
             present = data[trait.name] != "" if trait.name in data else np.ones(len(data), bool)
             if trait.censored and trait.censored not in data:
                 data[trait.censored] = ""
-            if trait.is_ordinal and trait.name not in data:
-                stated = sum(
-                    bool(re.fullmatch(rf"threshold\[{re.escape(trait.name)}\.\d+\]", name)) for name in set(names)
-                )
-                data[trait.name] = np.resize(trait.categories or 1 + np.arange(2 + stated), len(data))
-            elif not trait.is_ordinal:
-                data[trait.name] = np.where(present, np.exp(rng.normal(2, 0.2, len(data))), np.nan)
+            if not (trait.is_ordinal and trait.name in data):  # the user's own scores name the categories
+                values = OUTCOMES[trait.family].stand_ins(trait, len(data), names, rng)
+                data[trait.name] = pd.Series(values, data.index).where(present)
         return data
 
     @cached_property

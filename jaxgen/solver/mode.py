@@ -15,7 +15,7 @@ from jaxgen.solver.system import Expansion, System, Vector
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4}
 
 _MOST_STEPS, _MOST_HALVINGS = 100, 30
-_FLATNESS = 1e-7  # of an ordinal trait's priors: they only keep a class with extreme scores finite
+_FLATNESS = 1e-7  # of a latent trait's priors: they only keep a class with extreme scores finite
 _INEXACT = 1e-3  # the tolerance of a step that another will follow
 _ROUGH, _BEYOND_CACHE = 2e-5, 300_000  # that of a step in float32, which serves beyond so many levels
 

@@ -170,13 +170,13 @@ class Solver:
         return pairs
 
     def _averages(self, mode: Mode, values: list[np.ndarray]) -> Averages:
-        """A liability is taken to be its predictor."""
+        """A latent value is taken to be its predictor."""
         design, report, position = self._problem.design, self._problem.reporting.report, mode.position
         predictors = np.asarray(self._finder.call(System.predictors, position), float)
-        is_ordinal = np.array([family.is_ordinal for family in design.families])
-        residual = np.where(is_ordinal[:, None], 0, np.asarray(design.latent(position.traits)) - predictors)
-        each = zip(position.traits, predictors, is_ordinal, strict=True)
-        traits = tuple(own._replace(latent=row) if is_liability else own for own, row, is_liability in each)
+        is_hidden = np.isin(range(len(predictors)), list(self._problem.records.hidden))
+        residual = np.where(is_hidden[:, None], 0, np.asarray(design.latent(position.traits)) - predictors)
+        each = zip(position.traits, predictors, is_hidden, strict=True)
+        traits = tuple(own._replace(latent=row) if is_latent else own for own, row, is_latent in each)
         cumulative = {
             t: np.asarray(
                 own.cumulative(

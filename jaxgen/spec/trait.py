@@ -26,12 +26,19 @@ MAX_POWER = 3
 
 LOGVAR, MEMBERSHIP = "logvar", "membership"
 
+_CONTINUOUS = {"tails", "censored", "boxcox", "mean_of"}
+FAMILIES: dict[str, set[str]] = {  # each with those of its keys that not all families take
+    "gaussian": _CONTINUOUS,
+    "mixture": _CONTINUOUS | {"components", "by_component", "membership"},
+    "ordinal": {"tails", "categories"},
+}
+
 
 class Trait(Section):
     """Its formula, how it is observed, and how its residuals are distributed."""
 
     formula: str
-    family: Literal["gaussian", "ordinal", "mixture"] = "gaussian"
+    family: Literal[*FAMILIES] = "gaussian"  # type: ignore[valid-type]
     categories: Names | None = Field(default=None, min_length=2, max_length=MAX_CATEGORIES)
     components: int | None = Field(default=None, ge=2, le=MAX_MIXED)
     by_component: Names = Field(default_factory=list)
@@ -88,18 +95,15 @@ class Trait(Section):
     def _conflicts(self) -> Iterator[str]:
         given = {key for key, field in type(self).model_fields.items() if getattr(self, key) != _default(field)}
         given |= {"boxcox"} if self.is_transformed else set()
-        if self.categories and not self.is_ordinal:
-            yield "has 'categories' but is not ordinal. Add family = \"ordinal\"."
+        for key in sorted(given - FAMILIES[self.family]):
+            if takers := " or ".join(f'"{name}"' for name, keys in FAMILIES.items() if key in keys):
+                yield f"is {self.family}, and '{key}' needs family = {takers}. Change the family, or remove the key."
         if self.categories and len(set(self.categories)) < len(self.categories):
             yield "has categories that repeat a label. List each once."
         if self.nu is not None and self.tails == "normal":
             yield 'has \'nu\' but normal tails. Add tails = "t" or "slash".'
         if self.h2_at and not self.mean_of:
             yield "has 'h2_at' but is no mean. Add 'mean_of', the column with the number of items."
-        for key in sorted(given & {"censored", "boxcox", "mean_of"}) if self.is_ordinal else ():
-            yield f"is ordinal, and only continuous traits take '{key}'. Remove one."
-        for key in sorted(given & {"components", "by_component", "membership"}) if self.mixed == 1 else ():
-            yield f"has '{key}' but is not a mixture. Add family = \"mixture\"."
 
     def changed(self, **keys: Any) -> Self:
         return type(self)(**self.model_dump(exclude_unset=True) | keys)

@@ -82,7 +82,7 @@ def _outcome(problem: Problem, run: Run, simulated: Simulated) -> Outcome:
     return {
         "converged": bool(run.converged),
         "cycles": run.warmup + run.cycles,
-        "kinds": [trait.family == "ordinal" for trait in problem.model.trait] + [int(problem.records.observed.sum())],
+        "kinds": [own.kind for own in problem.records.outcomes] + [int(problem.records.observed.sum())],
         "criteria": Criteria(problem, run, by_chain=False).record["criteria"],
         "estimates": summary[kept].to_dict("records"),
         "accuracy": accuracy,
