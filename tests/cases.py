@@ -230,6 +230,13 @@ def probits(rng):
     return _with_families(base, keys, priors=base.priors | {"residual": "inverse_wishart"})
 
 
+def counts(rng):
+    """Weighted counts with a variance model, beside a plain trait."""
+    base = _pairs(rng, "sex + (1 | id) + animal(id)")
+    case = _with_families(base, {"y": {"family": "poisson", "variance": "sex"}, "w": {}}, weights={"y": "wt"})
+    return replace(case, data=case.data.assign(y=np.exp(case.data["y"]).round()))
+
+
 def _crossbred(pedigree):
     """With a row for every parent. The rows of q, p2 and z3 state crosses; j takes h's breeds for its dam."""
     pedigree = pd.concat([pedigree, _pedigree("u1:: u2::", "dam")], ignore_index=True)
@@ -369,7 +376,7 @@ def steady(rng):
 
 
 NAMES = ["animal", "repeated", "maternal", "sires", "slopes"]
-FAMILIES = ["scores", "binary", "limits", "robust", "mixed", "probits"]
+FAMILIES = ["scores", "binary", "limits", "robust", "mixed", "probits", "counts"]
 STRUCTURES = ["crosses", "hybrids", "recursive", "chain", "sparse"]
 CHANNELS = ["infected", "blended", "uniform", "steady"]
 

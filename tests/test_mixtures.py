@@ -66,7 +66,7 @@ def test_labels_keep_their_order_and_a_spare_component_is_reported():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"components": 3}, "is not a mixture"),
+        ({"components": 3}, "needs family = .mixture"),
         ({"family": "mixture", "by_component": "genetic"}, "no covariance matrix 'genetic'"),
         ({"family": "mixture", "membership": "0 + x"}, "cannot be removed"),
         ({"family": "mixture", "components": 11}, "less than or equal to 10"),

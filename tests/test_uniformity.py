@@ -112,7 +112,7 @@ def test_the_original_scale_against_quadrature(power):
         ("x ~ 1", {"boxcox": True}, "row 2: '0' in column 'x' is not positive"),
         ("y ~ 0 + x", {"boxcox": 0.5}, "needs an intercept"),
         ("y ~ 1", {"boxcox": 4}, "outside -3 to 3"),
-        ("y ~ 1", {"boxcox": 0, "family": "ordinal"}, "only continuous traits take 'boxcox'"),
+        ("y ~ 1", {"boxcox": 0, "family": "ordinal"}, "is ordinal, and 'boxcox' needs family"),
         ("y ~ 1", {"boxcox": True, "known": {"var[y.residual]": 1}}, "its scale moves with λ"),
         ("y ~ 1", {"variance": "(1 + x | pen)"}, "take no slopes"),
     ],

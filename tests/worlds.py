@@ -105,6 +105,8 @@ def _observe(family, outcome, own, latent, rng):
     if family.is_ordinal:
         category = (latent[..., None] > np.pad(own.shape.thresholds, ((0, 0), (1, 0)))[:, None]).sum(axis=2)
         return np.zeros_like(latent), _stacked(map(outcome.observation, category)), None
+    if outcome.kind == "count":
+        return np.zeros_like(latent), _stacked(map(outcome.observation, rng.poisson(np.exp(latent.clip(max=25))))), None
     response, boxcox = latent, family.boxcox
     if boxcox:  # a world whose latent value is no record's transformation gets NaN, and is dropped
         with np.errstate(all="ignore"):

@@ -67,7 +67,7 @@ def foulley(folder):
 
     def model():
         ratios, cuts = numpyro.sample("=ratio", dist.Normal(jnp.zeros(age.max() + 1), 2.5)), edges(score.max())
-        sharpness = jnp.exp(-0.5 * (ratios[0] * sex + ratios.at[0].set(0)[age]))
+        sharpness = jnp.exp(-0.5 * (ratios[0] * sex + ratios[age] * (age > 0)))
         mean = flat("cell", cell.max() + 1)[cell]
         lower, upper = (cuts[score - 1] - mean) * sharpness, (cuts[score] - mean) * sharpness
         numpyro.factor("scores", (count * (log_mass(lower, upper) - saturated)).sum())

@@ -31,6 +31,7 @@ FAMILIES: dict[str, set[str]] = {  # each with those of its keys that not all fa
     "gaussian": _CONTINUOUS,
     "mixture": _CONTINUOUS | {"components", "by_component", "membership"},
     "ordinal": {"tails", "categories"},
+    "poisson": set(),
 }
 
 

@@ -1,0 +1,135 @@
+"""Counts: Poisson, at a rate whose logarithm is the Gaussian value, residual included."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import stats
+
+from jaxgen.data.table import Column
+from jaxgen.errors import InputError
+from jaxgen.families.outcome import Hidden
+from jaxgen.model.arrays import Data
+from jaxgen.model.normal import LOG_PEAK
+from jaxgen.model.observation import Observation, Uniform
+from jaxgen.model.tails import Law
+from jaxgen.spec.trait import Trait
+
+MAX_COUNT = 10_000_000
+_NODES, _DEPTH = 20, 14  # of the trapezoid rule, and how far the log density has fallen at its ends
+_TRIES = 10  # each succeeds five times in six or more, so all fail less than once in 10^7 draws
+
+
+class Poisson(Hidden):
+    kind = "count"
+
+    @classmethod
+    def read(cls, trait: Trait, column: Column) -> tuple[Self, np.ndarray]:
+        counts, values = np.nan_to_num(column.numbers()), column.label_values
+        column.refuse((values < 0) | (values % 1 > 0), "is not a count, a whole number from 0. Correct it.")
+        column.refuse(values > MAX_COUNT, f"is above the limit of {MAX_COUNT:,}. Fit the logarithms as Gaussian.")
+        if not counts.any():
+            raise InputError(f"{column.origin.name}: {trait.name} is always 0, which leaves nothing to fit. Check it.")
+        return cls(trait), counts
+
+    def centre(self, values: np.ndarray, counts: np.ndarray) -> float:
+        return math.log(np.average(values, weights=counts))
+
+    def observation(self, values: np.ndarray) -> Counts:
+        return Counts(values, np.log(np.maximum(values, 1)), stats.poisson.logpmf(values, values))
+
+    @classmethod
+    def stand_ins(cls, trait: Trait, rows: int, parameters: Collection[str], rng: np.random.Generator) -> np.ndarray:
+        return rng.integers(1, 10, rows)
+
+    def recorded(self, latent: np.ndarray, truth: Mapping[str, float], rng: np.random.Generator) -> np.ndarray:
+        if latent.max() > math.log(MAX_COUNT):
+            name = self.trait.name
+            raise InputError(
+                f"Some counts of {name} would pass {MAX_COUNT:,}. Lower mean[{name}], which is a logarithm."
+            )
+        return rng.poisson(np.exp(latent))
+
+
+class Counts(Observation):
+    """Probabilities are written about their `peak`, where the rate is the count, so that large counts keep digits."""
+
+    count: Float[Data, " row"]
+    log_count: Float[Data, " row"]  # 0 for a count of 0
+    peak: Float[Data, " row"]
+
+    def log_probability_given(self, latent: Array) -> Array:
+        return self.peak - jnp.where(self.count > 0, self.count * _bend(latent - self.log_count), jnp.exp(latent))
+
+    def _hill(self, mean: Array, sharpness: Array) -> tuple[Array, _Hill]:
+        """The mode's distance from the mean. With w = σ² × rate, the mode solves w + log w = x."""
+        variance, log_variance = sharpness**-2, -2 * jnp.log(sharpness)
+        x = log_variance + mean + variance * self.count
+        log_w = jnp.minimum(x, jnp.log(1 + jnp.abs(x)))
+        for _ in range(4):
+            log_w -= (jnp.exp(log_w) + log_w - x) / (jnp.exp(log_w) + 1)
+        rate = jnp.exp(log_w - log_variance)
+        distance = jnp.where(log_w > 0, log_w - log_variance - mean, variance * (self.count - rate))
+        return distance, _Hill(rate, sharpness**2)
+
+    def log_probability(self, mean: Array, sharpness: Array, law: Law | None) -> Array:
+        distance, hill = self._hill(mean, sharpness)
+        top = self.log_probability_given(mean + distance) + LOG_PEAK - 0.5 * (distance * sharpness) ** 2
+        return top + jnp.log(sharpness * hill.area())
+
+    def draw(self, uniform: Uniform, mean: Array, sharpness: Array, law: Law | None) -> Array:
+        distance, hill = self._hill(mean, sharpness)
+        return mean + distance + hill.draw(*uniform(2 * _TRIES * len(mean)).reshape(2, _TRIES, -1))
+
+
+class _Hill(NamedTuple):
+    """The density of a log rate given its count, as a function of the distance t from its mode. It is log-concave."""
+
+    rate: Float[Array, " row"]
+    precision: Float[Array, " row"]
+
+    def fall(self, t: Array) -> Array:
+        return self.rate * _bend(t) + 0.5 * self.precision * t**2
+
+    def slope(self, t: Array) -> Array:
+        return self.rate * (_bend(t) + t) + self.precision * t
+
+    def reach(self, depth: float) -> Float[Array, "2 row"]:
+        """To the left and the right, where the log density has fallen by `depth` or a little more."""
+        t = jnp.sqrt(2 * depth / (self.rate + self.precision))
+        t = jnp.stack([-t, jnp.minimum(t, jnp.log(1 + t + depth / (self.rate + 1e-30)) + 0.01)])
+        for _ in range(2):
+            t -= (self.fall(t) - depth) / self.slope(t)
+        return t
+
+    def area(self) -> Float[Array, " row"]:
+        width = jax.lax.rsqrt(self.rate + self.precision)
+        left, right = width * jax.lax.optimization_barrier(jax.lax.stop_gradient(self.reach(_DEPTH) / width))
+        step = (right - left) / (_NODES - 1)
+        return step * jnp.exp(-self.fall(left + step * np.arange(_NODES, dtype=step.dtype)[:, None])).sum(axis=0)
+
+    def draw(self, places: Float[Array, "try row"], heights: Float[Array, "try row"]) -> Float[Array, " row"]:
+        """By rejection from under a flat top and two tangents."""
+        touching = self.reach(1)
+        scales = 1 / self.slope(touching)
+        (left, right), (before, after) = touching - self.fall(touching) * scales, jnp.abs(scales)
+        total = before + right - left + after
+        below, above = total * places / before, total * (1 - places) / after
+        log_cover = jnp.log(jnp.minimum(jnp.minimum(below, above), 1))
+        t = jnp.clip(left - before + total * places, left, right) + jnp.where(below < 1, before, -after) * log_cover
+        chosen = jnp.zeros_like(left)
+        for own, is_accepted in zip(t, jnp.log(heights) + log_cover < -self.fall(t), strict=True):
+            chosen = jnp.where(is_accepted, own, chosen)
+        return chosen
+
+
+def _bend(t: Array) -> Array:
+    """exp(t) − 1 − t, by its series where that keeps more digits."""
+    series = t**2 / 2 * (1 + t / 3 * (1 + t / 4 * (1 + t / 5 * (1 + t / 6 * (1 + t / 7)))))
+    return jnp.where(jnp.abs(t) < 0.2, series, jnp.exp(t) - 1 - t)

@@ -1,0 +1,100 @@
+"""The Poisson family: its integrals and draws, its records, and MCMCglmm's answers."""
+
+import json
+from itertools import product
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import integrate, optimize, stats
+
+import jaxgen
+from jaxgen.families.poisson import Poisson
+from jaxgen.sampler.noise import Noise
+from tests.test_peers import assert_parameters_agree
+
+CASES = list(product([0, 1, 4, 60, 200_000], [-6.0, 0.0, 3.0], [0.003, 0.3, 1.0, 2.0]))
+CASES = [(count, mean + np.log(count + 1), sd) for count, mean, sd in CASES if count < 100 or sd > 0.1]
+TRUTH = {"var[y.animal]": 0.2, "var[y.herd]": 0.1, "var[y.residual]": 0.3, "mean[y]": 0.7, "y.sex[M]": 0.3}
+FORMULA = "y ~ sex + (1 | herd) + animal(id)"
+
+
+def on_device(counts):
+    return jax.tree.map(np.float32, Poisson(None).observation(np.array(counts, float)))
+
+
+def on_a_grid(count, mean, sd):
+    """Log rates about their mode, and their joint log density with the count."""
+    mode = optimize.brentq(lambda x: count - np.exp(x) - (x - mean) / sd**2, -50, 50, xtol=1e-14)
+    grid = mode + np.linspace(-25, 10, 40_001) / np.sqrt(np.exp(mode) + sd**-2)
+    return grid, stats.poisson.logpmf(count, np.exp(grid)) + stats.norm.logpdf(grid, mean, sd)
+
+
+def test_probabilities_and_their_slopes_agree_with_a_fine_grid():
+    counts, means, sds = np.float32(CASES).T
+    seen = on_device(counts)
+    found, back = jax.vjp(jax.jit(lambda mean, sd: seen.log_probability(mean, 1 / sd, None)), means, sds)
+    for case, value, by_mean, by_sd in zip(CASES, found, *back(np.ones_like(means)), strict=True):
+        grid, log_density = on_a_grid(*case)
+        weights, z = np.exp(log_density - log_density.max()), (grid - case[1]) / case[2]
+        assert value == pytest.approx(np.log(np.trapezoid(weights, grid)) + log_density.max(), rel=1e-5, abs=2e-5), case
+        expected = [np.average(own, weights=weights) for own in (z, z**2 - 1)]
+        np.testing.assert_allclose(np.array([by_mean, by_sd]) * case[2], expected, rtol=2e-4, atol=2e-4, err_msg=case)
+
+
+def test_log_rates_are_drawn_from_their_conditional():
+    draws = 20_000
+    counts, means, sds = np.repeat(np.float32(CASES), draws, axis=0).T
+    draw = jax.jit(lambda seen, key, mean, sd: seen.draw(Noise(key, "float32").uniform, mean, 1 / sd, None))
+    found = np.reshape(draw(on_device(counts), jax.random.key(0), means, sds), (-1, draws))
+    for case, own in zip(CASES, found, strict=True):
+        grid, log_density = on_a_grid(*case)
+        below = integrate.cumulative_trapezoid(np.exp(log_density - log_density.max()), initial=0)
+        assert stats.kstest(np.interp(own, grid, below / below[-1]), "uniform").pvalue > 1e-3 / len(CASES), case
+
+
+@pytest.mark.parametrize(
+    ("values", "keys", "message"),
+    [
+        ([1, 2.5, 0], {}, "2.5.* is not a count"),
+        ([1, -1, 0], {}, "-1.* is not a count"),
+        ([1, 1e8, 0], {}, "above the limit"),
+        ([0, 0, 0], {}, "always 0"),
+        ([1, 2, 0], {"tails": "t"}, "is poisson, and 'tails' needs family"),
+    ],
+)
+def test_what_is_no_count_is_refused(values, keys, message):
+    with pytest.raises(jaxgen.InputError, match=message):
+        jaxgen.check("y ~ 1", family="poisson", data=pd.DataFrame({"y": values}), **keys)
+
+
+def test_simulated_counts_are_recovered_by_sampling_and_by_laplace():
+    new = jaxgen.simulate(FORMULA, TRUTH, family="poisson", herdbook={"births": 200, "years": 4})
+    keys = {"family": "poisson", "data": new.data, "pedigree": new.pedigree, "quiet": True}
+    fit, solution = jaxgen.fit(FORMULA, **keys), jaxgen.solve(FORMULA, variances="laplace", **keys)
+    for name in "var[y.animal]", "var[y.herd]", "var[y.residual]":
+        mean, sd = fit.summary().loc[name, ["mean", "sd"]]
+        assert abs(mean - TRUTH[name]) < 4 * sd
+        assert abs(mean - solution.estimates()[name]) < sd
+    assert fit.breeding_values()["mean"].corr(solution.breeding_values().iloc[:, 2]) > 0.99
+    assert (fit.records()["kind"] == "count").all()
+    np.testing.assert_array_equal(fit.records()["observed"], new.data["y"])
+
+
+def test_cases_of_mastitis_agree_with_mcmcglmm(shared):
+    folder, prior = shared / "data/mastitis", {"prior": {"inverse_wishart": {"scale": 0.8, "df": 4}}}
+    fit = jaxgen.fit(
+        "NCM ~ sire(sire) + (1 | herd)",
+        family="poisson",
+        data=folder / "data.csv",
+        pedigree=folder / "pedigree.csv",
+        covariance=dict.fromkeys(["genetic", "herd", "residual"], prior),
+        ess=3000,
+        quiet=True,
+    )
+    peer = json.loads((Path(__file__).parent / "peers/mastitis_counts.json").read_text())
+    assert_parameters_agree(fit, peer, {name: f"var[NCM.{name}]" for name in ("sire", "herd", "residual")})
+    intercept, theirs = fit.effects().set_index("component").loc["NCM.intercept"], peer["intercept"]
+    assert abs(intercept["mean"] - theirs["mean"]) < 4 * np.hypot(theirs["mcse_mean"], intercept["sd"] / 3000**0.5)
