@@ -141,6 +141,21 @@ def maternal(rng):
     )
 
 
+def singles(rng):
+    """Two traits with gaps, and one row for each animal."""
+    data = _records(rng, len(RECORDED), id=RECORDED)
+    data.loc[[1, 6], "y"], data.loc[[0, 9, 10], "w"] = np.nan, np.nan
+    return Case(
+        ["y ~ sex + animal(id)", "w ~ animal(id)"],
+        data,
+        _pedigree(ANIMALS, "dam"),
+        {"y": [("sex", "")], "w": [("", "")]},
+        {"genetic": [("y.animal", "id", ""), ("w.animal", "id", "")]},
+        {"genetic": "inverse_wishart", "residual": "inverse_wishart"},
+        {"w": "wt"},
+    )
+
+
 def sires(rng):
     """A pedigree of males, bulls in both roles, and three traits of which two are never recorded together."""
     data = _records(rng, 30, sire=rng.choice(list("bcdefh"), 30), mgs=rng.choice(list("abcdeg"), 30))
@@ -375,7 +390,7 @@ def steady(rng):
     return replace(case, data=case.data.assign(w=case.data["w"] + 9))
 
 
-NAMES = ["animal", "repeated", "maternal", "sires", "slopes"]
+NAMES = ["animal", "repeated", "maternal", "sires", "slopes", "singles"]
 FAMILIES = ["scores", "binary", "limits", "robust", "mixed", "probits", "counts"]
 STRUCTURES = ["crosses", "hybrids", "recursive", "chain", "sparse"]
 CHANNELS = ["infected", "blended", "uniform", "steady"]

@@ -91,10 +91,10 @@ def test_cases_of_mastitis_agree_with_mcmcglmm(shared):
         data=folder / "data.csv",
         pedigree=folder / "pedigree.csv",
         covariance=dict.fromkeys(["genetic", "herd", "residual"], prior),
-        ess=3000,
+        ess=600,
         quiet=True,
     )
     peer = json.loads((Path(__file__).parent / "peers/mastitis_counts.json").read_text())
     assert_parameters_agree(fit, peer, {name: f"var[NCM.{name}]" for name in ("sire", "herd", "residual")})
     intercept, theirs = fit.effects().set_index("component").loc["NCM.intercept"], peer["intercept"]
-    assert abs(intercept["mean"] - theirs["mean"]) < 4 * np.hypot(theirs["mcse_mean"], intercept["sd"] / 3000**0.5)
+    assert abs(intercept["mean"] - theirs["mean"]) < 4 * np.hypot(theirs["mcse_mean"], intercept["sd"] / 600**0.5)

@@ -30,6 +30,7 @@ ALL = cases.NAMES + cases.FAMILIES + cases.STRUCTURES + cases.CHANNELS
 EACH_KIND = {
     "animal": ["DrawResidual", "DrawColumns", "DrawCovariance", "Rescale", "Sweep"],
     "repeated": ["DrawFactor", "DrawIndependent", "ShiftNested", "Sweep"],
+    "singles": ["RescaleResiduals"],
     "limits": ["Walk", "Explore"],
     "crosses": ["ShiftAgainstColumns"],
     "recursive": ["ExploreMatrices", "RescaleStructured"],

@@ -57,6 +57,14 @@ def test_blup_and_its_standard_errors(name):
     np.testing.assert_allclose(records["residual"], own["mean"], atol=1e-5)
 
 
+def test_steps_in_float32_reach_the_same_solution(monkeypatch):
+    monkeypatch.setattr("jaxgen.solver.mode._BEYOND_CACHE", 0)
+    case = cases.case("repeated")
+    solution, (expected, _) = jaxgen.solve(case.model(known=True), quiet=True), dense_solve(case)
+    assert solution.converged
+    np.testing.assert_allclose(effects_of(solution).loc[expected.index], expected, atol=1e-5)
+
+
 def test_standard_errors_from_draws_agree_with_exact_ones_about_a_base(monkeypatch):
     case = cases.case("hybrids")
     known = {

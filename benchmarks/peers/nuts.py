@@ -34,7 +34,7 @@ MODELS = {
     "mastitis": (partial(animal.binary, response="mastitis", related="sire"), 500, 10),
     "foulley_calving": (threshold.foulley, 1000, 5),
 }
-_GRADIENTS, _PATIENCE = 50, 15  # of a typical cycle of warm-up, and the seconds that it may take
+_GRADIENTS, _PATIENCE = 50, 40  # of a typical cycle of warm-up, and the seconds that it may take
 
 
 def main(name, folder, scale):

@@ -185,7 +185,9 @@ class _Parts:
 
     def grouping(self, cell: np.ndarray, size: int) -> Grouping:
         covariates = np.array(list(self._covariates.values())) if any(s for _, s in self._covariates) else None
-        return Grouping(cell, covariates, tuple(channel for channel, _ in self._covariates), size)
+        rows = np.flatnonzero(cell >= 0)
+        only_row = rows[np.argsort(cell[rows])] if len(rows) == size == len(np.unique(cell[rows])) else None
+        return Grouping(cell, covariates, tuple(channel for channel, _ in self._covariates), size, only_row=only_row)
 
     def cells(self, links: dict[Link, np.ndarray]) -> tuple[Grouping, np.ndarray]:
         """With each link's animal by cell. Numbered as they first occur, single records need no gathers."""

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from functools import reduce
 from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy import stats
+from scipy import special
 
 from jaxgen.data.table import Column
 from jaxgen.errors import InputError
@@ -42,7 +43,8 @@ class Poisson(Hidden):
         return math.log(np.average(values, weights=counts))
 
     def observation(self, values: np.ndarray) -> Counts:
-        return Counts(values, np.log(np.maximum(values, 1)), stats.poisson.logpmf(values, values))
+        logs = np.log(np.maximum(values, 1))
+        return Counts(values, logs, values * (logs - 1) - special.gammaln(values + 1))
 
     @classmethod
     def stand_ins(cls, trait: Trait, rows: int, parameters: Collection[str], rng: np.random.Generator) -> np.ndarray:
@@ -81,7 +83,7 @@ class Counts(Observation):
     def log_probability(self, mean: Array, sharpness: Array, law: Law | None) -> Array:
         distance, hill = self._hill(mean, sharpness)
         top = self.log_probability_given(mean + distance) + LOG_PEAK - 0.5 * (distance * sharpness) ** 2
-        return top + jnp.log(sharpness * hill.area())
+        return top + jnp.log(sharpness) + _log_area(hill)
 
     def draw(self, uniform: Uniform, mean: Array, sharpness: Array, law: Law | None) -> Array:
         distance, hill = self._hill(mean, sharpness)
@@ -108,11 +110,16 @@ class _Hill(NamedTuple):
             t -= (self.fall(t) - depth) / self.slope(t)
         return t
 
-    def area(self) -> Float[Array, " row"]:
+    def moments(self) -> list[Array]:
+        """The area under the density, and the means of exp(t) − 1 − t and of t²."""
         width = jax.lax.rsqrt(self.rate + self.precision)
-        left, right = width * jax.lax.optimization_barrier(jax.lax.stop_gradient(self.reach(_DEPTH) / width))
+        left, right = jax.lax.optimization_barrier(width * jax.lax.stop_gradient(self.reach(_DEPTH) / width))
         step = (right - left) / (_NODES - 1)
-        return step * jnp.exp(-self.fall(left + step * np.arange(_NODES, dtype=step.dtype)[:, None])).sum(axis=0)
+        t = left + step * np.arange(_NODES, dtype=step.dtype)[:, None]
+        bend = jax.lax.optimization_barrier(_bend(t))
+        height = jax.lax.optimization_barrier(jnp.exp(-self.rate * bend - 0.5 * self.precision * t**2))
+        total, *others = (reduce(jnp.add, own) for own in (height, height * bend, height * t**2))
+        return [step * total, *(own / total for own in others)]
 
     def draw(self, places: Float[Array, "try row"], heights: Float[Array, "try row"]) -> Float[Array, " row"]:
         """By rejection from under a flat top and two tangents."""
@@ -127,6 +134,17 @@ class _Hill(NamedTuple):
         for own, is_accepted in zip(t, jnp.log(heights) + log_cover < -self.fall(t), strict=True):
             chosen = jnp.where(is_accepted, own, chosen)
         return chosen
+
+
+@jax.custom_jvp
+def _log_area(hill: _Hill) -> Float[Array, " row"]:
+    return jnp.log(hill.moments()[0])
+
+
+@_log_area.defjvp
+def _log_area_slope(hills: tuple[_Hill], changes: tuple[_Hill]) -> tuple[Array, Array]:
+    (area, bend, square), (change,) = hills[0].moments(), changes
+    return jnp.log(area), -bend * change.rate - 0.5 * square * change.precision
 
 
 def _bend(t: Array) -> Array:

@@ -94,6 +94,7 @@ class Grouping(eqx.Module):
     channels: tuple[int, ...] = eqx.field(static=True)
     size: int = eqx.field(static=True)
     is_partial: bool = eqx.field(static=True, default=False)
+    only_row: Int[Data, " cell"] | None = None  # where each cell has one, since a gather beats a scatter
 
     def read(self, values: Float[Array, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
         return (take_or_zero if self.is_partial else take)(values, index)
@@ -111,4 +112,4 @@ class Grouping(eqx.Module):
         return Evidence(self.total(precision), self.total(gradient))
 
     def total(self, by_row: Float[Array, "*shape row"]) -> Float[Array, "*shape cell"]:
-        return sum_by(self.cell, by_row, self.size)
+        return sum_by(self.cell, by_row, self.size) if self.only_row is None else take(by_row, self.only_row)

@@ -19,7 +19,7 @@ from jaxgen.sampler.move import Move, State, gaussian_step
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import Step
 
-_ROOT_RELAXATION = -0.9
+ROOT_RELAXATION = -0.9
 
 
 def draw_root_factor(
@@ -68,7 +68,7 @@ class Rescale(Step[Evidence]):
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects:
         assert term.prior is not None
         (z, root), likelihood = effects, about_root(term, effects.standardised, evidence)
-        step = gaussian_step(noise.normal(likelihood.gradient.shape), likelihood, _ROOT_RELAXATION)
+        step = gaussian_step(noise.normal(likelihood.gradient.shape), likelihood, ROOT_RELAXATION)
         proposal = root.at[root_entries(term)].add(step)
         log_ratio = log_root_density(term.prior, proposal) - log_root_density(term.prior, root)
         return Effects(z, jnp.where(noise.log_uniform() < log_ratio, proposal, root))

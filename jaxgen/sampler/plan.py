@@ -12,8 +12,9 @@ from jaxgen.model.terms import Block, Columns
 from jaxgen.sampler.covariances import DrawCovariance, DrawResidual, Rescale, RescaleStructured
 from jaxgen.sampler.fixed import DrawColumns, DrawFactor
 from jaxgen.sampler.move import Cycle, Move, Repeat
+from jaxgen.sampler.own_effects import RescaleResiduals
 from jaxgen.sampler.plan_shifts import find_twin, plan_shifts
-from jaxgen.sampler.plan_trait import plan_redraw, plan_trait
+from jaxgen.sampler.plan_trait import is_scalable, plan_redraw, plan_trait
 from jaxgen.sampler.random_terms import DrawIndependent, DrawSpread, DrawTerm, Step, Within
 from jaxgen.sampler.spread import RescaleSpread, WalkIndependent, WalkTiles
 from jaxgen.sampler.structured import ExploreMatrices, Member
@@ -21,7 +22,6 @@ from jaxgen.sampler.sweep import Sweep
 from jaxgen.spec.trait import LOGVAR
 
 _CHEAP_ROUNDS = 4  # of the steps of an independent term that the records say little about
-_REPEATS = 3
 
 
 def plan_cycle(problem: Problem, padded: bool = False) -> Cycle:
@@ -37,13 +37,12 @@ def plan_cycle(problem: Problem, padded: bool = False) -> Cycle:
         *_fixed_moves(problem, np.array([family.is_plain for family in design.families])),
     ]
     for at, term in sorted(enumerate(problem.terms), key=lambda item: not item[1].is_independent):
-        moves += _term_moves(at, term, problem)
-    moves += plan_shifts(problem)
+        moves += [*_term_moves(at, term, problem), *_residual_moves(at, term, problem)]
     # Without latent values, a trait's shape mixes far faster than the variances of related effects do.
     is_loose = all(family.observation is None for family in design.families)
-    if dear and is_loose and not all(term.is_independent for term in problem.terms):
-        moves = [Repeat(tuple(moves), _REPEATS)]
-    return Cycle((*dear, *moves))
+    if dear and is_loose and (related := sum(not term.is_independent for term in problem.terms)):
+        moves = [Repeat(tuple(moves), 3 if related == 1 else 4)]
+    return Cycle((*dear, *moves, *plan_shifts(problem)))
 
 
 def plan_effects(problem: Problem) -> Cycle:
@@ -96,6 +95,19 @@ def _rounds(at: int, problem: Problem) -> int:
         return 1
     twins = (twin.term for other in problem.terms if (twin := find_twin(other, problem.terms)))
     return _CHEAP_ROUNDS if len(term.features) > 1 and at in twins else 1 + (":" in term.matrix.components[0].source)
+
+
+def _residual_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[Move]:
+    """For the traits in which every record has an animal of its own."""
+    found = []
+    for k, own in enumerate(labelled.matrix.components):
+        if own.role == "animal" and not (own.part or own.slope or own.source):
+            observed, level = problem.records.observed[own.trait], labelled.by_row(k)
+            uses = np.bincount(level[observed] + 1)
+            if not uses[0] and uses.max() == 1 and is_scalable(problem.design.residuals.prior, [own.trait]):
+                found.append((own.trait, k, np.where(observed, level, -1)))
+    if found:
+        yield RescaleResiduals(at, *zip(*found, strict=True))
 
 
 def _term_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[Move]:

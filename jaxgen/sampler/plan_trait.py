@@ -116,7 +116,7 @@ def _atlas(trait: int, problem: Problem) -> Atlas:
             # A term's own move rescales it just as well, unless latent values or components hold it back.
             is_held = family.observation is not None or components[rows[0]].part not in ("", LOGVAR)
             scales += [(at, channel)] * (
-                (is_held or isinstance(term.prior, Structured)) and _is_scalable(term.prior, rows)
+                (is_held or isinstance(term.prior, Structured)) and is_scalable(term.prior, rows)
             )
             if channel != trait and not components[rows[0]].slope and not term.grouping.is_partial:
                 offsets.append((at, rows[0]))
@@ -124,7 +124,7 @@ def _atlas(trait: int, problem: Problem) -> Atlas:
     return Atlas(sum(map(len, fixed.columns.by_trait[:trait])), absorber, tuple(scales), tuple(offsets), pulls)
 
 
-def _is_scalable(prior: Prior | None, rows: list[int]) -> bool:
+def is_scalable(prior: Prior | None, rows: list[int]) -> bool:
     """Whether these components can be multiplied without changing anything that is known or shared."""
     if not isinstance(prior, Structured):
         return prior is not None
@@ -151,7 +151,7 @@ def _stiffness(trait: int, atlas: Atlas, problem: Problem) -> Point:
         log_excess=0.4 * shape.log_excess,
         membership=problem.families[trait].membership.precision,
     )
-    residual = [_of_log_deviation(design.residuals.prior)] * _is_scalable(design.residuals.prior, [trait])
+    residual = [_of_log_deviation(design.residuals.prior)] * is_scalable(design.residuals.prior, [trait])
     return Point(effects, shape, np.array(residual), np.ones((len(family.scalings), 2)))
 
 

@@ -16,7 +16,7 @@ from jaxgen.solver.coordinates import Coordinates, Values
 from jaxgen.solver.laplace import NUDGE, Laplace, placed
 
 # The squared distance to the maximum, in standard errors, at which a search ends, by whether the likelihood is exact.
-_DECREMENT = {True: 1e-9, False: 1e-6}
+_DECREMENT = {True: 1e-9, False: 1e-4}
 _RADIUS, _MOST_ITERATIONS = 0.3, 200
 _WIDE_NUDGE = 1e-3
 

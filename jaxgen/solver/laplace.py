@@ -20,7 +20,7 @@ from jaxgen.solver.equations import Equations
 from jaxgen.solver.mode import ModeFinder
 from jaxgen.solver.system import Expansion, System, Vector
 
-NUDGE = 1e-4  # for differences that stand in for third derivatives
+NUDGE, _ONE_SIDED = 1e-4, 1e-6  # for differences that stand in for third derivatives
 
 
 def placed(position: Position, values: Values) -> Position:
@@ -72,12 +72,9 @@ class Laplace:
         by_row = (rows * change.rows.precision).sum(axis=(0, 1)) + 2 * (cross * change.cross).sum(axis=(0, 1))
         return -0.5 * by_row, -0.5 * (shape * change.shape.precision).sum()
 
-    def _change(self, *ends: Expansion) -> Expansion:
-        return jax.tree.map(lambda ahead, behind: (ahead - behind) / (2 * NUDGE), *ends)
-
     def change(self, ahead: Position, behind: Position) -> Expansion:
         """The slope of the expansion, between positions that are a nudge either side of the mode."""
-        return self._change(self._finder.expand(ahead), self._finder.expand(behind))
+        return _difference(self._finder.expand(ahead), self._finder.expand(behind), 2 * NUDGE)
 
     @cached_property
     def _shift(self) -> Vector:
@@ -87,15 +84,11 @@ class Laplace:
             return layout.vector(np.zeros(layout.size))
         by_row, by_shape, blank = [], [], layout.vector(np.zeros(layout.size))
         for unit in np.eye(len(self._by_trait)):
-            offset = NUDGE * unit[:, None] + 0 * expansion.rows.gradient
-            by_row.append(
-                self._determinant_slope(
-                    self._change(finder.expand(position, offset), finder.expand(position, -offset))
-                )[0]
-            )
+            ahead = finder.expand(position, _ONE_SIDED * unit[:, None] + 0 * expansion.rows.gradient)
+            by_row.append(self._determinant_slope(_difference(ahead, expansion, _ONE_SIDED))[0])
         for k, unit in enumerate(np.eye(len(expansion.cross))):
-            step = blank._replace(shape=unit)
-            change = self.change(*(finder.call(System.moved, position, step, nudge) for nudge in (NUDGE, -NUDGE)))
+            ahead = finder.expand(finder.call(System.moved, position, blank._replace(shape=unit), _ONE_SIDED))
+            change = _difference(ahead, expansion, _ONE_SIDED)
             rows, rest = self._determinant_slope(change)
             by_shape.append(rows.sum() + rest)
             # A third derivative is the same in any order, and this one of the shapes' block is at hand by row.
@@ -163,6 +156,10 @@ class Laplace:
             ]
         )
         return 0.5 * (np.tensordot(variates, weighted, ((1, 2), (1, 2))) - rights @ self.factorisation.solve(rights).T)
+
+
+def _difference(ahead: Expansion, behind: Expansion, distance: float) -> Expansion:
+    return jax.tree.map(lambda one, other: (one - other) / distance, ahead, behind)
 
 
 def _unstandardised(gradient: np.ndarray, root: np.ndarray) -> np.ndarray:
