@@ -70,15 +70,15 @@ def test_what_is_no_count_is_refused(values, keys, message):
         jaxgen.check("y ~ 1", family="poisson", data=pd.DataFrame({"y": values}), **keys)
 
 
-def test_simulated_counts_are_recovered_by_sampling_and_by_laplace():
+def test_simulated_counts_are_recovered_by_sampling_and_by_laplace(tmp_path):
     new = jaxgen.simulate(FORMULA, TRUTH, family="poisson", herdbook={"births": 200, "years": 4})
     keys = {"family": "poisson", "data": new.data, "pedigree": new.pedigree, "quiet": True}
-    fit, solution = jaxgen.fit(FORMULA, **keys), jaxgen.solve(FORMULA, variances="laplace", **keys)
+    fit, solution = jaxgen.fit(FORMULA, out=tmp_path, **keys), jaxgen.solve(FORMULA, variances="laplace", **keys)
     for name in "var[y.animal]", "var[y.herd]", "var[y.residual]":
         mean, sd = fit.summary().loc[name, ["mean", "sd"]]
         assert abs(mean - TRUTH[name]) < 4 * sd
         assert abs(mean - solution.estimates()[name]) < sd
-    assert fit.breeding_values()["mean"].corr(solution.breeding_values().iloc[:, 2]) > 0.99
+    assert fit.breeding_values()["mean"].corr(solution.breeding_values()["mean"]) > 0.99
     assert (fit.records()["kind"] == "count").all()
     np.testing.assert_array_equal(fit.records()["observed"], new.data["y"])
 

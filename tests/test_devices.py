@@ -149,7 +149,7 @@ def lowered(model, **keys):
     return jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
 
 
-@pytest.mark.parametrize("name", [*EXAMPLES, "limits"])
+@pytest.mark.parametrize("name", [*EXAMPLES, "limits", "counts"])
 def test_every_models_cycle_lowers_for_gpus_and_tpus_in_float32(name, tmp_path):
     text = lowered(write_example(name, tmp_path, scale=0.2) if name in EXAMPLES else cases.case(name).model())
     assert "f64" not in text
