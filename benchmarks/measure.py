@@ -78,7 +78,7 @@ def in_python(folder: Path) -> float:
 def peer(name: str, work: Workload, folder: Path, scale: float, reference: Path) -> Speed | str:
     """Or why there is no figure."""
     if name == SINGLE_SITE and reference.is_dir():
-        return _single_site(reference, folder, work.baseline, scale)
+        return _single_site(reference, folder, work.baseline, work.cycles[(scale >= 1) + (scale > 1)])
     if name == NUTS and find_spec("numpyro"):
         done = python("-m", "benchmarks.peers.nuts", work.name, folder, scale)
     elif name == MCMCGLMM and shutil.which("Rscript") and "TRUE" in run("Rscript", "-e", _HAS_MCMCGLMM).output:
@@ -95,11 +95,9 @@ def peer(name: str, work: Workload, folder: Path, scale: float, reference: Path)
     return Speed(*(found[field] for field in Speed._fields[:4]))
 
 
-def _single_site(reference: Path, folder: Path, baseline: str, scale: float) -> Speed:
-    *options, cycles = baseline.split()
-    cycles = round(int(cycles) * (1 if scale == 1 else 0.5 if scale < 1 else 0.1 / scale))
+def _single_site(reference: Path, folder: Path, options: str, cycles: int) -> Speed:
     found = json.loads(
-        python("-B", reference / "yardstick/single_site.py", folder, *options, "--cycles", cycles).output
+        python("-B", reference / "yardstick/single_site.py", folder, *options.split(), "--cycles", cycles).output
     )
     slowest = min(found["variances"], key=lambda name: found["variances"][name]["ess"])
     ess = found["variances"][slowest]["ess"]

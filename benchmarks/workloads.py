@@ -18,13 +18,15 @@ NUTS, MCMCGLMM, SINGLE_SITE = "NUTS", "MCMCglmm", "single-site"
 class Workload:
     """`write` puts a model.toml and its data in a folder, at a scale.
 
-    `baseline` holds the single-site sampler's options, and its cycles last. With a `method`, `solve` is timed too.
+    `baseline` holds the single-site sampler's options, and `cycles` its cycles below, at and above scale 1.
+    With a `method`, `solve` is timed too.
     """
 
     name: str
     write: Callable[[Path, float], object]
     peers: tuple[str, ...] = ()
     baseline: str = ""
+    cycles: tuple[int, int, int] = (30_000, 60_000, 600)
     method: str = ""
     largest: float = 10
 
@@ -57,19 +59,24 @@ def references(reference: Path) -> list[Workload]:
         return Workload(name, partial(real.write, reference / "data", name), peers, **keys)
 
     return [
-        yardstick(
-            "gain", MCMCGLMM, baseline="--response gain --factors sex --random cg --animal id 60000", method="reml"
-        ),
+        yardstick("gain", MCMCGLMM, baseline="--response gain --factors sex --random cg --animal id", method="reml"),
         recorded(
             "milk",
             MCMCGLMM,
-            baseline="--response milk --factors lact --covariates logdim --random herd id --animal id 300000",
+            baseline="--response milk --factors lact --covariates logdim --random herd id --animal id",
+            cycles=(150_000, 300_000, 3000),
         ),
         yardstick("calving", NUTS, MCMCGLMM, method="laplace"),
         yardstick("calving_herds", NUTS, MCMCGLMM),
         yardstick("t_link", NUTS),
         *(yardstick(name, NUTS) for name in ("crossbred", "litters", "cells", "uniformity")),
-        yardstick("national", baseline="--response weight --factors sex cg --animal id 150", method=BLUP, largest=1),
+        yardstick(
+            "national",
+            baseline="--response weight --factors sex cg --animal id",
+            cycles=(10_000, 100, 0),
+            method=BLUP,
+            largest=1,
+        ),
         yardstick("cells_split"),
         recorded("bluetit", MCMCGLMM),
         recorded("mastitis", NUTS, MCMCGLMM),
@@ -86,5 +93,5 @@ def simulated() -> list[Workload]:
     return [
         *map(own, ("five_traits", "maternal", "regression", "ease_weight")),
         *(own(name, NUTS) for name in ("binary", "counts")),
-        *(own(name, baseline="--response y --factors sex herd --animal id 60000") for name in ("low_h2", "high_h2")),
+        *(own(name, baseline="--response y --factors sex herd --animal id") for name in ("low_h2", "high_h2")),
     ]

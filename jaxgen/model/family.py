@@ -90,7 +90,7 @@ class Family(eqx.Module):
         error = (self.transformed(shape, response) - mean) * sharpness
         density = jnp.log(sharpness) + (law.log_density(error) if law else normal.LOG_PEAK - 0.5 * error**2)
         density += self.log_jacobian(shape)
-        return jnp.where(seen.exact, density, mass) if seen else density
+        return density if seen is None or seen.exact is None else jnp.where(seen.exact, density, mass)
 
     def log_prior(self, shape: Shape) -> Float[Array, ""]:
         """Of the shape's entries as they are held, up to a constant."""

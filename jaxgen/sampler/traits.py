@@ -107,7 +107,7 @@ def _redrawn(noise: Noise, given: Given, own: Unknowns) -> Unknowns:
     tails = family.tails if family.alone else None
     mean, sharpness = given.moments(own, None if tails else own.inflation)
     if seen := family.observed(own.shape):
-        latent = seen.draw(noise.uniform, mean, sharpness, tails and tails.law(own.nu))
+        latent = seen.draw(noise.uniform, mean, sharpness, tails.law(own.nu) if tails else None)
         own = own._replace(latent=latent if seen.exact is None else jnp.where(seen.exact, response, latent))
     if tails:
         error = ((response if own.latent is None else own.latent) - mean) * sharpness
