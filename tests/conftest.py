@@ -20,6 +20,12 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def quick_only(values, *quick):
+    """Parameters of which the rest are left to the validation run."""
+    assert set(quick) <= set(values)
+    return [pytest.param(own, marks=[pytest.mark.validation] * (own not in quick)) for own in values]
+
+
 @pytest.fixture(autouse=True)
 def _few_memory_maps():
     """Each compiled kernel takes some, and Linux allows a process 65,530."""

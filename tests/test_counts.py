@@ -70,6 +70,7 @@ def test_what_is_no_count_is_refused(values, keys, message):
         jaxgen.check("y ~ 1", family="poisson", data=pd.DataFrame({"y": values}), **keys)
 
 
+@pytest.mark.validation
 def test_simulated_counts_are_recovered_by_sampling_and_by_laplace(tmp_path):
     new = jaxgen.simulate(FORMULA, TRUTH, family="poisson", herdbook={"births": 200, "years": 4})
     keys = {"family": "poisson", "data": new.data, "pedigree": new.pedigree, "quiet": True}

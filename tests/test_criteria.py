@@ -13,6 +13,7 @@ from jaxgen.results.pareto import smoothed_loo
 from jaxgen.sampler.storage import Extremes
 from jaxgen.simulation.herdbook import breed
 from tests import cases, dense
+from tests.conftest import quick_only
 
 
 def test_streamed_extremes_give_the_harmonic_mean_and_arvizs_smoothing():
@@ -98,7 +99,7 @@ def assert_chooses(true, other, formula, data, **keys):
     assert table.loc["other", "lpml_difference"] < -3.5
 
 
-SEEDS = [1, *(pytest.param(seed, marks=pytest.mark.validation) for seed in (2, 3))]
+SEEDS = quick_only([1, 2, 3], 1)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -109,7 +110,9 @@ def test_the_criteria_tell_t_errors_from_normal_ones(seed, nu):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(("family", "alpha"), [("gaussian", 3), ("gaussian", 12), ("ordinal", 3)])
+@pytest.mark.parametrize(
+    ("family", "alpha"), [("gaussian", 3), ("gaussian", 12), pytest.param("ordinal", 3, marks=pytest.mark.validation)]
+)
 def test_the_criteria_find_variances_that_differ_by_herd(seed, family, alpha):
     data = thesis_design(seed, family == "ordinal", alpha=alpha)
     assert_chooses({"variance": "sex + scaling(herd)"}, {}, "y ~ sex + (1 | herd) + (1 | sire)", data, family=family)

@@ -100,6 +100,7 @@ def test_nested_rhat_passes_short_chains_that_have_forgotten_their_starts_and_no
     assert diagnose(draws[None, :16, 200:]).rhat > 1.5
 
 
+@pytest.mark.validation
 def test_256_short_chains_need_fewer_cycles_than_4_long_ones(tmp_path):
     model = write_example("growth", tmp_path, scale=0.2)
     few, many = (jaxgen.fit(model, chains=count, ess=2000, quiet=True) for count in (4, 256))

@@ -11,6 +11,7 @@ from jaxgen.design.problem import read_problem
 from jaxgen.results.summary import summary_table
 from jaxgen.simulation.herdbook import breed
 from tests import cases
+from tests.conftest import quick_only
 from tests.test_log_density import covariance, fixed_part
 
 
@@ -178,7 +179,7 @@ def test_classes_with_only_extreme_scores_converge_and_category_probabilities_fo
     assert fit.animals().set_index("id")["progeny"].to_dict() == data["sire"].astype(str).value_counts().to_dict()
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.validation) for seed in range(2, 7))])
+@pytest.mark.parametrize("seed", quick_only(range(1, 7), 1))
 def test_a_binary_animal_model_with_single_records_has_a_sound_heritability(seed):
     rng = np.random.default_rng(seed)
     book = breed(rng, births=400, years=6, herds=1, sires=15)
@@ -239,6 +240,7 @@ def test_an_infinite_cv_puts_no_nan_in_a_summary():
     assert np.isfinite(row["q2.5"]) and row["mean"] == np.inf
 
 
+@pytest.mark.validation
 def test_small_fixed_classes_bias_a_threshold_animal_model_and_it_says_so():
     truth, herd = {"var[y.animal]": 0.4, "threshold[y.2]": 1, "mean[y]": 0.5}, {"classes": {"group": 500}}
     own = jaxgen.simulate("y ~ group + animal(id)", truth, family="ordinal", herdbook=herd)

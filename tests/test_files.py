@@ -16,6 +16,7 @@ import xarray as xr
 import jaxgen
 from jaxgen.results import result as result_module
 from jaxgen.simulation.examples import EXAMPLES, write_example
+from tests.conftest import quick_only
 from tests.running import assert_truth_is_recovered, command, fit_example
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
@@ -35,12 +36,7 @@ def test_the_default_example_converges_on_the_truth(demo):
     assert_truth_is_recovered(demo)
 
 
-QUICK = ("dairy", "maternal", "ease_t")
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(own, marks=[pytest.mark.validation] * (own not in QUICK)) for own in EXAMPLES]
-)
+@pytest.mark.parametrize("name", quick_only(EXAMPLES, "dairy"))
 def test_the_other_examples_converge_on_the_truth(tmp_path, name):
     fit_example(name, tmp_path)
 

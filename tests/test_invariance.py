@@ -20,6 +20,7 @@ from jaxgen.sampler.move import Move, Repeat, State
 from jaxgen.sampler.random_terms import DrawSpread, DrawTerm, Step
 from jaxgen.sampler.traits import DrawTrait, TraitStep
 from tests import cases
+from tests.conftest import quick_only
 from tests.worlds import worlds
 
 REPEATS = 5
@@ -125,7 +126,7 @@ def assert_invariant(name, moves):
     assert max(excesses.values()) < 1, str(excesses)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", quick_only(ALL, *EACH_KIND, "maternal", "binary", "robust", "mixed", "counts"))
 def test_the_cycle_and_each_kind_of_move_leave_the_distribution_unchanged(name):
     moves = {label: move for label, move in single_moves(name).items() if label.split()[1] in EACH_KIND.get(name, ())}
     assert {label.split()[1] for label in moves} == set(EACH_KIND.get(name, ()))

@@ -10,6 +10,7 @@ from scipy import stats
 
 import jaxgen
 from tests import cases, dense
+from tests.conftest import quick_only
 
 
 def bound(count):
@@ -41,7 +42,7 @@ def run(case, **options):
     return jaxgen.fit(case.model(known=True), save=list(case.random), cycles=4000, thin=1, quiet=True, **options)
 
 
-@pytest.mark.parametrize("name", cases.NAMES)
+@pytest.mark.parametrize("name", quick_only(cases.NAMES, "repeated", "maternal", "sires"))
 def test_known_variances_give_blup(name):
     fit = run(cases.case(name))
     assert fit.converged

@@ -43,7 +43,7 @@ def test_a_file_and_python_give_the_same_model(write, tmp_path):
     ("tail", "message"),
     [
         ('wieght = "wt"', "line 9: trait.wieght: there is no such key. Did you mean 'weight'"),
-        ('family = "poison"', "line 9: trait.family: 'poison' will not do: .*'ordinal' or 'mixture'"),
+        ('family = "poison"', "line 9: trait.family: 'poison' will not do: .*'ordinal' or 'poisson'"),
         ("nu = 4", "has 'nu' but normal tails"),
         ("categories = [1, 2]", "is gaussian, and 'categories' needs"),
         ('family = "ordinal"\ncensored = "sex"', "is ordinal, and 'censored' needs"),

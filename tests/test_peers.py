@@ -15,6 +15,7 @@ from scipy import optimize, stats
 import jaxgen
 from jaxgen.data.pedigree import read_pedigree
 from jaxgen.spec.values import Source
+from tests.conftest import quick_only
 
 
 def bound(count):
@@ -84,6 +85,7 @@ def test_milk_agrees_with_mcmcglmm_and_with_quadrature(shared):
     assert z.abs().max() < stats.t.isf(1e-3 / (2 * len(z)), 8 * 4 - 1)  # four batches of each chain
 
 
+@pytest.mark.validation
 def test_bluetit_agrees_with_mcmcglmm(shared):
     folder, prior = shared / "data/bluetit", {"prior": {"inverse_wishart": {"scale": 1, "df": 4}}}
     model = jaxgen.Model(
@@ -111,7 +113,7 @@ def test_bluetit_agrees_with_mcmcglmm(shared):
         assert ((found["mean"] - theirs[f"{trait}_mean"]) / error).abs().max() < bound(2 * len(found))
 
 
-@pytest.mark.parametrize("trait", ["binary", "ordinal"])
+@pytest.mark.parametrize("trait", quick_only(["binary", "ordinal"], "ordinal"))
 def test_mastitis_agrees_with_mcmcglmm(shared, trait):
     folder, prior = shared / "data/mastitis", {"prior": {"inverse_wishart": {"scale": 0.2, "df": 4}}}
     data = pd.read_csv(folder / "data.csv")
@@ -214,7 +216,7 @@ def mrode(shared, name):
     return jaxgen.Model(*formulas, covariance=covariance, **tables), book, components
 
 
-@pytest.mark.parametrize("name", MRODE)
+@pytest.mark.parametrize("name", quick_only(MRODE, "animal", "sire", "repeatability"))
 def test_mrodes_examples(shared, name):
     model, book, components = mrode(shared, name)
     fit = jaxgen.fit(model, cycles=200_000, quiet=True)
@@ -240,18 +242,11 @@ def workload(shared, name, folder, seed=1):
     return folder / "model.toml"
 
 
-QUICK = ("gain", "calving_herds", "t_link")
-SLOW = ("calving", "crossbred", "litters", "cells", "cells_split", "uniformity")
+YARDSTICK = "gain", "calving", "calving_herds", "t_link", "crossbred", "litters", "cells", "cells_split", "uniformity"
 
 
-@pytest.mark.parametrize(
-    ("name", "seed"),
-    [
-        pytest.param(name, seed, marks=[pytest.mark.validation] * (seed > 1 or name in SLOW))
-        for name in QUICK + SLOW
-        for seed in (1, 2, 3)
-    ],
-)
+@pytest.mark.parametrize("seed", quick_only([1, 2, 3], 1))
+@pytest.mark.parametrize("name", quick_only(YARDSTICK, "gain", "t_link"))
 def test_the_yardstick_passes(shared, tmp_path, name, seed):
     assert jaxgen.fit(workload(shared, name, tmp_path, seed), out=tmp_path / "run", quiet=True).converged
     score = script(shared, "score.py", tmp_path, tmp_path / "run")

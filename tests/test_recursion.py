@@ -81,6 +81,7 @@ def test_the_recursive_and_the_ordinary_model_agree_under_matching_priors():
         )
 
 
+@pytest.mark.validation
 def test_recursion_on_observed_values_is_one_lambda_for_all_levels():
     """With nothing fixed but intercepts, the two have one likelihood, and their priors differ by little."""
     observed, equal = (
@@ -101,6 +102,7 @@ def test_recursion_on_observed_values_is_one_lambda_for_all_levels():
     assert "cov[x.pen,y.pen]" not in observed.summary().index
 
 
+@pytest.mark.validation
 def test_the_litters_example_passes_its_check_and_fails_it_without_recursion(tmp_path):
     fit = fit_example("litters", tmp_path, cycles=1000)
     assert fit.checks()["p_value"].between(0.001, 0.999).all()

@@ -60,7 +60,12 @@ def test_an_extended_run_has_the_draws_of_a_longer_one(model):
     fit(model, "run", cycles=60, seed=4)
     extended = fit(model, "run", resume=True, cycles=200)
     xr.testing.assert_identical(extended.posterior, fit(model, "long", cycles=200, seed=4).posterior)
-    assert fit(model, "run", resume=True, ess=300).converged
+
+
+def test_a_run_cut_short_goes_on_to_convergence(model):
+    plain = [{"formula": "y ~ sex + animal(id)"}]
+    assert not fit(model, "run", trait=plain, save=[], cycles=60).converged
+    assert fit(model, "run", trait=plain, save=[], resume=True, ess=300).converged
 
 
 def test_a_checkpoint_stored_in_format_1_resumes(model):
