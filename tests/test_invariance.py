@@ -31,6 +31,7 @@ ALL = cases.NAMES + cases.FAMILIES + cases.STRUCTURES + cases.CHANNELS
 EACH_KIND = {
     "animal": ["DrawResidual", "DrawColumns", "DrawCovariance", "Rescale", "Sweep"],
     "repeated": ["DrawFactor", "DrawIndependent", "ShiftNested", "Sweep"],
+    "maternal": ["Rescale"],
     "singles": ["RescaleResiduals"],
     "limits": ["Walk", "Explore"],
     "crosses": ["ShiftAgainstColumns"],
@@ -126,7 +127,7 @@ def assert_invariant(name, moves):
     assert max(excesses.values()) < 1, str(excesses)
 
 
-@pytest.mark.parametrize("name", quick_only(ALL, *EACH_KIND, "maternal", "binary", "robust", "mixed", "counts"))
+@pytest.mark.parametrize("name", quick_only(ALL, *EACH_KIND, "binary", "robust", "mixed", "counts"))
 def test_the_cycle_and_each_kind_of_move_leave_the_distribution_unchanged(name):
     moves = {label: move for label, move in single_moves(name).items() if label.split()[1] in EACH_KIND.get(name, ())}
     assert {label.split()[1] for label in moves} == set(EACH_KIND.get(name, ()))

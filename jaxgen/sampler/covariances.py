@@ -20,6 +20,7 @@ from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import Step
 
 ROOT_RELAXATION = -0.9
+_STRETCH_RELAXATION = 0.5  # a second overshoot would undo the first
 
 
 def draw_root_factor(
@@ -62,16 +63,29 @@ class DrawCovariance(Step[Any]):
 class Rescale(Step[Evidence]):
     """Draw G given z, so that u = Lz changes with it.
 
-    The likelihood is Gaussian in the entries of L. It makes the proposal, and the prior decides on it.
+    The likelihood is Gaussian in the entries of L. It makes the proposal, and the prior decides on it. With three rows
+    or more, the prior has a sharp spike wherever one of them is small, and would hold the chain there. So the rows are
+    then stretched, which keeps the correlations, and along which the prior is smooth.
     """
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects:
-        assert term.prior is not None
-        (z, root), likelihood = effects, about_root(term, effects.standardised, evidence)
-        step = gaussian_step(noise.normal(likelihood.gradient.shape), likelihood, ROOT_RELAXATION)
-        proposal = root.at[root_entries(term)].add(step)
-        log_ratio = log_root_density(term.prior, proposal) - log_root_density(term.prior, root)
-        return Effects(z, jnp.where(noise.log_uniform() < log_ratio, proposal, root))
+        (z, root), likelihood, entries = effects, about_root(term, effects.standardised, evidence), root_entries(term)
+
+        def decided(root: Array, step: Array, log_jacobian: Array | float) -> Array:
+            assert term.prior is not None
+            proposal = root.at[entries].add(step)
+            log_ratio = log_root_density(term.prior, proposal) - log_root_density(term.prior, root) + log_jacobian
+            return jnp.where(noise.log_uniform() < log_ratio, proposal, root)
+
+        moved = decided(root, gaussian_step(noise.normal(likelihood.gradient.shape), likelihood, ROOT_RELAXATION), 0)
+        if len(root) < 3:
+            return Effects(z, moved)
+        rows = np.unique(entries[0])
+        slopes = moved[entries][:, None] * (entries[0][:, None] == rows)
+        along_rows = likelihood.after((moved - root)[entries]).about(slopes)
+        growth = gaussian_step(noise.normal(rows.shape), along_rows, _STRETCH_RELAXATION)
+        log_jacobian = (rows.astype(root.dtype) * jnp.log(jnp.abs(1 + growth))).sum()
+        return Effects(z, decided(moved, blocks.times(slopes, growth), log_jacobian))
 
 
 class RescaleStructured(Step[Evidence]):
