@@ -62,6 +62,7 @@ class Poisson(Hidden):
 class Counts(Observation):
     """Probabilities are written about their `peak`, where the rate is the count, so that large counts keep digits."""
 
+    is_dear = True
     count: Float[Data, " row"]
     log_count: Float[Data, " row"]  # 0 for a count of 0
     peak: Float[Data, " row"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,9 +23,11 @@ Uniform = Callable[[int], Array]
 class Observation(eqx.Module):
     """A latent value is `mean` + error / `sharpness`, and errors are normal unless they have a `law`.
 
-    Every array has the rows last. `exact` marks any that were measured after all.
+    Every array has the rows last. `exact` marks any that were measured after all. It `is_dear` if its probability
+    costs several times as much as a draw.
     """
 
+    is_dear: ClassVar[bool] = False
     exact: Bool[Data, " row"] | None = eqx.field(default=None, kw_only=True)
 
     def at(self, shape: Shape, displacement: Array | int) -> Self:

@@ -14,7 +14,7 @@ from jaxgen.sampler.fixed import DrawColumns, DrawFactor
 from jaxgen.sampler.move import Cycle, Move, Repeat
 from jaxgen.sampler.own_effects import RescaleResiduals
 from jaxgen.sampler.plan_shifts import find_twin, plan_shifts
-from jaxgen.sampler.plan_trait import is_scalable, plan_redraw, plan_trait
+from jaxgen.sampler.plan_trait import is_scalable, plan_trait, redrawing
 from jaxgen.sampler.random_terms import DrawIndependent, DrawSpread, DrawTerm, Step, Within
 from jaxgen.sampler.spread import RescaleSpread, WalkIndependent, WalkTiles
 from jaxgen.sampler.structured import ExploreMatrices, Member
@@ -38,17 +38,19 @@ def plan_cycle(problem: Problem, padded: bool = False) -> Cycle:
     ]
     for at, term in sorted(enumerate(problem.terms), key=lambda item: not item[1].is_independent):
         moves += [*_term_moves(at, term, problem), *_residual_moves(at, term, problem)]
-    # Without latent values, a trait's shape mixes far faster than the variances of related effects do.
-    is_loose = all(family.observation is None for family in design.families)
-    if dear and is_loose and (related := sum(not term.is_independent for term in problem.terms)):
-        moves = [Repeat(tuple(moves), 3 if related == 1 else 4)]
+    # The variances of related effects mix more slowly than a trait's shape: far more so if it has no latent values.
+    hidden = {t: family.observation for t, family in enumerate(design.families) if family.observation is not None}
+    related = sum(not term.is_independent for term in problem.terms)
+    if dear and related and all(own.is_dear for own in hidden.values()):
+        redraws = (redrawing(move) for move in dear if move.distinct.trait in hidden)
+        moves = [Repeat((*redraws, *moves), 3 if related == 1 else 4)]
     return Cycle((*dear, *moves, *plan_shifts(problem)))
 
 
 def plan_effects(problem: Problem) -> Cycle:
     """A cycle that leaves every covariance matrix and shape as it is. There must be no effects on log variances."""
     design, moves = problem.design, list[Move]()
-    moves += [plan_redraw(t, problem) for t, family in enumerate(design.families) if not family.is_plain]
+    moves += [redrawing(plan_trait(t, problem)) for t, family in enumerate(design.families) if not family.is_plain]
     moves += _fixed_moves(problem, np.ones(len(design.families), bool))
     for at, term in enumerate(problem.terms):
         draw = DrawIndependent() if term.is_independent else Sweep.plan(term.term)

@@ -34,9 +34,8 @@ def plan_trait(trait: int, problem: Problem, padded: bool = False) -> DrawTrait:
     return DrawTrait(distinct, tuple(steps))
 
 
-def plan_redraw(trait: int, problem: Problem) -> DrawTrait:
-    """Without the steps that move its shape."""
-    move = plan_trait(trait, problem)
+def redrawing(move: DrawTrait) -> DrawTrait:
+    """Without the steps that move its trait's shape."""
     return DrawTrait(move.distinct, tuple(step for step in move.steps if isinstance(step, Walk)))
 
 
