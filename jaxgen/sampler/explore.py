@@ -24,7 +24,8 @@ from jaxgen.sampler.traits import Distinct, TraitStep
 
 _JITTER = 0.25  # the SD of the log step size
 _LONGEST_STEP = 1.1
-_ACCEPTANCE, _TRIALS = 0.75, 48
+_TRIALS = 48
+_REFUSALS = 0.5  # over the number of leapfrog steps: a longer path can afford to be finer
 _NUDGE = 0.01  # for differences that stand in for derivatives
 
 
@@ -87,7 +88,7 @@ class Explore(TraitStep):
             _, info = self._transition(
                 Noise(key, root.dtype), chart, distinct, tuning._replace(step_size=jnp.exp(log_step))
             )
-            log_step += (info.acceptance_rate - _ACCEPTANCE) * 3 / (3 + turn).astype(root.dtype)
+            log_step += (info.acceptance_rate - 1 + _REFUSALS / self.leapfrog_steps) * 3 / (3 + turn).astype(root.dtype)
             return jnp.minimum(log_step, math.log(_LONGEST_STEP)), None
 
         turns = jax.random.split(key, _TRIALS), jnp.arange(_TRIALS)

@@ -82,10 +82,8 @@ def _explore(distinct: Distinct, problem: Problem) -> Explore | None:
         None if is_anchored else Widening(labelled.variance.classes[""], family.tails.widening if family.tails else 0)
     )
     axes = free / np.sqrt(family.count.sum() + np.diag(free.T @ stiffness @ free))
-    # Where a step is cheap beside the rest of a cycle, longer paths are worth their cost. Tails make the rest dear.
-    leapfrog_steps = int(
-        np.clip(2 * np.sqrt((len(family.count) + _OVERHEAD) / len(distinct.rows)), 2, 8 if family.tails else 4)
-    )
+    # Where a step is cheap beside the rest of a cycle, longer paths are worth their cost.
+    leapfrog_steps = int(np.clip(2 * np.sqrt((len(family.count) + _OVERHEAD) / len(distinct.rows)), 2, 8))
     return Explore(
         atlas, widening, origin, free, stiffness, Tuning(axes, np.float64(0.3), np.float64(0)), leapfrog_steps
     )
