@@ -27,7 +27,7 @@ class Own(NamedTuple):
 
 
 def own(bench: Bench, work: Workload, scales: list[float]) -> Iterator[Own]:
-    """A fit that the size below shows to be too long has only its cycle timed."""
+    """Beyond scale 1, a fit that the size below shows to be too long has only its cycle timed."""
     below = None
     for scale in scales:
         found = bench.once("jaxgen", work, scale, partial(_own, below, scale))
@@ -37,7 +37,7 @@ def own(bench: Bench, work: Workload, scales: list[float]) -> Iterator[Own]:
 
 def _own(below: tuple[Own, float] | None, scale: float, folder: Path) -> Own:
     shutil.rmtree(folder / "compiled", ignore_errors=True)
-    if below and (below[0].speed.is_estimated or _running(below[0].fit) * scale / below[1] > 2 * _MOST_SECONDS):
+    if below and scale > 1 and _running(below[0].fit) * scale / below[1] > 2 * _MOST_SECONDS:
         fit = measure.command("fit", folder, *_BRIEF)
         return Own(fit, None, fit.speed.mixing_like(below[0].speed))
     fit = measure.command("fit", folder, "--max-time", f"{_MOST_SECONDS}s")
