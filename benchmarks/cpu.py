@@ -45,7 +45,7 @@ def _own(below: tuple[Own, float] | None, scale: float, folder: Path) -> Own:
     if speed.seconds < _STEADY_SECONDS:
         cycles = round(speed.cycles / 2 * _STEADY_SECONDS / speed.seconds)
         speed = measure.command("fit", folder, "--cycles", cycles, "--thin", 1).speed
-    return Own(fit, script, speed)
+    return Own(fit, script, speed.mixing_like(below[0].speed) if below and speed.ess < _FEWEST_ESS else speed)
 
 
 def _running(fit: Timing) -> float:
@@ -85,7 +85,7 @@ def row(work: Workload, scale: float, found: Own, others: dict[str, Speed | str]
         "peak, GB": f"{fit.peak_bytes / 1e9:.1f}",
     }
     if not able:
-        return cells | {"fastest peer": "none", "its ESS/s": "", "ratio": ""}
+        return cells | {"fastest peer": next(iter(others.values()), "none"), "its ESS/s": "", "ratio": ""}
     name, best = max(able.items(), key=lambda item: item[1].ess_per_second)
     ratio = _figure(speed.ess_per_second / best.ess_per_second, speed.is_estimated or best.is_estimated)
     return cells | {"fastest peer": name, "its ESS/s": _figure(best.ess_per_second, best.is_estimated), "ratio": ratio}

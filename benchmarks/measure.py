@@ -47,13 +47,13 @@ class Timing(NamedTuple):
 def command(verb: str, folder: Path, *flags: object, out: str = "", **options: object) -> Timing:
     """Time `jaxgen fit` or `jaxgen solve`. The folder has a compilation cache of its own, so its first run is cold.
 
-    A fit that `--max-time` stops is then brought to its end, untimed.
+    A fit that `--max-time` stops is then brought to its end, which is timed for its cold compilation alone.
     """
     results = folder / (out or verb)
     words = "-m", "jaxgen", verb, folder / "model.toml", "--out", results, "--quiet"
     done = python(*words, "--overwrite", *flags, allowed=(0, 3, _STOPPED), **_cache(folder), **options)
     if done.status == _STOPPED:
-        python(*words, "--resume", "--cycles", 20, allowed=(0, 3), **_cache(folder))
+        python(*words, "--resume", "--cycles", 20, allowed=(0, 3), JAX_ENABLE_COMPILATION_CACHE="false")
     record = json.loads((results / "run.json").read_text())
     speed = _speed(results, record) if verb == "fit" else None
     return Timing(done.seconds, record["seconds"], speed, done.peak_bytes, done.status == 0)

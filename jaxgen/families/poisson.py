@@ -24,7 +24,7 @@ from jaxgen.spec.trait import Trait
 
 MAX_COUNT = 10_000_000
 _NODES, _DEPTH = 20, 14  # of the trapezoid rule, and how far the log density has fallen at its ends
-_TRIES = 10  # each succeeds five times in six or more, so all fail less than once in 10^7 draws
+_TRIES, _RETRIES = 2, 8  # each succeeds five times in six or more, so all fail less than once in 10^7 draws
 
 
 class Poisson(Hidden):
@@ -87,8 +87,12 @@ class Counts(Observation):
         return top + jnp.log(sharpness) + _log_area(hill)
 
     def draw(self, uniform: Uniform, mean: Array, sharpness: Array, law: Law | None) -> Array:
+        """At most one row in 36 needs the retries, and there is room for far more."""
         distance, hill = self._hill(mean, sharpness)
-        return mean + distance + hill.draw(*uniform(2 * _TRIES * len(mean)).reshape(2, _TRIES, -1))
+        t = hill.draw(uniform, _TRIES)
+        (left,) = jnp.nonzero(jnp.isnan(t), size=len(t) // 16 + 32, fill_value=len(t))
+        again = _Hill(*(own.at[left].get(mode="clip") for own in hill)).draw(uniform, _RETRIES)
+        return mean + distance + t.at[left].set(jnp.nan_to_num(again), mode="drop")
 
 
 class _Hill(NamedTuple):
@@ -122,8 +126,9 @@ class _Hill(NamedTuple):
         total, *others = (reduce(jnp.add, own) for own in (height, height * bend, height * t**2))
         return [step * total, *(own / total for own in others)]
 
-    def draw(self, places: Float[Array, "try row"], heights: Float[Array, "try row"]) -> Float[Array, " row"]:
-        """By rejection from under a flat top and two tangents."""
+    def draw(self, uniform: Uniform, tries: int) -> Float[Array, " row"]:
+        """By rejection from under a flat top and two tangents, and NaN where all tries fail."""
+        places, heights = uniform(2 * tries * len(self.rate)).reshape(2, tries, -1)
         touching = self.reach(1)
         scales = 1 / self.slope(touching)
         (left, right), (before, after) = touching - self.fall(touching) * scales, jnp.abs(scales)
@@ -131,7 +136,7 @@ class _Hill(NamedTuple):
         below, above = total * places / before, total * (1 - places) / after
         log_cover = jnp.log(jnp.minimum(jnp.minimum(below, above), 1))
         t = jnp.clip(left - before + total * places, left, right) + jnp.where(below < 1, before, -after) * log_cover
-        chosen = jnp.zeros_like(left)
+        chosen = jnp.full_like(left, jnp.nan)
         for own, is_accepted in zip(t, jnp.log(heights) + log_cover < -self.fall(t), strict=True):
             chosen = jnp.where(is_accepted, own, chosen)
         return chosen
