@@ -16,7 +16,7 @@ from scipy import special
 from jaxgen.data.table import Column
 from jaxgen.errors import InputError
 from jaxgen.families.outcome import Hidden
-from jaxgen.model.arrays import Data
+from jaxgen.model.arrays import Data, add_at, take
 from jaxgen.model.normal import LOG_PEAK
 from jaxgen.model.observation import Observation, Uniform
 from jaxgen.model.tails import Law
@@ -90,9 +90,9 @@ class Counts(Observation):
         """At most one row in 36 needs the retries, and there is room for far more."""
         distance, hill = self._hill(mean, sharpness)
         t = hill.draw(uniform, _TRIES)
-        (left,) = jnp.nonzero(jnp.isnan(t), size=len(t) // 16 + 32, fill_value=len(t))
-        again = _Hill(*(own.at[left].get(mode="clip") for own in hill)).draw(uniform, _RETRIES)
-        return mean + distance + t.at[left].set(jnp.nan_to_num(again), mode="drop")
+        (left,) = jnp.nonzero(jnp.isnan(t), size=len(t) // 16 + 32, fill_value=-1)
+        again = _Hill(*(take(own, left) for own in hill)).draw(uniform, _RETRIES)
+        return mean + distance + add_at(jnp.nan_to_num(t), left, jnp.nan_to_num(again))
 
 
 class _Hill(NamedTuple):
