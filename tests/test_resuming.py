@@ -62,10 +62,14 @@ def test_an_extended_run_has_the_draws_of_a_longer_one(model):
     xr.testing.assert_identical(extended.posterior, fit(model, "long", cycles=200, seed=4).posterior)
 
 
-def test_a_run_cut_short_goes_on_to_convergence(model):
-    plain = [{"formula": "y ~ sex + animal(id)"}]
-    assert not fit(model, "run", trait=plain, save=[], cycles=60).converged
-    assert fit(model, "run", trait=plain, save=[], resume=True, ess=300).converged
+@pytest.mark.parametrize(
+    "keys",
+    [{"trait": [{"formula": "y ~ sex + animal(id)"}], "save": []}, pytest.param({}, marks=pytest.mark.validation)],
+    ids=["plain", "tuned"],
+)
+def test_a_run_cut_short_goes_on_to_convergence(model, keys):
+    assert not fit(model, "run", cycles=60, seed=4, **keys).converged
+    assert fit(model, "run", resume=True, ess=300, **keys).converged
 
 
 def test_a_checkpoint_stored_in_format_1_resumes(model):
