@@ -18,6 +18,7 @@ from tests.test_known_variances import assert_matches_dense_solve, run
 PACKAGE = Path(jaxgen.__file__).parent
 LAYERS = [
     "errors",
+    "cores",
     "spec",
     "data",
     "model",

@@ -55,6 +55,20 @@ def test_pruning_and_completing_give_back_all_relationships(table, data):
     np.testing.assert_allclose((root.T @ root)[:-1, :-1], expected, atol=1e-12)
 
 
+@settings(max_examples=60)
+@given(pedigrees())
+def test_the_passes_over_a_pedigree_agree_with_its_dense_relationships(table):
+    pedigree = read_pedigree(Source(path=table))
+    inheritance = prune(pedigree, np.arange(len(pedigree)))[0]
+    relationships = dense.relationships(table).loc[pedigree.ids, pedigree.ids].to_numpy()
+    inverse = np.linalg.inv(relationships)
+    np.testing.assert_allclose(inheritance.precision().toarray(), inverse, atol=1e-7)
+    np.testing.assert_allclose(inheritance.diagonal(), np.diag(inverse))
+    np.testing.assert_allclose(inheritance.pulls(relationships), np.eye(len(pedigree)), atol=1e-9)
+    root = inheritance.passed_down(np.diag(inheritance.deviation))
+    np.testing.assert_allclose(root.T @ root, relationships, atol=1e-12)
+
+
 @given(st.integers(1, 30), st.integers(0, 1000))
 def test_no_tile_holds_two_levels_that_conflict(size, seed):
     links = sparse.random_array((size, size), density=0.2, rng=np.random.default_rng(seed))

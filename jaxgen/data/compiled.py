@@ -14,7 +14,7 @@ def compiled_when_large(loop: Callable[..., Any]) -> Callable[..., Any]:
     def compiled() -> Callable[..., Any]:
         import numba
 
-        return numba.njit(loop, cache=True)
+        return numba.njit(loop, cache=True, nogil=True)
 
     @wraps(loop)
     def run(first: Any, *rest: Any) -> Any:

@@ -2,17 +2,9 @@
 
 import numpy as np
 
+from jaxgen.data.ordering import stable_order
+
 _NEARBY = 4096  # elements that share a processor's nearest cache
-
-
-def _rank_within(group: np.ndarray, key: np.ndarray | int = 0) -> np.ndarray:
-    order, rank = (
-        np.argsort(group.astype(np.int64) * (1 + np.max(key, initial=0)) + key, kind="stable"),
-        np.empty(len(group), int),
-    )
-    places = np.arange(len(group))
-    rank[order] = places - np.maximum.accumulate(places * (np.diff(group[order], prepend=-1) != 0))
-    return rank
 
 
 class Layout:
@@ -23,16 +15,36 @@ class Layout:
     """
 
     def __init__(self, tile: np.ndarray, tiles: int, ends: tuple[np.ndarray, np.ndarray] | None = None) -> None:
-        self.tile, key = tile, np.zeros(len(tile), int)
-        if ends is not None:
-            region, target = (ends[0] // _NEARBY).astype(np.int64), ends[1]
-            turn = _rank_within(region * (1 + target.max(initial=0)) + target)
-            key = region * (1 + turn.max(initial=0)) + turn
-        self.slot = _rank_within(tile, key)
-        self.shape = (tiles, 1 + self.slot.max(initial=0))
+        order = stable_order(tile if ends is None else _pairs(tile, _precedence(*ends)))
+        counts = np.bincount(tile, minlength=tiles)
+        self.shape = (tiles, counts.max(initial=1))
+        self.slot = _ranks(order, counts)
+        self._place = _pairs(tile, self.slot)
 
     def pad(self, values: np.ndarray, filler: float) -> np.ndarray:
         """Values by item, with any leading axes, as (tile, ..., slot)."""
         padded = np.full((*values.shape[:-1], *self.shape), filler, values.dtype)
-        padded[..., self.tile, self.slot] = values
+        padded.reshape(*values.shape[:-1], -1)[..., self._place] = values
         return np.ascontiguousarray(np.moveaxis(padded, -2, 0))
+
+
+def _precedence(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Region by region of the sources, every target has its first turn before any has its second."""
+    region = source // _NEARBY
+    group = _pairs(region, target)
+    order = stable_order(group)
+    starts = np.flatnonzero(np.diff(group[order], prepend=-1))
+    turn = _ranks(order, np.diff(starts, append=len(group)))
+    return _pairs(region, turn)
+
+
+def _pairs(major: np.ndarray, minor: np.ndarray) -> np.ndarray:
+    """One number for each pair, which sorts as the pairs do."""
+    return major * np.int64(1 + minor.max(initial=0)) + minor
+
+
+def _ranks(order: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each item's place in its group, where `order` lists one group after another and `counts` are their sizes."""
+    ranks = np.empty(len(order), int)
+    ranks[order] = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
+    return ranks

@@ -15,7 +15,7 @@ from jaxgen.model.arrays import Data, Sparse, add_at, take
 
 
 class Structure(eqx.Module):
-    """`precision` and `diagonal` serve planning, on the host."""
+    """`precision`, `diagonal` and `pulls` serve planning, on the host."""
 
     @property
     @abc.abstractmethod
@@ -35,6 +35,10 @@ class Structure(eqx.Module):
     def diagonal(self) -> np.ndarray:
         """Of A⁻¹."""
         return self.precision().diagonal()
+
+    def pulls(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
+        """A⁻¹ times each profile."""
+        return profiles @ self.precision()
 
 
 class Independent(Structure):
@@ -105,14 +109,21 @@ class Inheritance(Structure):
         white = self.whiten(effects)
         return blocks.inner(white, white)
 
+    def among(self, levels: np.ndarray) -> Inheritance:
+        """The pedigree of these levels, which include all their parents."""
+        place = np.full(self.size + 1, -1)
+        place[levels] = np.arange(len(levels))
+        return Inheritance(place[self.parents.take(levels, 1)], self.shares.take(levels, 1), self.deviation[levels])
+
     def transmission(self) -> sparse.csr_array:
         """`expected` as a matrix."""
-        slot, level = np.nonzero(self.parents >= 0)
-        return sparse.csr_array((self.shares[slot, level], (level, self.parents[slot, level])), (self.size, self.size))
+        return weighted_sums(self.parents, self.shares, self.size)
 
     def whitening(self) -> sparse.csr_array:
         """`whiten` as a matrix."""
-        return (sparse.diags_array(1 / self.deviation) @ (sparse.eye_array(self.size) - self.transmission())).tocsr()
+        levels = np.vstack([self.parents, np.arange(self.size)])
+        weights = np.vstack([-self.shares, np.ones(self.size)]) / self.deviation
+        return weighted_sums(levels, weights, self.size)
 
     def precision(self) -> sparse.csr_array:
         whitening = self.whitening()
@@ -120,13 +131,58 @@ class Inheritance(Structure):
 
     def diagonal(self) -> np.ndarray:
         """Without forming the matrix. A parent in both places has one share, the sum of the two."""
-        (sire, dam), weights = self.parents, self.deviation**-2.0
-        shares = np.where(sire == dam, [self.shares.sum(axis=0), 0 * weights], self.shares)
-        return weights + np.bincount(self.parents.ravel() + 1, (shares**2 * weights).ravel(), self.size + 1)[1:]
+        sire, dam = self.parents
+        weights = self.deviation**-2.0
+        squares = self.shares**2
+        selfed = np.flatnonzero((sire == dam) & (sire >= 0))
+        squares[0, selfed] = self.shares[:, selfed].sum(axis=0) ** 2
+        squares[1, selfed] = 0
+        return weights + self._to_parents(squares * weights)
 
-    def passed_down(self, own: Float[np.ndarray, "component level"]) -> Float[np.ndarray, "component level"]:
+    def pulls(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
+        """Without forming the matrix."""
+        pulls = np.empty(profiles.shape)
+        for at, profile in enumerate(profiles):
+            mendelian = profile - (self.shares * profile[self.parents]).sum(axis=0)
+            weighted = mendelian / self.deviation**2
+            pulls[at] = weighted - self._to_parents(self.shares * weighted)
+        return pulls
+
+    def _to_parents(self, amounts: Float[np.ndarray, "2 level"]) -> Float[np.ndarray, " level"]:
+        """What each level receives, if all give these amounts to their sires and dams."""
+        return np.bincount(self.parents.ravel() + 1, amounts.ravel(), self.size + 1)[1:]
+
+    def passed_down(self, mendelian: Float[np.ndarray, "component level"]) -> Float[np.ndarray, "component level"]:
         """The effects that have these Mendelian deviations, on the host."""
-        transmission, effects, passing = self.transmission(), own.T.copy(), own.T
-        while (passing := transmission @ passing).any():  # a generation at a time
-            effects += passing
-        return effects.T
+        effects = mendelian.copy()
+        for levels, parents in reversed(self._youngest_first()):
+            inherited = self.shares.take(levels, 1) * effects.take(parents, 1)
+            effects[:, levels] += inherited.sum(axis=1)
+        return effects
+
+    def _youngest_first(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Sets of levels with their parents: those without offspring, those with none among the rest, and so on."""
+        waves = []
+        rest = np.arange(self.size)
+        parents = self.parents
+        while len(rest):
+            is_parent = np.zeros(self.size + 1, bool)
+            is_parent[parents] = True
+            stays = is_parent[rest]
+            waves.append((rest.compress(~stays), parents.compress(~stays, 1)))
+            rest = rest.compress(stays)
+            parents = parents.compress(stays, 1)
+        return waves
+
+
+def weighted_sums(
+    levels: Int[np.ndarray, "entry row"], weights: Float[np.ndarray, "entry row"], size: int
+) -> sparse.csr_array:
+    """The matrix with these weights of a few levels in each row. Level −1 is none, and has weight 0."""
+    entries, rows = levels.shape
+    index = sparse.get_index_dtype(maxval=max(levels.size, size))
+    columns = np.maximum(levels.T, 0, dtype=index, order="C").ravel()
+    starts = np.arange(0, levels.size + 1, entries, dtype=index)
+    matrix = sparse.csr_array((weights.T.flatten(), columns, starts), (rows, size))
+    matrix.eliminate_zeros()
+    return matrix

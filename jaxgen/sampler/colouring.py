@@ -4,20 +4,34 @@ import numpy as np
 from scipy import sparse
 
 from jaxgen.data.compiled import compiled_when_large
+from jaxgen.data.ordering import stable_order
 
 
 def colour(conflicts: sparse.csr_array, work: np.ndarray) -> np.ndarray:
     """A tile for each level, with no conflict inside a tile and about equal work in all."""
     degree = np.diff(conflicts.indptr)
-    order = np.argsort(-degree, kind="stable")
-    return _greedy(order, conflicts.indptr.astype(np.int64), conflicts.indices.astype(np.int32), work.astype(np.int64))
+    order = stable_order(degree.max(initial=0) - degree)
+    most_tiles = degree.max(initial=0) + 1
+    tile = np.full(len(order), most_tiles, np.int32)
+    load = np.zeros(most_tiles, np.int64)
+    barred = np.full(most_tiles + 1, -1)
+    starts = conflicts.indptr.astype(np.int64)
+    _greedy(order, starts, conflicts.indices.astype(np.int32, copy=False), work.astype(np.int64), tile, load, barred)
+    return tile
 
 
 @compiled_when_large
-def _greedy(order: np.ndarray, starts: np.ndarray, neighbours: np.ndarray, work: np.ndarray) -> np.ndarray:
-    """Each level joins the lightest tile that holds none of its neighbours, or opens a new one."""
-    size, tiles = len(order), 0
-    tile, load, barred = np.full(size, size), np.zeros(size, np.int64), np.full(size + 1, -1)
+def _greedy(
+    order: np.ndarray,
+    starts: np.ndarray,
+    neighbours: np.ndarray,
+    work: np.ndarray,
+    tile: np.ndarray,
+    load: np.ndarray,
+    barred: np.ndarray,
+) -> None:
+    """Each level joins the lightest tile that holds none of its neighbours, or opens a new one. Fills in `tile`."""
+    tiles = 0
     for level in order:
         for at in range(starts[level], starts[level + 1]):
             barred[tile[neighbours[at]]] = level
@@ -25,6 +39,7 @@ def _greedy(order: np.ndarray, starts: np.ndarray, neighbours: np.ndarray, work:
         for candidate in range(tiles):
             if barred[candidate] != level and (best == tiles or load[candidate] < load[best]):
                 best = candidate
-        tile[level], tiles = best, max(tiles, best + 1)
+        if best == tiles:
+            tiles += 1
+        tile[level] = best
         load[best] += work[level]
-    return tile

@@ -119,7 +119,7 @@ def _atlas(trait: int, problem: Problem) -> Atlas:
             )
             if channel != trait and not components[rows[0]].slope and not term.grouping.is_partial:
                 offsets.append((at, rows[0]))
-                pulls[at] = term.structure.precision() @ np.ones(term.structure.size)
+                pulls[at] = term.structure.pulls(np.ones((1, term.structure.size)))[0]
     return Atlas(sum(map(len, fixed.columns.by_trait[:trait])), absorber, tuple(scales), tuple(offsets), pulls)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import NamedTuple
 
 import equinox as eqx
@@ -11,11 +12,13 @@ import pandas as pd
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
+from jaxgen.cores import side_by_side
+from jaxgen.data.ordering import first_places
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, add_at, sum_by, take
 from jaxgen.model.evidence import Evidence
 from jaxgen.model.layout import Layout
-from jaxgen.model.structures import Inheritance
+from jaxgen.model.structures import Inheritance, Structure, weighted_sums
 from jaxgen.model.terms import RandomTerm
 from jaxgen.sampler.colouring import colour
 
@@ -73,47 +76,81 @@ class Leaves(eqx.Module):
 
 def make_tiles(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Tile]:
     """The kinds of edge, and a stack of tiles that hold every level but the leaves."""
-    core, inverse, stand_ins = _without_leaves(term, leaves)
-    reached = [sparse.diags_array(1.0 * (level >= 0)) @ stand_ins[level] for level in term.levels]
-    reach = sum(reached[1:], reached[0]).tocoo()
+    core, structure = _without_leaves(term, leaves)
+    inverse, reached = side_by_side(structure.precision, lambda: _reached(term, leaves, core))
+    reach = sum(reached[1:], reached[0])
+    edges = reach.tocoo()
 
-    work = np.bincount(inverse.row, minlength=len(core)) + 3 * np.bincount(reach.col, minlength=len(core)) + 3
-    tile = colour((abs(inverse) + reach.T @ reach).tocsr(), work)
-    tiles, tie = tile.max(initial=0) + 1, inverse.row != inverse.col
-    ends = (core[inverse.col[tie]], inverse.row[tie]), (reach.row, reach.col)
-    slots, ties, edges = Layout(tile, tiles), *(Layout(tile[own[1]], tiles, own) for own in ends)
-    kinds, kind, share = _kinds([link.tocsr()[reach.row, reach.col] if reach.nnz else np.zeros(0) for link in reached])
-    return kinds, Tile(
-        level=slots.pad(core, -1),
-        diagonal=slots.pad(inverse.diagonal(), 1),
-        relative_slot=ties.pad(slots.slot[inverse.row[tie]], -1),
-        relative=ties.pad(core[inverse.col[tie]], -1),
-        relative_weight=ties.pad(inverse.data[tie], 0),
-        kind_and_slot=edges.pad(kind * slots.shape[1] + slots.slot[reach.col], -1),
-        cell=edges.pad(reach.row, -1),
-        share=edges.pad(share, 0),
-    )
+    work = np.diff(inverse.indptr) + 3 * np.bincount(edges.col, minlength=len(core)) + 3
+    tile = colour(inverse.astype(bool) + _sharing_cells(reach), work)
+    tiles = tile.max(initial=0) + 1
+    slots = Layout(tile, tiles)
+    kinds, kind, share = _kinds([link[edges.row, edges.col] if edges.nnz else np.zeros(0) for link in reached])
+
+    def tie_fields() -> dict[str, np.ndarray]:
+        entries = inverse.tocoo()
+        is_tie = entries.row != entries.col
+        relative = core[entries.row[is_tie]]
+        level = entries.col[is_tie]
+        layout = Layout(tile[level], tiles, (relative, level))
+        return {
+            "relative_slot": layout.pad(slots.slot[level], -1),
+            "relative": layout.pad(relative, -1),
+            "relative_weight": layout.pad(entries.data[is_tie], 0),
+        }
+
+    def edge_fields() -> dict[str, np.ndarray]:
+        layout = Layout(tile[edges.col], tiles, (edges.row, edges.col))
+        return {
+            "kind_and_slot": layout.pad(kind * slots.shape[1] + slots.slot[edges.col], -1),
+            "cell": layout.pad(edges.row, -1),
+            "share": layout.pad(share, 0),
+        }
+
+    of_ties, of_edges = side_by_side(tie_fields, edge_fields)
+    return kinds, Tile(level=slots.pad(core, -1), diagonal=slots.pad(inverse.diagonal(), 1), **of_ties, **of_edges)
 
 
-def _without_leaves(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, sparse.coo_array, sparse.csr_array]:
-    """The other levels, their A⁻¹, and which of them stand in for each level: a leaf's parents do."""
+def _without_leaves(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Structure]:
+    """The other levels, and how they are related."""
     structure = term.structure
     if leaves is None or not isinstance(structure, Inheritance):
-        return np.arange(structure.size), structure.precision().tocoo(), sparse.eye_array(structure.size, format="csr")
-    is_leaf = np.zeros(structure.size)
-    is_leaf[term.levels[leaves.link][leaves.inheritance.deviation > 0]] = 1
-    core = np.flatnonzero(is_leaf == 0)
-    equations = structure.whitening()[core][:, core]
-    stand_ins = sparse.diags_array(1 - is_leaf) + sparse.diags_array(is_leaf) @ structure.transmission()
-    return core, (equations.T @ equations).tocoo(), stand_ins.tocsr()[:, core]
+        return np.arange(structure.size), structure
+    is_core = np.ones(structure.size, bool)
+    is_core[term.levels[leaves.link][leaves.inheritance.deviation > 0]] = False
+    core = np.flatnonzero(is_core)
+    return core, structure.among(core)
+
+
+def _reached(term: RandomTerm, leaves: Leaves | None, core: np.ndarray) -> list[sparse.csr_array]:
+    """For each link, the share that each cell has of each level of the core. A leaf's parents stand in for it."""
+    place = np.full(term.structure.size + 1, -1)
+    place[core] = np.arange(len(core))
+    reached = []
+    for link, level in enumerate(term.levels):
+        levels = place[level][None]
+        shares = 1.0 * (levels >= 0)
+        if leaves is not None and link == leaves.link:
+            levels = np.vstack([levels, place[leaves.inheritance.parents]])
+            shares = np.vstack([shares, leaves.inheritance.shares])
+        reached.append(weighted_sums(levels, shares, len(core)))
+        reached[-1].sum_duplicates()  # a selfed leaf's parent has one edge
+    return reached
+
+
+def _sharing_cells(reach: sparse.csr_array) -> sparse.csr_array:
+    """Which levels reach a cell together."""
+    reaches = reach.astype(bool)
+    return reaches.T.tocsr() @ reaches
 
 
 def _kinds(by_link: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct proportions between the links' shares, and each edge's kind and largest share."""
-    share, kind = np.max(by_link, axis=0), np.zeros(len(by_link[0]), int)
-    for own in by_link:
-        codes, distinct = pd.factorize(own / share)
+    share = reduce(np.maximum, by_link)
+    kind = np.zeros(len(share), int)
+    for shares in by_link:
+        codes, distinct = pd.factorize(shares / share)
         kind = pd.factorize(kind * len(distinct) + codes)[0]
-    first = np.unique(kind, return_index=True)[1]
-    kinds = (np.array(by_link)[:, first] / share[first]).T
+    first = first_places(kind)
+    kinds = np.transpose([shares[first] / share[first] for shares in by_link])
     return kinds if len(kinds) else np.ones((1, len(by_link))), kind, share

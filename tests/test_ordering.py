@@ -1,0 +1,53 @@
+"""The sorting and grouping that planning rests on, against slow and obvious versions."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxgen import cores
+from jaxgen.data.ordering import first_places, stable_order
+from jaxgen.model import layout
+
+
+@given(st.lists(st.sampled_from([0, 1, 2, 2**40, 2**62, 2**62 + 1]) | st.integers(0, 2**63 - 1)))
+def test_keys_of_any_size_are_put_in_order_with_ties_as_they_stand(keys):
+    assert stable_order(np.array(keys, int)).tolist() == sorted(range(len(keys)), key=keys.__getitem__)
+
+
+@given(st.lists(st.none() | st.integers(0, 5)))
+def test_each_code_is_found_where_it_first_stands(values):
+    codes, distinct = pd.factorize(np.array(values, object))
+    assert first_places(codes).tolist() == [values.index(value) for value in distinct]
+
+
+def test_a_tiles_items_go_by_region_of_their_source_and_then_take_turns_at_their_targets(monkeypatch):
+    monkeypatch.setattr(layout, "_NEARBY", 10)
+    source, target = np.random.default_rng(0).integers(40, size=(2, 300))
+    tile = target % 3
+    turns = Counter()
+    precedence = []
+    for region_and_target in zip(source // 10, target, strict=True):
+        precedence.append((region_and_target[0], turns[region_and_target]))
+        turns[region_and_target] += 1
+
+    padded = layout.Layout(tile, 4, (source, target)).pad(np.arange(300), -1)
+    for at, row in enumerate(padded):
+        expected = sorted(np.flatnonzero(tile == at), key=precedence.__getitem__)
+        assert row.tolist() == expected + [-1] * (len(row) - len(expected))
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_parallel_work_gives_its_answers_and_its_first_error_in_order(monkeypatch, count):
+    monkeypatch.setattr(cores, "cores", lambda: count)
+    assert cores.in_parallel(int, map(str, range(20))) == list(range(20))
+
+    def items_that_end_badly():
+        yield from ["1", "first", "second"]
+        raise OSError
+
+    with pytest.raises(ValueError, match="first"):
+        cores.in_parallel(int, items_that_end_badly())
