@@ -9,7 +9,8 @@ from typer.testing import CliRunner
 
 import jaxgen
 from jaxgen.cli import app
-from jaxgen.results.pareto import smoothed_loo
+from jaxgen.results import pareto
+from jaxgen.results.pareto import left_out
 from jaxgen.sampler.storage import Extremes
 from jaxgen.simulation.herdbook import breed
 from tests import cases, dense
@@ -25,11 +26,40 @@ def test_streamed_extremes_give_the_harmonic_mean_and_arvizs_smoothing():
     total = np.logaddexp(special.logsumexp(extremes.largest[0], axis=1), extremes.others[0])
     np.testing.assert_allclose(total, special.logsumexp(-whole, axis=1))
 
-    loo, k = smoothed_loo(extremes.largest[0], extremes.others[0], draws=200, tail=40)
+    _, loo, k = left_out(extremes.largest[..., ::-1].swapaxes(1, 2), extremes.others, draws=200)
     for record, own in enumerate(whole):
         weights, expected_k = array_stats.psislw(own)
         assert k[record] == pytest.approx(expected_k, abs=0.01)
         assert loo[record] == pytest.approx(special.logsumexp(weights + own), abs=1e-3)
+
+
+def slow_pareto_k(log_ratios, tail):
+    """Zhang and Stephens's estimate for one record, as their paper gives it, and then shrunk towards ½."""
+    ratios = np.exp(np.sort(log_ratios))
+    excess = ratios[-tail:] - ratios[-tail - 1]
+    points = 30 + int(tail**0.5)
+    rates = 1 / excess[-1] + (1 - np.sqrt(points / (np.arange(points) + 0.5))) / (3 * excess[int(tail / 4 + 0.5) - 1])
+    shapes = np.log1p(-np.outer(rates, excess)).mean(axis=1)
+    rate = special.softmax(tail * (np.log(-rates / shapes) - shapes - 1)) @ rates
+    return (np.log1p(-rate * excess).sum() + 5) / (tail + 10)
+
+
+@pytest.mark.parametrize(("teams", "kept", "tail"), [(1, 8, 7), (4, 48, 32), (3, 12, 18)])
+def test_the_tail_of_several_teams_is_fitted_as_one(monkeypatch, teams, kept, tail):
+    monkeypatch.setattr(pareto, "_RECORDS_AT_ONCE", 16)
+    log_ratios = np.random.default_rng(0).normal(size=(teams, 40, 50)) * np.geomspace(0.01, 10, 50)
+    falling = -np.sort(-np.pad(log_ratios, ((0, 0), (0, 10), (0, 0)), constant_values=-np.inf), axis=1)
+    log_cpo, _, k = left_out(falling[:, :kept], np.logaddexp.reduce(falling[:, kept:], axis=1), 40 * teams)
+    np.testing.assert_allclose(log_cpo, -np.log(np.exp(log_ratios).mean(axis=(0, 1))))
+    expected = [slow_pareto_k(ratios.ravel(), tail) for ratios in falling[:, :kept].T]
+    np.testing.assert_allclose(k, expected, atol=1e-4)  # the grid is weighed in float32
+
+
+def test_equal_ratios_are_sound_and_one_that_dwarfs_the_rest_is_not():
+    largest = np.transpose([np.zeros(8), -1000.0 * np.arange(8)])[None]
+    _, loo, k = left_out(largest, np.array([[np.log(92), -np.inf]]), draws=100)
+    np.testing.assert_allclose(loo, [0, np.log(100)], atol=1e-12)
+    assert k.tolist() == [0, np.inf]
 
 
 @pytest.mark.parametrize("traits", ["y", "yw"])

@@ -1,17 +1,15 @@
 """The criteria for choosing between models: DIC, the log pseudo-marginal likelihood and PSIS-LOO."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from jaxgen.design.problem import Problem
 from jaxgen.design.records import Records
-from jaxgen.results.pareto import FEWEST, smoothed_loo
+from jaxgen.results.pareto import left_out
 from jaxgen.sampler.run import Run
 
 DOUBTFUL_K = 0.7
-_RECORDS_AT_ONCE = 512
 _MOST_CHAINS = 16  # that get criteria of their own
 
 
@@ -38,9 +36,8 @@ class Criteria:
 
     def _by_record(self, teams: slice) -> dict[str, np.ndarray]:
         extremes, draws = self._run.moments.extremes, int(self._run.moments.looks[teams].sum())
-        parts = (slice(at, at + _RECORDS_AT_ONCE) for at in range(0, len(self._counts), _RECORDS_AT_ONCE))
-        found = [_left_out(extremes.largest[teams, own], extremes.others[teams, own], draws) for own in parts]
-        log_cpo, loo, k = np.concatenate(found, axis=1)
+        largest = extremes.largest[teams, :, ::-1].swapaxes(1, 2)
+        log_cpo, loo, k = left_out(largest, extremes.others[teams], draws)
         return {"log_cpo": log_cpo - self._log_units, "log_loo": loo - self._log_units, "pareto_k": k}
 
     def _totals(self, by_record: dict[str, np.ndarray], teams: slice) -> dict[str, Any]:
@@ -55,19 +52,3 @@ class Criteria:
             "loo": float(self._counts @ by_record["log_loo"]),
             "doubtful_records": int(self._counts @ (by_record["pareto_k"] > DOUBTFUL_K)),
         }
-
-
-def _left_out(largest: np.ndarray, others: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Log CPO, PSIS-LOO and Pareto k, from the extremes of some teams."""
-    count, records, kept = largest.shape
-    largest, others = np.moveaxis(largest, 0, 1).reshape(records, -1), np.logaddexp.reduce(others)
-    most = largest.max(axis=1)
-    log_cpo = (
-        math.log(draws)
-        - most
-        - np.log(np.exp(largest - most[:, None]).sum(axis=1, dtype=float) + np.exp(others - most))
-    )
-    # The largest half of what several chains keep is all but surely the largest of all their draws.
-    tail = min(math.ceil(min(draws / 5, 3 * math.sqrt(draws))), kept - 1 if count == 1 else count * kept // 2, 200)
-    loo, k = smoothed_loo(largest, others, draws, tail) if tail >= FEWEST else (log_cpo, np.full(records, np.inf))
-    return log_cpo, loo, k
