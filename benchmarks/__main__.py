@@ -3,7 +3,6 @@
 import argparse
 import json
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from benchmarks.workloads import REFERENCE, Workload, references, simulated
 
 # Asked in a process of its own, so that this one holds none of an accelerator's memory.
 _DEVICE = "import jax, json; d = jax.devices()[0]; print(json.dumps([d.platform, d.device_kind, jax.__version__]))"
-_ON_ACCELERATORS = 10  # the first workloads, for which there is time
 _ON_TWO_CORES = ("gain", "milk")
 
 
@@ -47,12 +45,13 @@ def on_cpu(bench: Bench, works: list[Workload], scales: list[float], at_once: in
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help="the workloads to run; by default all")
-    parser.add_argument("--scales", nargs="+", type=float, default=[0.1, 1], help="the sizes, on a CPU")
+    parser.add_argument("--scales", nargs="+", type=float, help="the sizes: by default 1, and on a CPU also 0.1")
     parser.add_argument("--reference", type=Path, default=REFERENCE, help="the folder with yardstick/ and data/")
     parser.add_argument("--lanes", type=int, default=1, help="programs to run at once, each on a core of its own")
     parser.add_argument("--chains", action="store_true", help="the table of an accelerator, even on a CPU")
+    parser.add_argument("--seconds", type=float, default=180, help="the time for the table of an accelerator")
     parser.add_argument("--keep", type=Path, help="a folder for the data and the figures, from which a run goes on")
-    arguments, deadline = parser.parse_args(), time.monotonic() + accelerator.SECONDS
+    arguments = parser.parse_args()
 
     known = {work.name: work for work in references(arguments.reference) * arguments.reference.is_dir() + simulated()}
     if unknown := set(arguments.names) - set(known):
@@ -63,9 +62,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(Path(arguments.keep or scratch).absolute(), arguments.reference)
         if platform == "cpu" and not arguments.chains:
-            return on_cpu(bench, works, arguments.scales, arguments.lanes)
-        folders = {work: bench.folder(work) for work in works[: len(arguments.names) or _ON_ACCELERATORS]}
-        show(accelerator.table(folders, platform, deadline))
+            return on_cpu(bench, works, arguments.scales or [0.1, 1], arguments.lanes)
+        show(accelerator.table(bench, accelerator.jobs(works, arguments.scales or [1]), arguments.seconds))
 
 
 main()

@@ -1,69 +1,111 @@
-"""The table for a GPU or TPU: 4 to 256 chains, against one core of the same machine, and whether they agree."""
+"""The table for a GPU or TPU: each workload to convergence, its speed, and whether it agrees with the CPU."""
 
+import json
 import subprocess
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
-from benchmarks import measure
-from benchmarks.measure import Timing
-from benchmarks.process import lanes
+from benchmarks.bench import Bench
+from benchmarks.process import python
 from benchmarks.tables import Row
-from benchmarks.workloads import BLUP, Workload
-from jaxgen.sampler.devices import cores
+from benchmarks.workloads import Workload
+from jaxgen.cores import cores
 
-SECONDS = 450
-_CYCLES = {4: 1000, 32: 500, 256: 250}  # by the number of chains
-_NATIONAL_CYCLES = 60
+FIRST = ("national", "gain", "calving", "milk")
+CPU, DEFAULT = "cpu", "default"
+_DOUBTS = {
+    "gain": ("chains-first", "host-loops", "barriers", "looped-tiles", "4", "32"),
+    "calving": ("chains-first", "host-loops", "barriers", "looped-tiles"),
+    "national": ("4",),
+}
+_CORES_FOR_A_ROW = 2
+_WITHOUT_A_MEAN = ("nu[", "alpha[", "cv[")
+_COLUMNS = ("chains", "reading, s", "compiling, s", "converging, s", "a chain-cycle, µs", "of which host", "ESS/s")
 
-
-def _fit(work: Workload, folder: Path, platform: str, chains: int, deadline: float) -> Timing | None:
-    """None if the time runs out."""
-    cycles = _NATIONAL_CYCLES if work.method == BLUP else _CYCLES[chains]
-    flags = "--device", platform, "--chains", chains, "--warmup", min(cycles, 300), "--cycles", cycles
-    try:
-        return measure.command(
-            "fit", folder, *flags, out=f"{platform}-{chains}", timeout=max(deadline - time.monotonic(), 0.1)
-        )
-    except subprocess.TimeoutExpired:
-        return None
+Figures = dict[str, Any]
 
 
-def disagreement(first: Path, second: Path) -> float:
+class Job(NamedTuple):
+    work: Workload
+    scale: float
+    option: str
+
+
+def jobs(works: list[Workload], scales: list[float]) -> list[Job]:
+    """The most valuable first: the first workloads with their references on the CPU, the doubts, and then the rest."""
+    named = {work.name: work for work in works}
+    first = [named[name] for name in FIRST if name in named]
+    rest = [work for work in works if work not in first]
+
+    def plain(works: list[Workload]) -> list[Job]:
+        found = [Job(work, scale, DEFAULT) for work in works for scale in scales]
+        return found + [Job(work, 1, CPU) for work in works if 1 in scales]
+
+    doubts = [Job(work, 1, option) for work in first for option in _DOUBTS.get(work.name, ()) if 1 in scales]
+    return [*plain(first), *doubts, *plain(rest)]
+
+
+def table(bench: Bench, wanted: list[Job], seconds: float) -> Iterator[Row]:
+    """A row that fails or runs out of time says so, and a later run in the same folder tries it again."""
+    deadline, writing = time.monotonic() + seconds, defaultdict(threading.Lock)
+
+    def figures(job: Job) -> Figures | str:
+        try:
+            if time.monotonic() < deadline:
+                with writing[job[:2]]:
+                    bench.folder(job.work, job.scale)
+            return _measured(bench, job, deadline)
+        except subprocess.TimeoutExpired:
+            return "out of time"
+        except RuntimeError as error:
+            return f"failed: {str(error).strip().splitlines()[-1][:100]}"
+
+    with ThreadPoolExecutor(max(cores() // _CORES_FOR_A_ROW, 1)) as pool:
+        found = dict(zip(wanted, pool.map(figures, wanted), strict=True))
+    for job, row in found.items():
+        yield _row(job, row, None if job.option == CPU else found.get(job._replace(option=CPU)))
+
+
+def _measured(bench: Bench, job: Job, deadline: float) -> Figures | str:
+    result = bench.root / f"{job.work.name}-{job.scale:g}-{job.option}.json"
+    if not result.exists():
+        if (left := deadline - time.monotonic()) <= 0:
+            return "out of time"
+        # Rows share the device, so none may take all its memory at the start.
+        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | ({"JAX_PLATFORMS": CPU} if job.option == CPU else {})
+        arguments = bench.folder(job.work, job.scale), job.option, bench.root / "device.lock", result
+        python("-m", "benchmarks.accelerator_row", *arguments, timeout=left, **environment)
+    return json.loads(result.read_text())
+
+
+def disagreement(first: Figures, second: Figures) -> float:
     """The largest difference of a posterior mean, as a share of what Monte Carlo error allows."""
-    one, other = (pd.read_csv(own / "summary.csv", index_col=0).dropna().query("mcse < inf") for own in (first, second))
-    z = ((one["mean"] - other["mean"]) / np.hypot(one["mcse"], other["mcse"])).dropna()
-    z = z[~z.index.str.match(r"(nu|alpha|cv)\[")]  # they have no mean
-    return z.abs().max() / stats.norm.isf(0.001 / (2 * len(z))) if len(z) else np.nan
+    names = [name for name in first["means"].keys() & second["means"].keys() if not name.startswith(_WITHOUT_A_MEAN)]
+    z = [(first["means"][n] - second["means"][n]) / np.hypot(first["errors"][n], second["errors"][n]) for n in names]
+    return np.abs(z).max() / stats.norm.isf(0.001 / (2 * len(z)))
 
 
-def table(folders: dict[Workload, Path], platform: str, deadline: float) -> Iterator[Row]:
-    """The CPU's runs take other cores meanwhile. Every workload comes once before any comes twice."""
-    with lanes(max(cores() // 2, 1)) as pool, ThreadPoolExecutor(1) as device:
-        on_cpu: dict[Workload, Future] = {
-            w: pool.submit(_fit, w, own, "cpu", 4, deadline) for w, own in folders.items()
-        }
-        jobs = [(work, chains) for chains in (256, 4, 32) for work in folders if work.method != BLUP or chains == 4]
-        runs = [device.submit(_fit, work, folders[work], platform, chains, deadline) for work, chains in jobs]
-        for (work, chains), run in zip(jobs, runs, strict=True):
-            yield _row(work, folders[work], f"{platform}-{chains}", run.result(), on_cpu[work].result())
+def _row(job: Job, found: Figures | str, on_cpu: Figures | str | None) -> Row:
+    row = {"workload": job.work.name, "size": f"{job.scale:g}", "option": job.option}
+    if isinstance(found, str):
+        return row | dict.fromkeys(_COLUMNS, "") | {"disagreement": found}
+    cells = (
+        str(found["chains"]),
+        f"{found['reading']:.1f}",
+        f"{found['compiling']:.0f}",
+        f"{'' if found['converged'] else '>'}{found['seconds']:.1f}",
+        *map(_three_digits, (1e6 * found["chain_cycle"], 1e6 * found["host"], found["ess_per_second"])),
+    )
+    apart = f"{disagreement(found, on_cpu):.2f}" if isinstance(on_cpu, dict) else ""
+    return row | dict(zip(_COLUMNS, cells, strict=True)) | {"disagreement": apart}
 
 
-def _row(work: Workload, folder: Path, name: str, timing: Timing | None, cpu: Timing | None) -> Row:
-    row = {"workload": work.name, "run": name}
-    columns = ["a chain-cycle, ms", "ESS/s", "times a core's", "compiling, s", "command, s", "disagreement (under 1)"]
-    if timing is None:
-        return row | dict.fromkeys(columns, "out of time")
-    speed = timing.speed
-    figures = [
-        1e3 * speed.seconds / speed.cycles,
-        speed.ess_per_second,
-        cpu and speed.ess_per_second / cpu.speed.ess_per_second,
-    ]
-    figures += [timing.phases["compile"], timing.command_seconds, cpu and disagreement(folder / name, folder / "cpu-4")]
-    return row | {column: "" if own is None else f"{own:.3g}" for column, own in zip(columns, figures, strict=True)}
+def _three_digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"

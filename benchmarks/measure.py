@@ -12,7 +12,7 @@ import pandas as pd
 from benchmarks.process import python, run
 from benchmarks.workloads import MCMCGLMM, NUTS, SINGLE_SITE, Workload
 
-_DISPERSION = ("var", "cov", "threshold", "nu", "alpha", "ratio", "boxcox", "shift", "proportion", "lambda")
+DISPERSION = ("var", "cov", "threshold", "nu", "alpha", "ratio", "boxcox", "shift", "proportion", "lambda")
 _HAS_MCMCGLMM = 'cat(requireNamespace("MCMCglmm"))'
 _IN_PYTHON = "import jaxgen, sys; jaxgen.fit(sys.argv[1], seed=2, quiet=True).summary().to_csv(sys.argv[2])"
 _MCMCGLMM_SECONDS, _PATIENCE = 25, 90
@@ -65,7 +65,7 @@ def _cache(folder: Path) -> dict[str, str]:
 
 def _speed(results: Path, record: dict) -> Speed:
     summary = pd.read_csv(results / "summary.csv", index_col=0)
-    ess = summary.loc[summary.index.str.split("[").str[0].isin(_DISPERSION), "ess_bulk"]
+    ess = summary.loc[summary.index.str.split("[").str[0].isin(DISPERSION), "ess_bulk"]
     slowest = ess.fillna(float("inf")).idxmin()
     return Speed(ess[slowest], record["seconds"]["sample"], record["chains"] * record["cycles"], slowest)
 

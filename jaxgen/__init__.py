@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from jaxgen.spec.trait import Trait
     from jaxgen.sweeping import sweep
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Comparison",
     "ConvergenceWarning",
@@ -58,8 +60,6 @@ _MODULES = (
 
 def __getattr__(name: str) -> Any:
     """Names are imported on first use, so that `jaxgen --help` does not wait for JAX."""
-    if name == "__version__":
-        return import_module("importlib.metadata").version("jaxgen")
     if name == "theory":
         return import_module("jaxgen.theory")
     if name not in __all__:

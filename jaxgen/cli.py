@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -61,6 +62,7 @@ def run() -> None:
     """The program. Importing and compiling make many lasting objects, and it is slow to look for garbage in them."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would first wait for the compiler or the reader to return
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     app(prog_name="jaxgen")

@@ -11,6 +11,7 @@ import jax
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import ConvergenceWarning, InputError
 from jaxgen.pausing import Alarm, Duration, Keeper
+from jaxgen.preparation import Prepared, Store
 from jaxgen.progress import Display
 from jaxgen.results.description import describe
 from jaxgen.results.fit import Fit
@@ -18,10 +19,11 @@ from jaxgen.results.folder import CHECKPOINT, Folder, claimed
 from jaxgen.results.gathering import Harvest, gather_fit, inputs
 from jaxgen.results.result import Result
 from jaxgen.sampler import checkpoint, cluster, devices
-from jaxgen.sampler.chains import Chains
+from jaxgen.sampler.chains import Chains, never, plan_sampler
 from jaxgen.sampler.checkpoint_file import read_header
 from jaxgen.sampler.memory import give_back
 from jaxgen.sampler.placement import Placement, default_chains, place
+from jaxgen.sampler.plan import plan_cycle
 from jaxgen.sampler.run import Runner, run_together
 from jaxgen.spec.modelfile import ModelLike, resolve_model
 
@@ -64,40 +66,54 @@ def fit(
     earlier = read_header(file) if file and resume and file.exists() else None
     precision = precision or (earlier["identity"]["precision"] if earlier else "float32")
     chosen = devices.choose_devices(device, precision)
-    problem = _with_chains(read_problem(model, **_inherited(model, keys, earlier)), chosen)
-    header = {
-        "identity": checkpoint.identity(problem, precision),
-        "mcmc": problem.model.mcmc.model_dump(exclude_unset=True),
-    }
+    keys = _inherited(model, keys, earlier)
+    store = Store(file.parent, resolve_model(model, **keys)[0], precision) if file else None
+    found = store.load() if store and earlier else None
+    problem = _with_chains(found.problem if found else read_problem(model, **keys), chosen)
+    identity = found.identity | checkpoint.settings(problem) if found else checkpoint.identity(problem, precision)
+    header = {"identity": identity, "mcmc": problem.model.mcmc.model_dump(exclude_unset=True)}
     if file and earlier:
-        checkpoint.require_same(file, earlier["identity"], header["identity"])
+        checkpoint.require_same(file, earlier["identity"], identity)
     placement = place(problem, precision, chosen, memory)
     with ExitStack() as held, jax.enable_x64(precision == "float64"):
         with cluster.together():
-            held.enter_context(prepared(problem, out, overwrite or bool(earlier)))
+            held.enter_context(made_ready(problem, out, overwrite or bool(earlier)))
         with Display(quiet or not cluster.is_leader()) as display:
             display.say(describe(problem, _memory(problem, placement)))
+            cycle = found.cycle if found else devices.cast(plan_cycle(problem), precision)
+            if store and not found and cluster.is_leader():
+                store.save(Prepared(problem, cycle, identity))
+            chains = Chains([problem], placement, [plan_sampler(problem, precision, cycle)])
+            del cycle, found  # the devices have their own copy
             keeper = Keeper(file, header, alarm, is_resumed=bool(earlier)) if file else None
-            harvest, seconds = _sample(problem, placement, display, keeper, began)
+            harvest, seconds = _sample(problem, chains, display, keeper, began)
+            del chains
+        if store and harvest.record["converged"] and cluster.is_leader():
+            store.clear()
         give_back()
-        return delivered(gather_fit(problem, harvest, placement, seconds, header["identity"]), out)
+        return delivered(gather_fit(problem, harvest, placement, seconds, identity), out)
 
 
 def _sample(
-    problem: Problem, placement: Placement, display: Display, keeper: Keeper | None, began: float
+    problem: Problem, chains: Chains, display: Display, keeper: Keeper | None, began: float
 ) -> tuple[Harvest, dict[str, float]]:
-    with keeper.alarm.listening() if keeper else nullcontext():
-        chains, ready = Chains([problem], placement), time.perf_counter()
-        chains.compile()
-        runner = Runner(problem, chains)
-        if keeper and keeper.is_resumed:
-            checkpoint.restore(keeper.file, runner, chains)
-        else:
-            runner.decide()
-        seconds = {"prepare": ready - began, "compile": time.perf_counter() - ready}
+    """Signals are held back only while the chains run. At any other time there is nothing new to save."""
+    ready = time.perf_counter()
+    chains.compile()
+    runner = Runner(problem, chains)
+    if keeper and keeper.is_resumed:
+        checkpoint.restore(keeper.file, runner, chains)
+    else:
+        runner.decide()
+    seconds = {"prepare": ready - began, "compile": time.perf_counter() - ready}
+
+    def show() -> None:
         display.show(runner.status)
-        for _ in run_together([runner], chains):
-            display.show(runner.status)
+
+    show()
+    with keeper.alarm.listening() if keeper else nullcontext():
+        for _ in run_together([runner], chains, keeper.alarm.rings if keeper else never, show):
+            show()
             if keeper:
                 keeper.pause(runner, chains)
     return Harvest.of(problem, runner.result()), seconds | runner.history.seconds
@@ -126,11 +142,11 @@ def _with_chains(problem: Problem, chosen: list[Any]) -> Problem:
 
 def _memory(problem: Problem, placement: Placement) -> str:
     chains = problem.model.mcmc.chains
-    where = f"{min(chains, placement.group * placement.threads)} at a time on the {placement.platform}"
+    where = f"{min(chains, placement.at_a_time)} at a time on the {placement.platform}"
     return f"about {placement.host_bytes / 1e9:.1f} GB for {chains} chains, {where}"
 
 
-def prepared(problem: Problem, out: Folder | None, overwrite: bool) -> ExitStack:
+def made_ready(problem: Problem, out: Folder | None, overwrite: bool) -> ExitStack:
     """Before any long work, make sure that its results can be written, and that nothing else writes there."""
     devices.keep_compiled_code()
     held = ExitStack()

@@ -49,7 +49,7 @@ class Alarm:
 
         def note(*_: object) -> None:
             self._is_signalled = True
-            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.signal(signal.SIGINT, before[signal.SIGINT] or signal.SIG_DFL)
 
         may_listen = threading.current_thread() is threading.main_thread()
         before = {own: signal.signal(own, note) for own in _SIGNALS if may_listen}
@@ -64,6 +64,12 @@ class Alarm:
         now = time.monotonic()
         save, stop = cluster.largest(now - self._saved >= self._interval, self._is_signalled or now >= self._deadline)
         return bool(save or stop), bool(stop)
+
+    def rings(self) -> bool:
+        return self.due()[0]
+
+    def is_signalled(self) -> bool:
+        return bool(cluster.largest(self._is_signalled)[0])
 
     def reset(self) -> None:
         self._saved = time.monotonic()
@@ -90,5 +96,5 @@ class Keeper:
                 warnings.warn(failure, stacklevel=4)
             self.alarm.reset()
         if stop and runner.remaining:
-            where = f"{runner.history.cycles:,} cycles, with a checkpoint in {self.file.parent}"
+            where = f"cycle {runner.history.cycles:,}, with a checkpoint in {self.file.parent}"
             raise InputError(failure) if failure else Stopped(f"Stopped after {where}. Go on with --resume.")

@@ -7,7 +7,7 @@ import jax
 
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import InputError
-from jaxgen.fitting import delivered, prepared
+from jaxgen.fitting import delivered, made_ready
 from jaxgen.progress import Display
 from jaxgen.results.criteria import log_units
 from jaxgen.results.description import describe, sections
@@ -65,7 +65,7 @@ def solve(
         )
         values = earlier_values(problem, values, earlier.estimates(), source)
 
-    with prepared(problem, out, overwrite), jax.enable_x64(precision == "float64"), Display(quiet) as display:
+    with made_ready(problem, out, overwrite), jax.enable_x64(precision == "float64"), Display(quiet) as display:
         display.say(describe(problem))
         seconds = {"prepare": time.perf_counter() - began}
         if method == "mcem":

@@ -62,14 +62,13 @@ def sweep(
                 held.enter_context(locked(folder / _STORE, f".lock-{part}-of-{parts}"))
             jobs = [job for job in list(plan.jobs())[part - 1 :: parts] if store.read(job) is None]
         done, began = 0, time.monotonic()
-        with alarm.listening():
-            for batch in _batches(plan, jobs, precision, chosen, memory):
-                for job, outcome in fit_together(plan, *batch):
-                    store.write(job, outcome)
-                    done += 1
+        for batch, placement in _batches(plan, jobs, precision, chosen, memory):
+            for job, outcome in fit_together(plan, batch, placement, alarm):
+                store.write(job, outcome)
+                done += 1
                 display.share(f"{job.scenario}, {job.model}", done, len(jobs), time.monotonic() - began)
-                if alarm.due()[1] and done < len(jobs):
-                    raise Stopped(f"Stopped with {len(jobs) - done:,} fits to go. The same command goes on with them.")
+            if alarm.due()[1] and done < len(jobs):
+                raise Stopped(f"Stopped with {len(jobs) - done:,} fits to go. The same command goes on with them.")
         with locked(folder, wait=True):
             found = tabulate(plan.path.stem, {job: store.read(job) for job in plan.jobs()})
             if cluster.is_leader():

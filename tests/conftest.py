@@ -16,6 +16,9 @@ os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
 # jaxlib 0.10 spreads a large batch of LAPACK calls over its threads and waits, so a few at once can hold them all.
 os.environ.setdefault("PJRT_NPROC", "16")
 
+# Several workers share one GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
 

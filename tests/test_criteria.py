@@ -1,5 +1,6 @@
 """DIC, CPO and PSIS-LOO against exact answers, and the choices that they lead to."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,22 +12,24 @@ import jaxgen
 from jaxgen.cli import app
 from jaxgen.results import pareto
 from jaxgen.results.pareto import left_out
-from jaxgen.sampler.storage import Extremes
+from jaxgen.sampler.extremes import Extremes
 from jaxgen.simulation.herdbook import breed
 from tests import cases, dense
 from tests.conftest import quick_only
 
 
 def test_streamed_extremes_give_the_harmonic_mean_and_arvizs_smoothing():
-    log_densities = -(np.random.default_rng(0).normal(size=(1, 200, 1, 6)) ** 2) * np.arange(1, 7) / 10
-    extremes = Extremes.empty(1, log_densities[0, 0].size, log_densities.dtype)
-    for piece in np.split(log_densities[0], [1, 30, 140]):
-        extremes.add(0, piece)
-    whole = log_densities[0, :, 0].T
-    total = np.logaddexp(special.logsumexp(extremes.largest[0], axis=1), extremes.others[0])
+    whole = (-(np.random.default_rng(0).normal(size=(200, 6)) ** 2) * np.arange(1, 7) / 10).T
+    with jax.enable_x64():
+        add = jax.jit(lambda extremes, ratios: extremes.adding(ratios[:, None], np.ones((1, ratios.shape[1]), bool)))
+        extremes = Extremes.empty(1, 48, 6, float)
+        for piece in np.split(-whole, [1, 30, 140], axis=1):
+            extremes = add(extremes, piece)
+        extremes = jax.device_get(extremes.with_batch_ended(np.ones(1, bool)))
+    total = np.logaddexp(special.logsumexp(extremes.largest[0], axis=0), extremes.dropped_earlier[0])
     np.testing.assert_allclose(total, special.logsumexp(-whole, axis=1))
 
-    _, loo, k = left_out(extremes.largest[..., ::-1].swapaxes(1, 2), extremes.others, draws=200)
+    _, loo, k = left_out(extremes.largest, extremes.dropped_earlier, draws=200)
     for record, own in enumerate(whole):
         weights, expected_k = array_stats.psislw(own)
         assert k[record] == pytest.approx(expected_k, abs=0.01)

@@ -21,6 +21,7 @@ LAYERS = [
     "cores",
     "spec",
     "data",
+    "lanes",
     "model",
     "families",
     "design",

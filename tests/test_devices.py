@@ -6,20 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from scipy import signal, stats
 
 import jaxgen
+from benchmarks.h100 import chunk_arguments
 from jaxgen.design.problem import read_problem
-from jaxgen.sampler import chains, placement
-from jaxgen.sampler.chunk import Span
-from jaxgen.sampler.diagnostics import diagnose
+from jaxgen.model.hardware import traced_for
+from jaxgen.sampler import cluster, memory, placement
+from jaxgen.sampler.chains import Chains
+from jaxgen.sampler.chunk import Span, run_chunk
 from jaxgen.sampler.memory import memory_needs
 from jaxgen.sampler.placement import Placement
-from jaxgen.sampler.start import Starts
 from jaxgen.simulation.examples import EXAMPLES, write_example
 from tests import cases
 
@@ -27,20 +26,27 @@ pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarnin
 SHORT = ("--warmup", "0", "--cycles", "20", "--chains", "3", "--quiet")
 
 
-def test_replicates_vectorised_as_on_an_accelerator_follow_their_own_paths():
+@pytest.mark.gpu
+@pytest.mark.parametrize(("chains", "slots", "members"), [(3, 4, 1), (35, 3, 2)])
+def test_replicates_side_by_side_as_on_an_accelerator_follow_their_own_paths(chains, slots, members):
+    """Both arrangements leave lanes empty, and the second splits each superchain among several slots and groups."""
     case = cases.case("animal")
-    problems = [read_problem(case.model(), data=case.data.assign(y=case.data[y]), chains=3) for y in "yw"]
+    problems = [read_problem(case.model(), data=case.data.assign(y=case.data[y]), chains=chains) for y in "yw"]
 
-    def paths(problems, width):
-        group = chains.Chains(problems, Placement("float32", (jax.devices()[0],), width))
+    def paths(problems, slots, members):
+        group = Chains(problems, Placement("float32", (jax.devices()[0],), slots, members))
         group.compile()
-        (progress,) = group.advance(7)
-        return [
-            np.hstack([own.trace.ravel(), *(tally.means.random[1].ravel() for tally in own.tallies)])
-            for own in progress
-        ]
+        chunks = list(group.advance(15, range(len(problems))))
+        found = []
+        for at in range(len(problems)):
+            estimates = group.estimates(at)
+            summaries = estimates.looks, estimates.effects()[:2], estimates.averages().errors
+            parts = [np.hstack([chunk[at].trace for chunk in chunks]), *jax.tree.leaves(summaries)]
+            found.append(np.hstack([np.ravel(part) for part in parts]))
+        return found
 
-    np.testing.assert_allclose(paths(problems, 4), [paths([own], 1)[0] for own in problems], atol=1e-3)
+    alone = [paths([problem], 1, 1)[0] for problem in problems]
+    np.testing.assert_allclose(paths(problems, slots, members), alone, atol=1e-3)
 
 
 def start(*words, **environment):
@@ -91,15 +97,6 @@ def test_a_sweep_spreads_over_processes(tmp_path):
     assert (abs(spread["mean"] - alone["mean"]) < 4 * alone["sd"] * np.sqrt(2 / 400)).all()
 
 
-def test_nested_rhat_passes_short_chains_that_have_forgotten_their_starts_and_no_others():
-    rng = np.random.default_rng(1)
-    starts = np.tile(rng.normal(0, 3, 8), 32)[:, None]
-    draws = signal.lfilter([np.sqrt(1 - 0.95**2)], [1, -0.95], rng.standard_normal((256, 220)), zi=starts)[0]
-    early, late = diagnose(np.array([draws[:, :20], draws[:, 200:]])).rhat
-    assert late < 1 + stats.chi2.isf(1e-3, 7) / 7 / 32 / 2 < 1.1 < early
-    assert diagnose(draws[None, :16, 200:]).rhat > 1.5
-
-
 @pytest.mark.validation
 def test_256_short_chains_need_fewer_cycles_than_4_long_ones(tmp_path):
     model = write_example("growth", tmp_path, scale=0.2)
@@ -116,19 +113,26 @@ class Accelerator:
     platform, process_index = "gpu", 0
 
     def __init__(self, room):
-        self.memory_stats = lambda: {"bytes_limit": room}
+        self.memory_stats = lambda: None if room is None else {"bytes_limit": room}
 
 
 def test_chains_suit_the_device_and_its_memory(tmp_path):
     problem = read_problem(write_example("growth", tmp_path), chains=64)
     needs = memory_needs(problem, "float32")
     assert [placement.default_chains(problem, own) for own in (jax.devices("cpu"), [Accelerator(0)] * 3)] == [4, 258]
-    widths = [
-        placement.place(problem, "float32", [Accelerator(1.001 * needs.device(64, k))]).width for k in (64, 40, 1)
-    ]
-    assert widths == [64, 32, 1]
+    rooms = [needs.held(slots, 64) + 1.001 * lanes * needs.running for slots, lanes in ((8, 64), (8, 40))]
+    assert [placement.place(problem, "float32", [Accelerator(room)]).lanes for room in rooms] == [64, 32]
+    assert placement.place(problem, "float32", [Accelerator(None)]).lanes == 64
     with pytest.raises(jaxgen.InputError, match="on each device"):
-        placement.place(problem, "float32", [Accelerator(needs.device(64, 0))])
+        placement.place(problem, "float32", [Accelerator(needs.held(8, 64))])
+
+
+def test_processes_under_one_limit_share_it(monkeypatch):
+    limits = {Path("job/memory.max"): 8e8, Path("job/task/memory.max"): 3e8}
+    monkeypatch.setattr(memory, "_limits", lambda: limits)
+    assert memory.free_memory() == 3e8
+    monkeypatch.setattr(cluster, "sharing", lambda names: [1 if "task" in name else 4 for name in names])
+    assert memory.free_memory() == 2e8
 
 
 def test_a_run_that_cannot_fit_is_refused_before_it_starts(tmp_path):
@@ -142,11 +146,11 @@ def test_a_run_that_cannot_fit_is_refused_before_it_starts(tmp_path):
 
 def lowered(model, **keys):
     problem = read_problem(model, **keys)
-    chunk, start = chains.plan_chunk(problem, "float32"), Starts(problem).draw(np.random.default_rng(0))
-    positions = jax.tree.map(lambda x: np.float32([x, x]), start)
-    lanes = eqx.filter(chunk, False), np.zeros((2, 2), np.uint32), positions
-    leaves, structure = jax.tree.flatten((chunk, Span.of(0, 10, 5), lanes))
-    flat = jax.jit(lambda *leaves: jax.tree.leaves(chains.run_group(*jax.tree.unflatten(structure, leaves))))
+    sampler, lanes, group = chunk_arguments(problem, "float32", slots=2, members=2)
+    leaves, structure = jax.tree.flatten((sampler, Span.of(0, 10, 5), lanes, group))
+    flat = jax.jit(
+        traced_for("gpu", lambda *leaves: jax.tree.leaves(run_chunk(*jax.tree.unflatten(structure, leaves))))
+    )
     return jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
 
 

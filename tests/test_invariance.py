@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxgen.model import boxcox, forms, mixing, priors
+from jaxgen.model import blocks, boxcox, forms, mixing, priors
 from jaxgen.sampler import chart, covariances, devices, metropolis
 from jaxgen.sampler.explore import Explore
 from jaxgen.sampler.move import Move, Repeat, State
+from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import DrawSpread, DrawTerm, Step
 from jaxgen.sampler.traits import DrawTrait, TraitStep
 from tests import cases
@@ -134,6 +135,13 @@ def test_the_cycle_and_each_kind_of_move_leave_the_distribution_unchanged(name):
     assert_invariant(name, moves | {"cycle": worlds(name)[0].cycle})
 
 
+@pytest.mark.gpu
+@pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX finds no GPU")
+@pytest.mark.parametrize("name", ["repeated", "maternal", "robust"])
+def test_a_gpus_cycle_leaves_the_distribution_unchanged(name):
+    assert_invariant(name, {"cycle": worlds(name)[0].cycle})
+
+
 @pytest.mark.validation
 @pytest.mark.parametrize("name", ALL)
 def test_every_move_leaves_the_distribution_unchanged(name):
@@ -174,11 +182,27 @@ def test_a_wrong_degree_of_freedom_is_caught(monkeypatch):
     assert excess("maternal", _move("maternal", "DrawCovariance")) > 1
 
 
+def test_overrelaxed_covariances_settle_on_their_inverse_wishart():
+    """Overrelaxation changes a distribution slowly, so this takes many steps, and from far away."""
+    scale, count = np.array([[4, 1.5, -1], [1.5, 2, 0.5], [-1, 0.5, 3]]), 9
+    prior = priors.InverseWishart(np.zeros((3, 3), "float32"), np.float32(0))
+    data_root = np.float32(np.linalg.cholesky(scale))
+
+    def step(root, key):
+        scatter = blocks.square(blocks.solve_lower(root, data_root))
+        return blocks.product(root, covariances.draw_root_factor(Noise(key, "float32"), prior, root, scatter, count)), 0
+
+    start, keys = np.diag(np.float32([5, -0.1, 1])), jax.random.split(jax.random.key(0), (20_000, 100))
+    roots = np.float64(jax.jit(jax.vmap(lambda keys: jax.lax.scan(step, start, keys)[0]))(keys))
+    ours, theirs = roots @ roots.mT, stats.invwishart(count, scale).rvs(100_000, random_state=0)
+    for row, column in zip(*np.tril_indices(3), strict=True):
+        assert stats.ks_2samp(ours[:, row, column], theirs[:, row, column]).pvalue > FALSE_ALARM / 6
+
+
 def test_a_slightly_wrong_relationship_is_caught():
     sweep = _move("animal", "Sweep")
-    wrong = eqx.tree_at(
-        lambda move: move.steps[0].tiles.relative_weight, sweep, replace_fn=lambda weight: 0.95 * weight
-    )
+    weights = lambda move: [stack.ties.weight for stack in move.steps[0].others.stacks]  # noqa: E731
+    wrong = eqx.tree_at(weights, sweep, replace_fn=lambda weight: 0.95 * weight)
     assert excess("animal", wrong) > 1
 
 

@@ -10,7 +10,9 @@ from scipy import signal, stats
 
 from jaxgen.model import blocks
 from jaxgen.model.evidence import Evidence
+from jaxgen.model.hardware import traced_for
 from jaxgen.sampler.diagnostics import diagnose, standard_error
+from jaxgen.sampler.metropolis import chisquare_step
 from jaxgen.sampler.noise import Noise, threefry
 from jaxgen.sampler.storage import Draws
 
@@ -47,6 +49,34 @@ def test_no_two_requests_are_related_even_under_consecutive_keys():
 def test_chisquare_is_exact_in_float32(df):
     draws = jax.jit(lambda df: Noise(jax.random.key(1), "float32").chisquare(df))(jnp.full(400_000, df, "float32"))
     assert stats.kstest(np.float64(draws), "chi2", (df,)).pvalue > LEVEL
+
+
+@pytest.mark.parametrize("df", [1, 5, 9, 200, 4e6])
+def test_overrelaxed_chisquares_keep_their_distribution_and_come_back_from_far_out(df):
+    @jax.jit
+    def step(key, values):
+        noise, freedom = Noise(key, "float32"), jnp.full(values.shape, df, "float32")
+        return chisquare_step(noise, values, noise.chisquare(freedom), freedom, -0.9)
+
+    typical = np.float32(np.random.default_rng(0).chisquare(df, 200_000))
+    for start in typical, np.full_like(typical, 30 * df):
+        assert stats.kstest(np.float64(step(jax.random.key(2), start)), "chi2", (df,)).pvalue > LEVEL
+    assert df < 200 or np.corrcoef(typical, step(jax.random.key(2), typical))[0, 1] < -0.8
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("size", [9, 16, 21])
+def test_a_gpus_panels_give_the_librarys_root_and_solutions(size):
+    def solved(matrix, right):
+        root = blocks.cholesky(matrix)
+        return root, blocks.solve_lower(root, right[:, 0]), blocks.solve_upper(root, right)
+
+    columns, right = np.split(np.random.default_rng(size).normal(size=(size, 5 * size)), [-3], axis=1)
+    root = np.linalg.cholesky(columns @ columns.T)
+    found = jax.jit(traced_for("gpu", solved))(columns @ columns.T, right)
+    expected = root, np.linalg.solve(root, right[:, 0]), np.linalg.solve(root.T, right)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5 * abs(theirs).max())
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])

@@ -16,7 +16,7 @@ import xarray as xr
 import jaxgen
 from jaxgen import pausing
 from jaxgen.results.folder import locked
-from jaxgen.sampler import schedule
+from jaxgen.sampler import pace, schedule
 from tests.running import command
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
@@ -42,6 +42,7 @@ def assert_same(first, second):
 
 def test_a_run_that_stops_after_every_chunk_gives_the_same_results(model, monkeypatch):
     monkeypatch.setattr(schedule, "chunk_length", lambda problem: 150)
+    monkeypatch.setattr(pace, "_FIRST_CYCLES", 150)
     whole, stops = fit(model, "whole", warmup=40, max_cycles=400), 0
     while True:
         try:
@@ -118,7 +119,7 @@ def test_a_signal_stops_the_run_with_a_checkpoint(model, monkeypatch, number):
     monkeypatch.setattr(pausing.Alarm, "due", lambda self: (signal.raise_signal(number), due(self))[1])
     result = command("fit", model, "--out", model.parent / "run")
     assert (result.exit_code, signal.getsignal(number)) == (4, handler)
-    assert "Stopped after 10 cycles" in result.stderr
+    assert "Stopped after cycle 1," in result.stderr
 
 
 def test_a_killed_run_goes_on_from_its_timed_checkpoint_and_no_other_may_share_its_folder(model):

@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 import jaxgen
-from jaxgen.sampler import chains, placement, schedule
+from jaxgen import fitting
+from jaxgen.sampler import placement, schedule
 from jaxgen.sampler.diagnostics import standard_error
 from jaxgen.sampler.move import Cycle, Move
 from tests import cases
@@ -84,7 +85,7 @@ class Spoil(Move):
 
 
 def test_a_value_that_is_not_finite_stops_the_run_and_is_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(chains, "plan_cycle", lambda problem: Cycle((Spoil(),)))
+    monkeypatch.setattr(fitting, "plan_cycle", lambda problem: Cycle((Spoil(),)))
     with pytest.raises(jaxgen.SamplingError, match=r"var\[y.residual\] became inf in cycle \d+ of chain \d"):
         fit(out=tmp_path / "run")
     assert not list((tmp_path / "run").glob("[!.]*"))

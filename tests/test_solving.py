@@ -65,7 +65,9 @@ def test_steps_in_float32_reach_the_same_solution(monkeypatch):
     np.testing.assert_allclose(effects_of(solution).loc[expected.index], expected, atol=1e-5)
 
 
-def test_standard_errors_from_draws_agree_with_exact_ones_about_a_base(monkeypatch):
+@pytest.mark.gpu
+@pytest.mark.parametrize("lanes", [1, 16])
+def test_standard_errors_from_draws_agree_with_exact_ones_about_a_base(monkeypatch, lanes):
     case = cases.case("hybrids")
     known = {
         f"genetic.{source}": {"known": case.typical("genetic"), "order": case.orders["genetic"]}
@@ -75,6 +77,7 @@ def test_standard_errors_from_draws_agree_with_exact_ones_about_a_base(monkeypat
     model = replace(case, priors={}, sections=known, top=top).model()
     exact = jaxgen.solve(model, quiet=True)
     monkeypatch.setattr(equations, "MOST_UNKNOWNS", 0)
+    monkeypatch.setattr("jaxgen.solver.mode._CPU_LANES", lanes)
     drawn = jaxgen.solve(model, draws=1500, quiet=True)
     assert "from 1,500 draws" in drawn.verdict()
     assert abs(exact.breeding_values().query("id in ['c', 'd', 'e']").groupby("component")["mean"].mean()).max() < 1e-9

@@ -17,6 +17,7 @@ from jaxgen.data.table import Column
 from jaxgen.errors import InputError
 from jaxgen.families.outcome import Hidden
 from jaxgen.model.arrays import Data, add_at, take
+from jaxgen.model.hardware import unfused
 from jaxgen.model.normal import LOG_PEAK
 from jaxgen.model.observation import Observation, Uniform
 from jaxgen.model.tails import Law
@@ -118,11 +119,11 @@ class _Hill(NamedTuple):
     def moments(self) -> list[Array]:
         """The area under the density, and the means of exp(t) − 1 − t and of t²."""
         width = jax.lax.rsqrt(self.rate + self.precision)
-        left, right = jax.lax.optimization_barrier(width * jax.lax.stop_gradient(self.reach(_DEPTH) / width))
+        left, right = unfused(width * jax.lax.stop_gradient(self.reach(_DEPTH) / width))
         step = (right - left) / (_NODES - 1)
         t = left + step * np.arange(_NODES, dtype=step.dtype)[:, None]
-        bend = jax.lax.optimization_barrier(_bend(t))
-        height = jax.lax.optimization_barrier(jnp.exp(-self.rate * bend - 0.5 * self.precision * t**2))
+        bend = unfused(_bend(t))
+        height = unfused(jnp.exp(-self.rate * bend - 0.5 * self.precision * t**2))
         total, *others = (reduce(jnp.add, own) for own in (height, height * bend, height * t**2))
         return [step * total, *(own / total for own in others)]
 

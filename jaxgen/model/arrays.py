@@ -11,6 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
+from jaxgen.model.hardware import unfused
+
 Data: TypeAlias = Any
 """An array that is NumPy's while a design is being built, and JAX's once it is on a device."""
 
@@ -26,9 +28,9 @@ def elided(array: np.ndarray) -> np.ndarray | Leading:
     return Leading(len(array)) if is_index and np.array_equal(array, np.arange(len(array))) else array
 
 
-def _unfused(values: Data) -> Array:
+def _by_rows(values: Data) -> Array:
     """XLA transposes the operands of a gather or scatter of several rows. Arithmetic fused into that is slow."""
-    return jax.lax.optimization_barrier(values) if values.size > values.shape[-1] else jnp.asarray(values)
+    return unfused(values) if values.size > values.shape[-1] else jnp.asarray(values)
 
 
 def take(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
@@ -36,7 +38,7 @@ def take(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array
     values = jnp.arange(values.count) if isinstance(values, Leading) else values
     if isinstance(index, Leading):
         return values[..., : index.count]
-    return _unfused(_unfused(values).at[..., index].get(mode="clip", wrap_negative_indices=False))
+    return _by_rows(_by_rows(values).at[..., index].get(mode="clip", wrap_negative_indices=False))
 
 
 def take_or_zero(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
@@ -50,9 +52,9 @@ def add_at(totals: Float[Data, "*shape n"], index: Int[Data, " m"], values: Floa
         sums = totals[..., : index.count] + values
         if index.count == totals.shape[-1]:
             return sums
-        # Fused into the update, the sums would be computed one by one.
-        return jax.lax.dynamic_update_slice_in_dim(totals, jax.lax.optimization_barrier(sums), 0, axis=-1)
-    return jnp.asarray(totals).at[..., index].add(_unfused(values), mode="drop", wrap_negative_indices=False)
+        # Fused with the update, the sums and whatever reads them would be computed one by one.
+        return unfused(jax.lax.dynamic_update_slice_in_dim(totals, unfused(sums), 0, axis=-1))
+    return jnp.asarray(totals).at[..., index].add(_by_rows(values), mode="drop", wrap_negative_indices=False)
 
 
 def sum_by(index: Int[Data, " m"], values: Float[Data, "*shape m"], size: int) -> Float[Array, "*shape size"]:

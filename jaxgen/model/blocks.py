@@ -12,9 +12,12 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgen.model.arrays import Data
+from jaxgen.model.hardware import on_cpu, unfused
 
 _FEW_PRODUCTS, _FOLDS = 64, 8
-_UNROLLED = 3  # a lone matrix larger than this goes to the library, which compiles faster
+# A lone matrix that is larger than these is not unrolled, which would be slow to compile. A CPU calls the library.
+# On a GPU that call would split a chunk's command buffer, so all but the largest go a panel of columns at a time.
+_UNROLLED_ON_CPU, _PANEL, _MOST_IN_PANELS = 3, 8, 256
 
 
 def transposed(matrix: Float[Data, "m n *batch"]) -> Float[Array, "n m *batch"]:
@@ -47,14 +50,14 @@ def square(root: Float[Data, "m n *batch"]) -> Float[Array, "m m *batch"]:
 
 def inner(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Array, "m n"]:
     """Sums of products along the long axis."""
-    length, (left, right) = left.shape[1], jax.lax.optimization_barrier((left, right))
+    length, (left, right) = left.shape[1], unfused((left, right))
     if len(right) > 1 and len(left) * len(right) > _FEW_PRODUCTS:
         return jnp.matmul(left, right.T, precision="highest")
-    if length < _FOLDS * 1024:
+    if length < _FOLDS * 1024 or not on_cpu():
         return (left[:, None] * right).sum(axis=-1)
     # XLA's sums are not vectorised on a CPU, and its thin products are slow. Adding slices first is four times faster.
     *slices, rest = jnp.split(left[:, None] * right, length // _FOLDS * np.arange(1, _FOLDS + 1), axis=-1)
-    return jax.lax.optimization_barrier(sum(slices[1:], slices[0])).sum(axis=-1) + rest.sum(axis=-1)
+    return unfused(sum(slices[1:], slices[0])).sum(axis=-1) + rest.sum(axis=-1)
 
 
 @jax.custom_vjp
@@ -71,15 +74,31 @@ combination.defvjp(
 )
 
 
+def _is_unrolled(matrix: Float[Data, "n n *batch"]) -> bool:
+    return matrix.ndim > 2 or len(matrix) <= (_UNROLLED_ON_CPU if on_cpu() else _PANEL)
+
+
+def _is_for_the_library(matrix: Float[Data, "n n"]) -> bool:
+    return on_cpu() or len(matrix) > _MOST_IN_PANELS
+
+
 def cholesky(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:
     """The lower root. The diagonal is raised by a few rounding errors, so a singular matrix has one too."""
     limits = np.finfo(matrix.dtype)
     floor = len(matrix) * limits.eps * diagonal(matrix) + limits.tiny**0.5
     rest = matrix + identity(matrix) * floor
-    if matrix.ndim == 2 and len(matrix) > _UNROLLED:
+    if _is_unrolled(matrix):
+        return _unrolled_cholesky(rest, floor)
+    if _is_for_the_library(matrix):
         return jnp.linalg.cholesky(rest, symmetrize_input=False)
+    return _cholesky_in_panels(rest, floor)
+
+
+def _unrolled_cholesky(rest: Float[Data, "n n *batch"], floor: Float[Array, "n *batch"]) -> Float[Array, "n n *batch"]:
+    if len(rest) == 1:
+        return jnp.sqrt(jnp.maximum(rest, floor))
     columns = []
-    for k in range(len(matrix)):
+    for k in range(len(rest)):
         pivot = jnp.sqrt(jnp.maximum(rest[:1, 0], floor[k]))
         below = rest[1:, 0] / pivot
         columns.append(jnp.concatenate([jnp.zeros_like(floor[:k]), pivot, below]))
@@ -87,10 +106,51 @@ def cholesky(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:
     return jnp.stack(columns, axis=1)
 
 
+def _cholesky_in_panels(matrix: Float[Data, "n n"], floor: Float[Array, " n"]) -> Float[Array, "n n"]:
+    size, padded = len(matrix), _in_whole_panels(matrix)
+    floor = jnp.pad(floor, (0, len(padded) - size))
+
+    def eliminate(rest: Array, first: Array) -> tuple[Array, Array]:
+        rows = _panel(rest, first)
+        corner = _unrolled_cholesky(_panel(rows, first, axis=1), _panel(floor, first))
+        is_below = np.arange(len(rest), dtype=np.int32) >= first + _PANEL
+        below = jnp.where(is_below, times(inverse_root(corner), rows), 0)
+        columns = jax.lax.dynamic_update_slice_in_dim(below, corner.T, first, axis=1)
+        return rest - square(below.T), columns
+
+    _, columns = jax.lax.scan(eliminate, padded, jnp.arange(0, size, _PANEL, dtype=jnp.int32))
+    return columns.reshape(padded.shape).T[:size, :size]
+
+
+def _solve_in_panels(root: Float[Data, "n n"], right: Float[Data, "n m"]) -> Float[Array, "n m"]:
+    size, padded = len(root), _in_whole_panels(jnp.tril(root))
+
+    def substitute(rest: Array, first: Array) -> tuple[Array, Array]:
+        columns = _panel(padded, first, axis=1)
+        solved = solve_lower(_panel(columns, first), _panel(rest, first))
+        return rest - product(columns, solved), solved
+
+    right = jnp.pad(right, ((0, len(padded) - size), (0, 0)))
+    _, solved = jax.lax.scan(substitute, right, jnp.arange(0, size, _PANEL, dtype=jnp.int32))
+    return solved.reshape(right.shape)[:size]
+
+
+def _in_whole_panels(matrix: Float[Data, "n n"]) -> Float[Array, "more more"]:
+    """Filled up with the identity."""
+    size, more = len(matrix), -len(matrix) % _PANEL
+    return jnp.pad(matrix, (0, more)) + np.diag(np.arange(size + more) >= size).astype(matrix.dtype)
+
+
+def _panel(array: Array, first: Array, axis: int = 0) -> Array:
+    return jax.lax.dynamic_slice_in_dim(array, first, _PANEL, axis, allow_negative_indices=False)
+
+
 def solve_lower(root: Float[Data, "n n *batch"], right: Float[Data, "n *columns"]) -> Float[Array, "n *columns"]:
     """L⁻¹ right, for a vector or a matrix."""
-    if root.ndim == 2 and len(root) > _UNROLLED and right.ndim <= 2:
-        return jax.lax.linalg.triangular_solve(root, right, left_side=True, lower=True)
+    if not _is_unrolled(root) and right.ndim <= 2:
+        if _is_for_the_library(root):
+            return jax.lax.linalg.triangular_solve(root, right, left_side=True, lower=True)
+        return _solve_in_panels(root, right.reshape(len(root), -1)).reshape(right.shape)
     root = jnp.expand_dims(root, range(2, 3 + right.ndim - root.ndim))
     solved = []
     for k in range(len(root)):

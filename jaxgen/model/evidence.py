@@ -43,11 +43,14 @@ class Evidence(NamedTuple):
         This is (I + DV)⁻¹ applied to D and to the gradient at own = 0, for V = loading loading′. It goes through
         D's root, which needs no inverse of V and subtracts nothing, so that it holds for any V in float32.
         """
+        gradient = self.after(-blocks.times(loading, own)).gradient
+        if len(gradient) == 1:
+            damping = 1 / (1 + self.precision[0, 0] * blocks.square(loading)[0, 0])
+            return Evidence(damping * self.precision, damping * gradient)
         root = blocks.cholesky(self.precision)
         spread = blocks.square(blocks.product(blocks.transposed(root), loading))
         damping = blocks.cholesky(spread + blocks.identity(spread))
         damped = blocks.solve_lower(damping, blocks.transposed(root))
-        gradient = self.after(-blocks.times(loading, own)).gradient
         standardised = blocks.solve_lower(damping, blocks.solve_lower(root, gradient))
         back = blocks.transposed(damped)
         return Evidence(blocks.square(back), blocks.times(back, standardised))

@@ -67,6 +67,16 @@ def total_effects(slopes: Float[Data, "*batch path"], paths: Pairs, size: int) -
     return total
 
 
+def _solved(covariance: Float[Data, "*batch n n"], right: Float[Data, "*batch n 1"]) -> Float[Data, "*batch n 1"]:
+    """By Gauss-Jordan elimination, since a GPU's library call would split a chunk's command buffer."""
+    xp, size = library(covariance), covariance.shape[-1]
+    rows = xp.concatenate([covariance, right], axis=-1)
+    for k in range(size):
+        pivot_row = rows[..., k : k + 1, :] / rows[..., k : k + 1, k : k + 1]
+        rows = xp.where(np.arange(size)[:, None] == k, pivot_row, rows - rows[..., k : k + 1] * pivot_row)
+    return rows[..., size:]
+
+
 def regress(covariance: Float[Data, "*batch p p"], paths: Pairs) -> tuple[Data, Data]:
     """Each path's λ, and S."""
     xp, size, found = library(covariance), covariance.shape[-1], dict[tuple[int, int], Data]()
@@ -75,8 +85,8 @@ def regress(covariance: Float[Data, "*batch p p"], paths: Pairs) -> tuple[Data, 
     for effect in {effect for _, effect in paths}:
         causes = np.array([cause for cause, own in paths if own == effect])
         among, between = covariance[..., causes[:, None], causes], covariance[..., causes, effect, None]
-        own = between / among if len(causes) == 1 else xp.linalg.solve(among, between)
-        found |= {(cause, effect): own[..., at, 0] for at, cause in enumerate(causes)}
+        solution = _solved(among, between)
+        found |= {(cause, effect): solution[..., at, 0] for at, cause in enumerate(causes)}
     slopes = xp.stack([found[path] for path in paths], axis=-1)
     return slopes, sandwich(np.eye(size, dtype=slopes.dtype) - _placed(slopes, paths, size), covariance)
 

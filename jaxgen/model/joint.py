@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -13,6 +12,7 @@ from jaxgen.model import blocks, normal
 from jaxgen.model.arrays import Data, pick
 from jaxgen.model.evidence import Evidence, Spread
 from jaxgen.model.family import Family
+from jaxgen.model.hardware import unfused
 from jaxgen.model.likelihood import Given
 from jaxgen.model.mixture import chosen
 from jaxgen.model.position import Errors, Position
@@ -60,7 +60,7 @@ class Design(eqx.Module):
 
     def widened(self, by_trait: Float[Array, "trait row"]) -> Float[Array, "channel row"]:
         extra = self.channels - len(by_trait)
-        return jnp.pad(jax.lax.optimization_barrier(by_trait), ((0, extra), (0, 0))) if extra else by_trait
+        return jnp.pad(unfused(by_trait), ((0, extra), (0, 0))) if extra else by_trait
 
     def errors(self, position: Position) -> Errors:
         return Errors(self.residual(position), position.residual_root, position.traits)

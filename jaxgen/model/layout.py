@@ -16,9 +16,9 @@ class Layout:
 
     def __init__(self, tile: np.ndarray, tiles: int, ends: tuple[np.ndarray, np.ndarray] | None = None) -> None:
         order = stable_order(tile if ends is None else _pairs(tile, _precedence(*ends)))
-        counts = np.bincount(tile, minlength=tiles)
-        self.shape = (tiles, counts.max(initial=1))
-        self.slot = _ranks(order, counts)
+        self.counts = np.bincount(tile, minlength=tiles)
+        self.shape = (tiles, self.counts.max(initial=1))
+        self.slot = _ranks(order, self.counts)
         self._place = _pairs(tile, self.slot)
 
     def pad(self, values: np.ndarray, filler: float) -> np.ndarray:

@@ -76,7 +76,7 @@ class Structured(eqx.Module):
     def at(self, coordinates: Float[Array, " coordinate"]) -> tuple[Float[Array, "p p"], Float[Array, ""]]:
         """The root, and the log density of the coordinates."""
         covariance = self.form.covariance(coordinates)
-        root = jnp.linalg.cholesky(covariance)
+        root = blocks.cholesky(covariance)
         if self.whole is None:
             log_density = self._log_singles(coordinates)
         else:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxgen.model import blocks, forms
 from jaxgen.model.arrays import Data, sum_by, take
 from jaxgen.model.evidence import Evidence
+from jaxgen.model.hardware import unfused
 from jaxgen.model.priors import Prior
 
 _PARTIAL_SUMS = 256  # a long float32 sum is taken in up to this many parts, so that it keeps its digits
@@ -58,7 +58,7 @@ class Residuals(eqx.Module):
     prior: Prior | None
 
     def by_row(self, by_pattern: Float[Array, "*shape pattern"]) -> Float[Array, "*shape row"]:
-        by_pattern = jax.lax.optimization_barrier(by_pattern)
+        by_pattern = unfused(by_pattern)
         return by_pattern if self.patterns.complete else take(by_pattern, self.pattern)
 
     def row_precisions(self, root: Float[Array, "trait trait"]) -> Float[Array, "trait trait row"]:

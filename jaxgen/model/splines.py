@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgen.model.arrays import Data, take
+from jaxgen.model.hardware import unfused
 
 _PIECES, _SHAPES = 256, 48
 _COARSE = 8  # comparing with every eighth knot vectorises, and beats five steps of bisection
@@ -62,10 +63,10 @@ class Curve(NamedTuple):
         """By a search for the piece, and Newton's method inside it."""
         knots, step = self.coefficients[3], _COARSE
         piece = sum(jnp.where(knots[at] <= y, np.int32(step), np.int32(0)) for at in range(step, _PIECES, step))
-        piece = jax.lax.optimization_barrier(piece)
+        piece = unfused(jnp.asarray(piece))
         while step := step // 2:
             piece = jnp.where(take(knots, piece + step) <= y, piece + step, piece)
-        own = jax.lax.optimization_barrier([take(row, piece) for row in self.coefficients])
+        own = unfused([take(row, piece) for row in self.coefficients])
         t = jnp.zeros_like(y)
         for _ in range(3):
             t = jnp.clip(t - (_cubic(own, t) - y) / _cubic(own, t, derivative=True), 0, 1)
@@ -93,5 +94,5 @@ class Surface(eqx.Module):
     def at(self, shape: Float[Array, ""]) -> Curve:
         piece, t = _piece(jax.lax.stop_gradient(shape), self.shapes, _SHAPES)
         own, per_unit = list(jnp.asarray(self.coefficients)[piece]), _SHAPES / (self.shapes[1] - self.shapes[0])
-        values, slopes = jax.lax.optimization_barrier((_cubic(own, t), _cubic(own, t, derivative=True) * per_unit))
+        values, slopes = unfused((_cubic(own, t), _cubic(own, t, derivative=True) * per_unit))
         return Curve(values, slopes, shape, self.span)

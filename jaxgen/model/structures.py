@@ -5,13 +5,13 @@ from __future__ import annotations
 import abc
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, Sparse, add_at, take
+from jaxgen.model.hardware import unfused
 
 
 class Structure(eqx.Module):
@@ -93,7 +93,7 @@ class Inheritance(Structure):
 
     def expected(self, effects: Float[Array, "component any"]) -> Float[Array, "component level"]:
         sire, dam = (share * take(effects, parent) for share, parent in zip(self.shares, self.parents, strict=True))
-        return jax.lax.optimization_barrier(sire + dam)  # gathers keep whatever is fused with them from vectorising
+        return unfused(sire + dam)  # gathers keep whatever is fused with them from vectorising
 
     def whiten(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
         """The standardised Mendelian deviations W u, where W′W = A⁻¹."""

@@ -20,6 +20,7 @@ from jaxtyping import Array, Float
 from scipy import special
 
 from jaxgen.model import normal
+from jaxgen.model.hardware import unfused
 from jaxgen.model.mixing import Exponential, LogInverseGamma, Mixing
 from jaxgen.model.splines import Curve, Surface
 from jaxgen.spec.trait import MAX_NU
@@ -58,7 +59,7 @@ class _StudentLaw(Law):
 
 
 def _squeezed(x: Array) -> Array:
-    return jax.lax.optimization_barrier(jnp.log(1 + jnp.log(1 + jnp.abs(x))))
+    return unfused(jnp.log(1 + jnp.log(1 + jnp.abs(x))))
 
 
 class Tails(eqx.Module):

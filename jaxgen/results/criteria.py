@@ -1,5 +1,6 @@
 """The criteria for choosing between models: DIC, the log pseudo-marginal likelihood and PSIS-LOO."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,20 +29,24 @@ class Criteria:
         records, self._run = problem.records, run
         self._counts = (records.observed * records.count).ravel()
         self._log_units = log_units(records).ravel()
-        overall = self._by_record(slice(None))
+        each = [slice(k, k + 1) for k in range(min(len(run.estimates.teams), _MOST_CHAINS) * by_chain)]
+        by_selection = self._by_record([slice(None), *each])
+        overall = next(by_selection)
         self.pointwise = {name: values.reshape(records.response.shape) for name, values in overall.items()}
-        each = [slice(k, k + 1) for k in range(min(len(run.moments.looks), _MOST_CHAINS) * by_chain)]
-        by_team = [self._totals(self._by_record(own), own) for own in each]
-        self.record = {"criteria": self._totals(overall, slice(None)), "criteria_by_chain": by_team}
+        self.record = {
+            "criteria": self._totals(overall, slice(None)),
+            "criteria_by_chain": list(map(self._totals, by_selection, each)),
+        }
 
-    def _by_record(self, teams: slice) -> dict[str, np.ndarray]:
-        extremes, draws = self._run.moments.extremes, int(self._run.moments.looks[teams].sum())
-        largest = extremes.largest[teams, :, ::-1].swapaxes(1, 2)
-        log_cpo, loo, k = left_out(largest, extremes.others[teams], draws)
-        return {"log_cpo": log_cpo - self._log_units, "log_loo": loo - self._log_units, "pareto_k": k}
+    def _by_record(self, selections: list[slice]) -> Iterator[dict[str, np.ndarray]]:
+        """For each selection of teams."""
+        largest, others = self._run.estimates.extremes()
+        for teams in selections:
+            log_cpo, loo, k = left_out(largest[teams], others[teams], int(self._run.estimates.looks[teams].sum()))
+            yield {"log_cpo": log_cpo - self._log_units, "log_loo": loo - self._log_units, "pareto_k": k}
 
     def _totals(self, by_record: dict[str, np.ndarray], teams: slice) -> dict[str, Any]:
-        dic, effective, averages = None, None, self._run.moments.averages(teams)
+        dic, effective, averages = None, None, self._run.estimates.averages(teams)
         if averages.deviance is not None:
             effective = float(averages.deviance) - self._run.deviance(averages.errors)
             dic = float(averages.deviance + effective + 2 * self._counts @ self._log_units)

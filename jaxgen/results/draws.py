@@ -7,6 +7,7 @@ from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
 from jaxgen.results.scales import Scales
 from jaxgen.sampler.run import Run
+from jaxgen.sampler.schedule import teams
 
 
 def posterior_dataset(problem: Problem, run: Run) -> xr.Dataset:
@@ -31,7 +32,10 @@ def posterior_dataset(problem: Problem, run: Run) -> xr.Dataset:
     for kind, (labels, draws) in labelled.items():
         variables[kind] = (("chain", "draw", f"{kind}_label"), draws)
         coordinates[f"{kind}_label"] = np.array(labels, object)
-    return xr.Dataset(variables, coordinates)
+    posterior = xr.Dataset(variables, coordinates)
+    if teams(chains) < chains:
+        return posterior.assign_coords(superchain=("chain", np.arange(chains) % teams(chains)))
+    return posterior
 
 
 def checks_dataset(names: list[str], draws: np.ndarray) -> xr.Dataset:

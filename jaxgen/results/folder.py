@@ -15,6 +15,7 @@ Folder = str | os.PathLike[str]
 
 TABLES = ("summary", "breeding_values", "animals", "probabilities", "effects", "records", "trend")
 DRAWS, RECORD, REPORT, CHECKPOINT = "posterior.nc", "run.json", "report.html", "checkpoint.npz"
+PREPARED = "prepared.pickle"
 # The record is the last, so that it marks a whole run.
 FILES = (*(f"{name}.csv" for name in (*TABLES, "checks", "tests")), DRAWS, REPORT, RECORD)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jaxgen import __version__
 from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
 from jaxgen.model.report import Averages, Effect
@@ -59,12 +60,17 @@ class Harvest(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, run: Run) -> Self:
-        criteria, moments = Criteria(problem, run), run.moments
+        criteria, estimates = Criteria(problem, run), run.estimates
         record = {"method": "mcmc", "converged": bool(run.converged), "mixing": run.mixing._asdict()}
         record |= {"chains": problem.model.mcmc.chains, "warmup": run.warmup, "cycles": run.cycles, "thin": run.thin}
-        draws = moments.checks.arrays()[0], posterior_dataset(problem, run)
+        draws = run.checks, posterior_dataset(problem, run)
         return cls(
-            run.parameters, moments.effects(), moments.averages(), criteria.pointwise, *draws, record | criteria.record
+            run.parameters,
+            estimates.effects(),
+            estimates.averages(),
+            criteria.pointwise,
+            *draws,
+            record | criteria.record,
         )
 
 
@@ -87,7 +93,7 @@ def inputs(problem: Problem) -> list[str]:
 def common_record(
     problem: Problem, parameters: Named, averages: Averages, device: Any, precision: str, seconds: dict[str, float]
 ) -> dict[str, Any]:
-    versions = {name: version(name) for name in ("jaxgen", "jax", "jaxlib", "numpy")}
+    versions = {"jaxgen": __version__} | {name: version(name) for name in ("jax", "jaxlib", "numpy")}
     matrices = problem.parameters.matrices
     return {
         "format": FORMAT,

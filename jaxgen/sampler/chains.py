@@ -2,175 +2,231 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxgen.cores import cores
 from jaxgen.design.problem import Problem
-from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
-from jaxgen.sampler import cluster, devices, schedule, tuning
-from jaxgen.sampler.chunk import Chunk, Span, Tally
+from jaxgen.sampler import cluster, devices, programs, schedule, tuning
+from jaxgen.sampler.chunk import FOR_TUNING, Group, Lanes, Sampler, Span, Traces, key_for
+from jaxgen.sampler.estimates import Estimates
 from jaxgen.sampler.explore import Tuning
+from jaxgen.sampler.extremes import Extremes, kept_extremes
 from jaxgen.sampler.memory import give_back
+from jaxgen.sampler.moments import Moments
 from jaxgen.sampler.move import Cycle
-from jaxgen.sampler.placement import ACROSS, Placement
+from jaxgen.sampler.pace import Pace
+from jaxgen.sampler.placement import Placement
 from jaxgen.sampler.plan import plan_cycle
+from jaxgen.sampler.seating import EMPTY, Seating
 from jaxgen.sampler.start import Starts
 
 _TUNED_ON = 4  # chains
 
 
 class Progress(NamedTuple):
-    """Of one problem over one chunk: its trace as (chain, cycle, quantity), and each chain's tally if it was wanted."""
+    """One problem's traces over one chunk, each with the chains first and then the cycles or the looks."""
 
     trace: np.ndarray
-    tallies: list[Tally]
+    checks: np.ndarray
+    saved: list[np.ndarray]
 
 
-def plan_chunk(problem: Problem, precision: str, cycle: Cycle | None = None) -> Chunk:
-    saved, length = tuple(problem.saved.values()), schedule.chunk_length(problem)
-    arrays = cycle or plan_cycle(problem), problem.design, problem.reporting.report
-    return devices.cast(Chunk(*arrays, saved, length, schedule.stride(problem)), precision)
+def never() -> bool:
+    return False
 
 
-def run_group(shared: Chunk, span: Span, lanes: tuple[Chunk, Any, Position]) -> Any:
-    """Each lane is a chain: the arrays that are its replicate's own, its key and its position."""
-
-    def run(own: Chunk, key: Any, position: Position) -> Any:
-        return eqx.combine(shared, own)(key, position, span)
-
-    if len(lanes[1]) > 1:
-        return jax.vmap(run)(*lanes)
-    # Under vmap, even one chain's gathers and scatters take their slower, batched form.
-    return jax.tree.map(lambda x: x[None], run(*jax.tree.map(itemgetter(0), lanes)))
-
-
-@cache
-def _jitted(mesh: Mesh, platform: str) -> Any:
-    if mesh.size == 1:
-        return devices.compiled(run_group, platform)
-    specs = PartitionSpec(), PartitionSpec(), ACROSS
-    sharded = jax.shard_map(run_group, mesh=mesh, in_specs=specs, out_specs=ACROSS, check_vma=False)
-    return devices.compiled(sharded, platform, out_shardings=NamedSharding(mesh, ACROSS))  # even for empty arrays
+def plan_sampler(problem: Problem, precision: str, cycle: Cycle | None = None) -> Sampler:
+    length = schedule.chunk_length(problem)
+    sampler = Sampler(
+        cycle=cycle or plan_cycle(problem),
+        design=problem.design,
+        report=problem.reporting.report,
+        saved=tuple(problem.saved.values()),
+        length=length,
+        looks=schedule.most_looks(problem, length),
+    )
+    return devices.cast(sampler, precision)
 
 
-def _stacked(trees: Sequence[Any]) -> Any:
-    return jax.tree.map(lambda *own: np.stack(own), *trees)
+def no_moments(sampler: Sampler, position: Position, teams: int, slots: int) -> Moments:
+    look = jax.eval_shape(Sampler.look, sampler, np.zeros(2, np.uint32), position)
+    effects, averages = (sum(leaf.size for leaf in jax.tree.leaves(part)) for part in look[:2])
+    records = look.pointwise.size
+    return Moments.empty(
+        effects, averages, Extremes.empty(slots, kept_extremes(teams, records), records, look.pointwise.dtype)
+    )
 
 
 class Chains:
-    """Lanes are each problem's chains in turn. A group of them runs as one call, and the last is filled up."""
+    """Positions and moments stay on the devices. The host gets traces, and the rest only when it asks."""
 
-    def __init__(self, problems: Sequence[Problem], placement: Placement, chunks: Sequence[Chunk] = ()) -> None:
-        self.placement, self.cycles, self._each = placement, 0, problems[0].model.mcmc.chains
-        chunks = chunks or [plan_chunk(problem, placement.precision) for problem in problems]
-        self._chunks, self._keys, starts = placement.put(list(chunks)), list[np.ndarray](), list[Position]()
+    def __init__(self, problems: Sequence[Problem], placement: Placement, samplers: Sequence[Sampler] = ()) -> None:
+        self.placement, self.cycles = placement, 0
+        self._stride = schedule.stride(problems[0])
+        self._seating = Seating(len(problems), problems[0].model.mcmc.chains, placement)
+        samplers = samplers or [plan_sampler(problem, placement.precision) for problem in problems]
+        self._samplers = placement.shared(list(samplers))
         # Indices that replicates have in common stay single, since gathers by a stack of them are slow.
-        self._is_own = jax.tree.map(
-            lambda first, *rest: any(x.dtype.kind == "f" or not np.array_equal(x, first) for x in rest), *chunks
+        self._differs = jax.tree.map(
+            lambda first, *rest: any(x.dtype.kind == "f" or not np.array_equal(x, first) for x in rest), *samplers
         )
+        self._arrays: list[Sampler] = []
+        self._pace = Pace(samplers[0].length)
+
+        self._keys, starts = list[np.ndarray](), list[Position]()
         for problem in problems:
-            rngs, dispersed = np.random.default_rng(problem.model.mcmc.seed).spawn(self._each), Starts(problem)
-            self._keys += [rng.integers(2**32, size=2, dtype=np.uint32) for rng in rngs]
-            own = [devices.cast(dispersed.draw(rng), placement.precision) for rng in rngs[: schedule.teams(self._each)]]
-            starts += [own[k % len(own)] for k in range(self._each)]
-        self._group_keys, self.positions = self._grouped(self._keys), starts
-        self._arguments: tuple[Chunk, list[Chunk]] | None = None
-
-    def _grouped(self, lanes: Sequence[Any]) -> list[Any]:
-        size = self.placement.group
-        lanes = [*lanes, *[lanes[-1]] * (-len(lanes) % size)]
-        return [self.placement.put(_stacked(lanes[at : at + size]), ACROSS) for at in range(0, len(lanes), size)]
-
-    def _lanes(self, groups: list[Any]) -> list[Any]:
-        lanes = (
-            jax.tree.map(itemgetter(k), own) for own in cluster.on_host(groups) for k in range(self.placement.group)
-        )
-        return list(lanes)[: len(self._keys)]
-
-    def _inputs(self) -> tuple[Chunk, list[Any]]:
-        if self._arguments is None:
-            own = [cluster.on_host(eqx.filter(chunk, self._is_own)) for chunk in self._chunks]
-            by_lane = self._grouped([chunk for chunk in own for _ in range(self._each)])
-            self._arguments = eqx.filter(self._chunks[0], self._is_own, inverse=True), by_lane
-        return self._arguments[0], list(zip(self._arguments[1], self._group_keys, self._positions, strict=True))
-
-    def compile(self) -> None:
-        (shared, groups), function = self._inputs(), _jitted(self.placement.mesh, self.placement.platform)
-        give_back()
-        self._compiled = function.lower(shared, Span.of(0, 0, 1), groups[0]).compile()
-        give_back()
-        self.blank: Tally = jax.tree.map(
-            lambda x: np.broadcast_to(np.zeros((), x.dtype), x.shape[1:]), self._compiled.out_info[2]
-        )
+            generators = np.random.default_rng(problem.model.mcmc.seed).spawn(self._seating.chains)
+            self._keys += [generator.integers(2**32, size=2, dtype=np.uint32) for generator in generators]
+            by_team = list(map(Starts(problem).draw, generators[: self._seating.teams]))
+            by_team = devices.cast(by_team, placement.precision)
+            starts += [by_team[chain % len(by_team)] for chain in range(self._seating.chains)]
+        self.positions = starts
+        self.look_shapes = jax.eval_shape(Sampler.look, samplers[0], self._keys[0], starts[0])
+        self._no_moments = no_moments(samplers[0], starts[0], self._seating.teams, self._seating.slots)
+        self.forget_moments()
 
     @property
     def positions(self) -> list[Position]:
-        """Each lane's, on the host."""
-        return self._lanes(self._positions)
+        """Each chain's, on the host."""
+        stacked = self._seating.by_chain(cluster.on_host(self._positions))
+        return [jax.tree.map(itemgetter(chain), stacked) for chain in range(len(self._keys))]
 
     @positions.setter
     def positions(self, positions: list[Position]) -> None:
-        self._positions = self._grouped([devices.cast(own, self.placement.precision) for own in positions])
+        seated = self._seating.seated(devices.cast(positions, self.placement.precision))
+        self._positions = self.placement.by_lane(seated)
+
+    def moments(self, problem: int = 0) -> list[Moments]:
+        """Each team's, on the host. A team's slots are pooled on the devices, so only their sums travel."""
+        seating = self._seating
+        groups, slots = [self._moments[group] for group in seating.groups_of(problem)], seating.slots_of(problem)
+        if seating.slots_per_team > 1:
+            groups, slots = [programs.pooled(self.placement, seating.teams)(groups, slots)], np.arange(seating.teams)
+        on_host = cluster.on_host(groups)
+        places = (divmod(slot, len(on_host[0].origin)) for slot in slots)
+        return [on_host[group].slot(slot) for group, slot in places]
+
+    def adopt_moments(self, teams: list[Moments]) -> None:
+        """Of the only problem. Each team's go to its first slot."""
+        seating, empty = self._seating, self._no_moments.slot(0)
+        by_slot = [empty] * seating.problem.size
+        by_slot[: seating.teams * seating.slots_per_team : seating.slots_per_team] = teams
+        for group, first in enumerate(range(0, len(by_slot), seating.slots)):
+            joined = jax.tree.map(lambda *x: np.concatenate(x), *by_slot[first : first + seating.slots])
+            self._moments[group] = self.placement.by_slot(joined)
+
+    def forget_moments(self) -> None:
+        self._moments = [self.placement.by_slot(jax.tree.map(np.array, self._no_moments)) for _ in self._positions]
+
+    def end_batch(self, problem: int = 0) -> None:
+        for group in self._seating.groups_of(problem):
+            ends = self.placement.by_slot(self._seating.problem[group] == problem)
+            self._moments[group] = programs.batch_ended(self.placement)(self._moments[group], ends)
+
+    def estimates(self, problem: int = 0) -> Estimates:
+        self.end_batch(problem)
+        return Estimates(self.moments(problem), self.look_shapes, self._seating.teams < self._seating.chains)
 
     def tunings(self, problem: int = 0) -> list[Tuning]:
-        return cluster.on_host(tuning.tunings(self._chunks[problem].cycle))
+        return cluster.on_host(tuning.tunings(self._samplers[problem].cycle))
 
     def retune(self, tunings: list[Tuning], problem: int = 0) -> None:
-        cycle = tuning.with_tunings(self._chunks[problem].cycle, self.placement.put(tunings))
-        self._chunks[problem], self._arguments = replace(self._chunks[problem], cycle=cycle), None
+        cycle = tuning.with_tunings(self._samplers[problem].cycle, self.placement.shared(tunings))
+        self._samplers[problem], self._arrays = replace(self._samplers[problem], cycle=cycle), []
 
     def tune(self, problem: int = 0) -> None:
-        chunk, first, size = self._chunks[problem], problem * self._each, self.placement.group
-        if tuning.tunings(chunk.cycle):
-            count = min(self._each, _TUNED_ON)
-            some = self._lanes(self._positions[first // size : (first + count - 1) // size + 1])[first % size :][:count]
-            key = self._keys[first] + np.array([2, self.cycles], np.uint32)
-            fit = devices.compiled(tuning.fitted, self.placement.platform)
-            self.retune(cluster.on_host(fit(key, chunk.cycle, _stacked(some), chunk.design)), problem)
+        if tuning.tunings(self._samplers[problem].cycle):
+            self.retune(cluster.on_host(self._tune(*self._tuning_arguments(problem))), problem)
+
+    def _tuning_arguments(self, problem: int) -> tuple[Any, ...]:
+        first, sampler = problem * self._seating.chains, self._samplers[problem]
+        places = [self._seating.place_of(first + k) for k in range(min(self._seating.chains, _TUNED_ON))]
+        lanes = [(self._positions[group], np.int32(lane)) for group, lane in places]
+        return key_for(FOR_TUNING, self._keys[first], np.int32(self.cycles)), sampler.cycle, lanes, sampler.design
 
     def deviance(self, errors: Errors, problem: int = 0) -> float:
-        deviance, design = devices.compiled(Design.deviance, self.placement.platform), self._chunks[problem].design
-        return float(deviance(design, devices.cast(errors, self.placement.precision)))
+        design = self._samplers[problem].design
+        return float(programs.deviance(self.placement)(design, devices.cast(errors, self.placement.precision)))
 
-    def advance(self, cycles: int, looking: bool = True) -> Iterator[list[Progress]]:
-        """Each chunk's progress, by problem. The host works on one chunk while the next runs."""
-        length, stride = self._chunks[0].length, self._chunks[0].stride
-        counts = [min(length, cycles - done) for done in range(0, cycles, length)]
-        pool = ThreadPoolExecutor(self.placement.threads)
+    def compile(self) -> None:
+        """The chunk and the tuning, at the same time if there are cores for both."""
+        give_back()
+        shared, lanes = self._arguments(())
+        group = Group(self._positions[0], self._moments[0])
+        pool = ThreadPoolExecutor(min(cores(), 2))
         try:
-            running = self._start(pool, counts[0], stride if looking else length)
-            for count, following in zip(counts, [*counts[1:], 0], strict=True):
-                self._positions, traces, tallies = map(list, zip(*running, strict=True))
-                self.cycles += count
-                trace = np.concatenate(cluster.on_host(traces))[: len(self._keys), :count]
-                tallies = [own.cut(-(-count // stride)) for own in self._lanes(tallies)] if looking else []
-                give_back()
-                running = self._start(pool, following, stride if looking else length)
-                lanes = (slice(first, first + self._each) for first in range(0, len(trace), self._each))
-                yield [Progress(trace[own], tallies[own]) for own in lanes]
+            chunk = pool.submit(programs.chunk(self.placement, shared, lanes[0], group).compile)
+            if tuning.tunings(self._samplers[0].cycle):
+                tune = programs.tunings(self.placement).lower(*self._tuning_arguments(0))
+                self._tune = pool.submit(tune.compile).result()
+            self._run_chunk = chunk.result()
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C need not wait for the compiler
+        give_back()
 
-    def _start(self, pool: ThreadPoolExecutor, count: int, stride: int) -> Iterator[Any]:
-        if not count:
-            return iter(())
-        shared, groups = self._inputs()
-        call = partial(self._compiled, shared, Span.of(self.cycles, count, stride))
-        if self.placement.platform != "cpu" or len(self.placement.devices) > 1:
-            return iter([call(lanes) for lanes in groups])  # JAX queues them, in one order on every host
+    def _arguments(self, counted: Collection[int]) -> tuple[Sampler, list[Lanes]]:
+        seating, placement = self._seating, self.placement
+        if not self._arrays:
+            by_problem = [cluster.on_host(eqx.filter(sampler, self._differs)) for sampler in self._samplers]
+            self._arrays = placement.by_lane(seating.seated([x for x in by_problem for _ in range(seating.chains)]))
+            self._seated_keys = placement.by_lane(seating.seated(self._keys))
+        is_counted = (seating.chain != EMPTY) & np.isin(seating.chain // seating.chains, list(counted))
+        lanes = map(Lanes, self._arrays, self._seated_keys, placement.by_lane(list(is_counted)))
+        return eqx.filter(self._samplers[0], self._differs, inverse=True), list(lanes)
 
-        def run(lanes: Any) -> Any:
+    def advance(
+        self, cycles: int, counted: Collection[int] = (0,), must_rest: Callable[[], bool] = never
+    ) -> Iterator[list[Progress]]:
+        """Each chunk's progress, by problem. The looks of the `counted` problems add to their moments.
+
+        The next chunk is queued before the host reads this one's traces, unless the chains `must_rest`. They then stop
+        short. Positions and moments can be read only once the last chunk has been taken.
+        """
+        end, (shared, lanes) = self.cycles + cycles, self._arguments(counted)
+        with ThreadPoolExecutor(self.placement.threads) as pool:
+
+            def start(first: int) -> tuple[Span, Iterator[tuple[Group, Traces]]]:
+                span = Span.of(first, min(first + self._pace.cycles, end), self._stride)
+                return span, self._started(pool, partial(self._run_chunk, shared, span), lanes)
+
+            self._pace.start()
+            running: tuple[Span, Iterator[tuple[Group, Traces]]] | None = start(self.cycles)
+            while running:
+                span, outcomes = running
+                groups, traces = zip(*outcomes, strict=True)
+                self._positions, self._moments = map(list, zip(*groups, strict=True))
+                self.cycles = int(span.end)
+                running = start(self.cycles) if self.cycles < end and not must_rest() else None
+                progress = self._progress(span, cluster.on_host(traces))
+                self._pace.record(int(span.end - span.first))
+                yield progress
+
+    def _started(self, pool: ThreadPoolExecutor, run: Callable[..., Any], lanes: list[Lanes]) -> Iterator[Any]:
+        groups = list(map(Group, self._positions, self._moments))
+        if not self.placement.is_threaded:
+            return iter(list(map(run, lanes, groups)))  # JAX queues them, in one order on every host
+
+        def run_to_end(lanes: Lanes, group: Group) -> Any:
             with jax.enable_x64(self.placement.precision == "float64"):  # the setting belongs to the thread
-                return jax.block_until_ready(call(lanes))
+                return jax.block_until_ready(run(lanes, group))
 
-        return pool.map(run, groups)
+        return pool.map(run_to_end, lanes, groups)
+
+    def _progress(self, span: Span, by_group: Sequence[Traces]) -> list[Progress]:
+        def filled(traces: Traces) -> Progress:
+            saved = [component[: span.looks] for component in traces.saved]
+            return Progress(traces.parameters[: span.end - span.first], traces.checks[: span.looks], saved)
+
+        progress, chains = self._seating.by_chain(list(map(filled, by_group))), self._seating.chains
+        firsts = range(0, len(self._keys), chains)
+        return [jax.tree.map(itemgetter(slice(first, first + chains)), progress) for first in firsts]

@@ -14,7 +14,8 @@ from jaxgen.data.table import Table
 from jaxgen.design.problem import Problem
 from jaxgen.errors import InputError, listing
 from jaxgen.sampler.chains import Chains
-from jaxgen.sampler.checkpoint_file import AFRESH, opened
+from jaxgen.sampler.checkpoint_file import AFRESH, named_leaves, opened
+from jaxgen.sampler.checkpoint_formats import migrated
 from jaxgen.sampler.run import Runner
 
 EXTENDING = ("cycles", "ess", "max_cycles")
@@ -46,24 +47,23 @@ def identity(problem: Problem, precision: str) -> dict[str, Any]:
         "an inverse": digest(part for own in inverses for part in (own.ids, own.matrix.indices, own.matrix.data)),
         "the model": digest([model.model_dump(mode="json", exclude=tables, exclude_defaults=True), scales]),
         "precision": precision,
-    } | model.mcmc.model_dump(exclude=set(EXTENDING))
+    } | settings(problem)
+
+
+def settings(problem: Problem) -> dict[str, Any]:
+    """Those that a resumed run may not change."""
+    return problem.model.mcmc.model_dump(exclude=set(EXTENDING))
 
 
 def _state(runner: Runner, chains: Chains) -> dict[str, Any]:
     history = runner.history
-    for draws in history.window, history.draws, history.moments.checks:
+    for draws in history.window, history.draws, history.checks:
         draws.arrays()  # in one piece each, so that the tree has one form
-    return {"history": history, "positions": chains.positions, "tunings": chains.tunings()}
-
-
-def _named(state: dict[str, Any]) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in jax.tree.leaves_with_path(state)
-    }
+    return {"history": history, "positions": chains.positions, "moments": chains.moments(), "tunings": chains.tunings()}
 
 
 def snapshot(runner: Runner, chains: Chains) -> dict[str, Any]:
-    return _named(_state(runner, chains))
+    return named_leaves(_state(runner, chains))
 
 
 def require_same(path: Path, stored: dict[str, Any], present: dict[str, Any]) -> None:
@@ -77,11 +77,18 @@ def require_same(path: Path, stored: dict[str, Any], present: dict[str, Any]) ->
 def restore(path: Path, runner: Runner, chains: Chains) -> None:
     template = _state(runner, chains)
     with opened(path) as stored:
-        leaves = [
-            stored[name] if isinstance(own, np.ndarray) else stored[name].item()
-            for name, own in _named(template).items()
-        ]
+        arrays = migrated(stored, chains.look_shapes)
+        leaves = [_like(leaf, arrays[name]) for name, leaf in named_leaves(template).items()]
     state = jax.tree.unflatten(jax.tree.structure(template), leaves)
+    del template  # which holds on to the memory of the empty moments
     runner.adopt(state["history"])
     chains.positions, chains.cycles = state["positions"], runner.history.cycles
+    chains.adopt_moments(state["moments"])
     chains.retune(state["tunings"])
+
+
+def _like(template: Any, stored: np.ndarray) -> Any:
+    """A number, or an array of the working type. An empty template of draws does not yet know its type."""
+    if not isinstance(template, np.ndarray):
+        return stored.item()
+    return stored.astype(template.dtype, copy=False) if template.size else stored

@@ -8,12 +8,19 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxgen.errors import InputError
 
-FORMAT = 1
+FORMAT = 2
 AFRESH = "Or start afresh: in another folder, or with --overwrite in place of --resume."
+
+
+def named_leaves(tree: Any) -> dict[str, Any]:
+    """Each array under the names of the fields that lead to it, so renaming a field changes the format."""
+    paths = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in paths}
 
 
 def write_checkpoint(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
@@ -41,8 +48,10 @@ def opened(path: Path) -> Iterator[Any]:
 def read_header(path: Path) -> dict[str, Any]:
     with opened(path) as stored:
         header = json.loads(stored["header"].item())
-        if header["format"] != FORMAT:
-            raise InputError(f"{path} has format {header['format']}, and this jaxgen reads {FORMAT}. Upgrade jaxgen.")
+        if header["format"] not in range(1, FORMAT + 1):
+            raise InputError(
+                f"{path} has format {header['format']}, and this jaxgen reads up to {FORMAT}. Upgrade jaxgen."
+            )
         return header
 
 

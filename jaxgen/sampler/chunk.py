@@ -1,104 +1,158 @@
-"""The compiled unit of work: a bounded number of cycles of one chain, and what is kept of them."""
+"""The compiled unit of work: some cycles of a group of chains, side by side, and what is kept of them."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jaxgen.lanes import side_by_side
 from jaxgen.model.arrays import Data
+from jaxgen.model.hardware import unfused
 from jaxgen.model.joint import Design
+from jaxgen.model.loops import only_if
 from jaxgen.model.position import Position
-from jaxgen.model.report import Averages, Effect, Look, Report
+from jaxgen.model.report import Look, Report
+from jaxgen.sampler.moments import Moments
 from jaxgen.sampler.move import Cycle, State
 from jaxgen.sampler.noise import Noise
 
-
-class Span(NamedTuple):
-    """`count` cycles from the `first`, with a look at the effects after every `stride` of them."""
-
-    first: Data
-    count: Data  # type: ignore[assignment]
-    stride: Data
-
-    @classmethod
-    def of(cls, *numbers: int) -> Span:
-        return cls(*map(np.int32, numbers))
+FOR_CYCLE, FOR_LOOK, FOR_TUNING = range(3)
 
 
-class Kept(NamedTuple):
-    pointwise: Float[Data, "look trait row"]
-    checks: Float[Data, "look check 2"]
-    saved: list[Float[Data, "look level"]]
+def key_for(purpose: int, chain_key: UInt32[Data, "2"], cycle: Data) -> UInt32[Array, "2"]:
+    """A cycle's random numbers follow from its chain and its number, however the run is divided."""
+    return chain_key + np.array([purpose, 0], np.uint32) + np.array([0, 1], np.uint32) * cycle.astype(np.uint32)
 
 
-class Tally(NamedTuple):
-    """Over a chunk's looks: Welford's means and sums of squares, and what is kept of each look."""
-
-    means: Effect
-    squares: Effect
-    averages: Averages
-    kept: Kept
-
-    def cut(self, looks: int) -> Tally:
-        return self._replace(kept=jax.tree.map(lambda x: x[:looks], self.kept))
-
-
-class Chunk(eqx.Module):
-    """Runs up to `length` cycles, with looks at least `stride` apart, and keeps the `saved` components of each."""
+class Sampler(eqx.Module):
+    """All that one chain needs. A chunk has at most `length` cycles and `looks` looks at all the effects."""
 
     cycle: Cycle
     design: Design
     report: Report
     saved: tuple[tuple[int, int], ...] = eqx.field(static=True)
     length: int = eqx.field(static=True)
-    stride: int = eqx.field(static=True)
+    looks: int = eqx.field(static=True)
 
-    def __call__(self, key: UInt32[Array, "2"], position: Position, span: Span) -> tuple[Position, Array, Tally]:
-        """For the chain with this key. Returns a row of the trace for each cycle."""
-        dtype, (first, count, stride) = self.design.response.dtype, span
+    def advance(self, key: UInt32[Array, "2"], position: Position) -> tuple[Position, Float[Array, " quantity"]]:
+        """By one cycle. The second result is its row of the trace."""
+        position = self.cycle(key, State(position, self.design.response), self.design).position
+        return position, self.report.trace(position)
 
-        def key_of(cycle: Array, purpose: int) -> Array:
-            return key + jnp.stack([np.uint32(purpose), (first + cycle).astype(jnp.uint32)])
+    @jax.jit  # so that it is traced once, though its shapes are needed first
+    def look(self, key: UInt32[Array, "2"], position: Position) -> Look:
+        return self.report.look(Noise(key, self.design.response.dtype).normal, position, self.design)
 
-        @jax.jit  # so that it is traced once, though its shapes are needed first
-        def look(key: Array, position: Position, report: Report, design: Design) -> Look:
-            return report.look(Noise(key, dtype).normal, position, design)
 
-        def run_cycle(at: Array, carry: tuple[Position, Array]) -> tuple[Position, Array]:
-            position = self.cycle(key_of(at, 0), State(carry[0], self.design.response), self.design).position
-            return position, jax.lax.dynamic_update_index_in_dim(carry[1], self.report.trace(position), at, 0)
+class Span(NamedTuple):
+    """Cycles from `first` up to `end`. A look follows each cycle whose number, from 1, is a multiple of `stride`."""
 
-        def run_stride(at: Array, carry: tuple[Position, Array, Tally]) -> tuple[Position, Array, Tally]:
-            begin = at * stride
-            position, trace = jax.lax.fori_loop(begin, jnp.minimum(begin + stride, count), run_cycle, carry[:2])
-            return (
-                position,
-                trace,
-                self._added(carry[2], at, look(key_of(begin, 1), position, self.report, self.design)),
-            )
+    first: Int[Data, ""]
+    end: Int[Data, ""]
+    stride: Int[Data, ""]
 
-        shapes = look.eval_shape(key, position, self.report, self.design)
-        blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        kept = jax.tree.map(lambda x: jnp.zeros((self.length // self.stride, *x.shape), dtype), self._kept(blank))
-        trace = jnp.zeros((self.length, self.report.trace(position).size), dtype)
-        empty = Tally(blank.effects, blank.effects, blank.averages, kept)
-        return jax.lax.fori_loop(0, -(-count // stride), run_stride, (position, trace, empty))
+    @classmethod
+    def of(cls, first: int, end: int, stride: int) -> Span:
+        return cls(np.int32(first), np.int32(end), np.int32(stride))
 
-    def _kept(self, look: Look) -> Kept:
-        return Kept(look.pointwise, look.checks, [look.effects.random[at][row] for at, row in self.saved])
+    @property
+    def looks(self) -> Int[Data, ""]:
+        return self.end // self.stride - self.first // self.stride
 
-    def _added(self, tally: Tally, at: Array, look: Look) -> Tally:
-        weight = 1 / (at + 1).astype(look.pointwise.dtype)
-        means = jax.tree.map(lambda mean, x: mean + weight * (x - mean), (tally.means, tally.averages), look[:2])
-        squares = jax.tree.map(
-            lambda own, mean, x: own + (1 - weight) * (x - mean) ** 2, tally.squares, tally.means, look.effects
-        )
-        kept = jax.tree.map(
-            lambda own, row: jax.lax.dynamic_update_index_in_dim(own, row, at, 0), tally.kept, self._kept(look)
-        )
-        return Tally(means[0], squares, means[1], kept)
+
+class Lanes(NamedTuple):
+    """What tells a group's chains apart. `arrays` holds those of the sampler that differ between replicates."""
+
+    arrays: Sampler
+    keys: UInt32[Data, "2 lane"]
+    counted: Bool[Data, " lane"]  # whether its looks add to the moments
+
+
+class Group(NamedTuple):
+    """What stays on the device between chunks. The positions have the lanes last, a slot's members being neighbours."""
+
+    positions: Position
+    moments: Moments
+
+
+class Traces(NamedTuple):
+    """All that the host gets of a chunk."""
+
+    parameters: Float[Data, "cycle quantity lane"]
+    checks: Float[Data, "look check 2 lane"]
+    saved: list[Float[Data, "look level lane"]]
+
+
+def run_chunk(shared: Sampler, span: Span, lanes: Lanes, group: Group) -> tuple[Group, Traces]:
+    def advance(cycle: Array, arrays: Sampler, key: Array, position: Position) -> tuple[Position, Array]:
+        return eqx.combine(shared, arrays).advance(key_for(FOR_CYCLE, key, cycle), position)
+
+    def look(cycle: Array, arrays: Sampler, key: Array, position: Position) -> Look:
+        return eqx.combine(shared, arrays).look(key_for(FOR_LOOK, key, cycle), position)
+
+    def run_cycle(cycle: Array, carry: tuple[Position, Array]) -> tuple[Position, Array]:
+        positions, trace = carry
+        with jax.named_scope("cycle"):
+            positions, row = side_by_side(partial(advance, cycle))(lanes.arrays, lanes.keys, positions)
+            return positions, _with_row(trace, row, cycle - span.first)
+
+    def add_look(cycle: Array, positions: Position, carry: tuple[Moments, Traces]) -> tuple[Moments, Traces]:
+        moments, traces = carry
+        seen = side_by_side(partial(look, cycle))(lanes.arrays, lanes.keys, positions)
+        row = span._replace(end=cycle).looks - 1
+        checks = _with_row(traces.checks, seen.checks, row)
+        saved = [_with_row(*pair, row) for pair in zip(traces.saved, _saved(shared, seen), strict=True)]
+        return _with_look(moments, seen, lanes.counted), traces._replace(checks=checks, saved=saved)
+
+    def run_to_next_look(carry: tuple[Array, Group, Traces]) -> tuple[Array, Group, Traces]:
+        first, (positions, moments), traces = carry
+        end = jnp.minimum(first + span.stride - first % span.stride, span.end)
+        positions, trace = jax.lax.fori_loop(first, end, run_cycle, (positions, traces.parameters))
+        is_due = (end % span.stride == 0) & lanes.counted.any()
+        moments, traces = only_if(is_due, partial(add_look, end, positions), (moments, traces))
+        return end, Group(positions, moments), traces._replace(parameters=trace)
+
+    start = span.first, group, _blank_traces(shared, lanes, group.positions)
+    _, group, traces = jax.lax.while_loop(lambda carry: carry[0] < span.end, run_to_next_look, start)
+    return group, traces
+
+
+def _saved(sampler: Sampler, look: Look) -> list[Array]:
+    return [look.effects.random[term][component] for term, component in sampler.saved]
+
+
+def _with_row(table: Array, row: Array, at: Array) -> Array:
+    return jax.lax.dynamic_update_index_in_dim(table, row, at, 0, allow_negative_indices=False)
+
+
+def _with_look(moments: Moments, look: Look, counted: Bool[Array, " lane"]) -> Moments:
+    counted = counted.reshape(len(moments.origin), -1)
+
+    def by_slot(array: Array) -> Array:
+        return array.reshape(array.size // counted.size, *counted.shape)
+
+    # Fused into the joining, the parts would be computed one value at a time.
+    parts, log_densities = unfused((jax.tree.leaves(look[:2]), look.pointwise))
+    values = unfused(jnp.concatenate([by_slot(part) for part in parts]))
+    return moments.adding(values, by_slot(log_densities), counted)
+
+
+def _blank_traces(shared: Sampler, lanes: Lanes, positions: Position) -> Traces:
+    def blank(arrays: Sampler, key: Array, position: Position) -> Traces:
+        sampler = eqx.combine(shared, arrays)
+        look = sampler.look(key, position)
+        return Traces(sampler.report.trace(position), look.checks, _saved(sampler, look))
+
+    def table(rows: int, row: jax.ShapeDtypeStruct) -> Array:
+        return jnp.zeros((rows, *row.shape, len(lanes.counted)), row.dtype)
+
+    one_lane = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), (*lanes[:2], positions))
+    row = jax.eval_shape(blank, *one_lane)
+    saved = [table(shared.looks, component) for component in row.saved]
+    return Traces(table(shared.length, row.parameters), table(shared.looks, row.checks), saved)

@@ -1,6 +1,8 @@
 """Several processes as one run. Each reads the model and takes the same decisions, and the first writes the results."""
 
 import os
+import socket
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,6 +36,16 @@ def largest(*numbers: float) -> list[float]:
     if jax.process_count() == 1:
         return list(numbers)
     return multihost_utils.process_allgather(np.array(numbers, np.float32)).max(axis=0).tolist()
+
+
+def sharing(names: list[str]) -> list[int]:
+    """For each of these things on this machine, the number of processes that name it too. All must ask."""
+    if jax.process_count() == 1:
+        return [1] * len(names)
+    codes = np.array([zlib.crc32(f"{socket.gethostname()} {name}".encode()) for name in names], np.uint32)
+    (longest,) = largest(len(codes))
+    named = multihost_utils.process_allgather(np.pad(codes, (0, int(longest) - len(codes))))
+    return [int((named == code).any(axis=1).sum()) for code in codes]
 
 
 @contextmanager

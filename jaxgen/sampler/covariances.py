@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import jax
@@ -14,29 +15,35 @@ from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
 from jaxgen.model.priors import Conjugate, Structured, log_root_density
 from jaxgen.model.terms import Effects, RandomTerm
-from jaxgen.sampler.metropolis import Proposal
+from jaxgen.sampler.metropolis import Proposal, chisquare_step
 from jaxgen.sampler.move import Move, State, gaussian_step
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import Step
 
-ROOT_RELAXATION = -0.9
+ROOT_RELAXATION = -0.95
+COVARIANCE_RELAXATION = -0.9
 _STRETCH_RELAXATION = 0.5  # a second overshoot would undo the first
 
 
 def draw_root_factor(
     noise: Noise, prior: Conjugate, root: Float[Array, "p p"], scatter: Float[Array, "p p"], count: float
 ) -> Float[Array, "p p"]:
-    """Draw G from its inverse-Wishart conditional, as the lower K for which the new root is `root` K.
+    """Move G under its inverse-Wishart conditional. The result is the lower K for which the new root is `root` K.
 
     `scatter` sums the products of `count` independent vectors, each premultiplied by the old root's inverse. It is
-    well conditioned even where G is nearly singular.
+    well conditioned even where G is nearly singular. In those units the old G is I, so its Bartlett factor is the
+    scale's own root. That factor's entries are independent normals and roots of chi-squares, and each is overrelaxed.
     """
     p = len(root)
     added = np.array([np.zeros(p), count - np.arange(p)[::-1]], root.dtype)
-    mixing, pivots = noise.chisquare(prior.freedom(p)[:, None] + added)
-    scale = scatter + blocks.square(blocks.solve_lower(root, prior.scale_given(root, mixing)))
-    bartlett = blocks.identity(root) * jnp.sqrt(pivots) + np.tri(p, k=-1, dtype=root.dtype) * noise.normal((p, p))
-    return blocks.product(blocks.cholesky(scale), blocks.inverse_root(bartlett))
+    freedom = prior.freedom(p)[:, None] + added
+    mixing, fresh = noise.chisquare(freedom)
+    scale_root = blocks.cholesky(scatter + blocks.square(blocks.solve_lower(root, prior.scale_given(root, mixing))))
+
+    pivots = chisquare_step(noise, blocks.diagonal(scale_root) ** 2, fresh, freedom[1], COVARIANCE_RELAXATION)
+    normals = COVARIANCE_RELAXATION * scale_root + math.sqrt(1 - COVARIANCE_RELAXATION**2) * noise.normal((p, p))
+    bartlett = blocks.identity(root) * jnp.sqrt(pivots) + np.tri(p, k=-1, dtype=root.dtype) * normals
+    return blocks.product(scale_root, blocks.inverse_root(bartlett))
 
 
 class DrawResidual(Move):

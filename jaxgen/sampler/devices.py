@@ -1,6 +1,5 @@
 """Where and how the arrays live, and how code for them is compiled."""
 
-import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -13,6 +12,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 from jaxgen.errors import InputError, suggest
 from jaxgen.model.arrays import elided
+from jaxgen.model.hardware import traced_for
 
 PRECISIONS = ("float32", "float64")
 DEVICES = ("cpu", "gpu", "tpu")
@@ -24,6 +24,13 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cse_barrier_expander,while-loop-invariant-code-motion",
     # With these fusions, jax 0.12.2 on one core lets a loop's memory grow until the loop returns.
     "xla_cpu_experimental_ynn_fusion_type": "",
+}
+# At level 1, a scatter of several lanes stays a masked loop, which is many times slower.
+_CPU_LANES_OPTIONS = _CPU_OPTIONS | {"xla_backend_optimization_level": 3}
+_GPU_OPTIONS = {
+    # With its loops, a chunk is one CUDA graph, and the host never waits to learn whether a loop goes on.
+    "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
+    "xla_gpu_graph_min_graph_size": 1,
 }
 
 
@@ -48,18 +55,15 @@ def choose_device(kind: str | None, precision: str) -> Any:
     return next(own for own in choose_devices(kind, precision) if own.process_index == jax.process_index())
 
 
-def compiler_options(platform: str) -> dict[str, Any]:
-    return _CPU_OPTIONS if platform == "cpu" else {}
+def compiler_options(platform: str, lanes: int = 1) -> dict[str, Any]:
+    return {"cpu": _CPU_OPTIONS if lanes == 1 else _CPU_LANES_OPTIONS, "gpu": _GPU_OPTIONS}.get(platform, {})
 
 
-@cache
-def compiled(function: Callable[..., Any], platform: str, **options: Any) -> Any:
-    return jax.jit(function, compiler_options=compiler_options(platform), **options)
+def jitted(function: Callable[..., Any], platform: str, lanes: int = 1, **options: Any) -> Any:
+    return jax.jit(traced_for(platform, function), compiler_options=compiler_options(platform, lanes), **options)
 
 
-def cores() -> int:
-    """Those that this process may use, which on a cluster are fewer than the machine's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+compiled = cache(jitted)
 
 
 def map_once(function: Callable[[Any], Any], tree: Any) -> Any:
@@ -78,10 +82,14 @@ def put(tree: Any, precision: str, device: Any) -> Any:
     return map_once(lambda x: jax.device_put(x, device), cast(tree, precision))
 
 
+def cache_folder() -> Path:
+    return Path(platformdirs.user_cache_dir("jaxgen"))
+
+
 def keep_compiled_code() -> None:
     """Turn on JAX's compilation cache, unless the user has set one up or turned it off."""
     if jax.config.values["jax_compilation_cache_dir"] is None and jax.config.values["jax_enable_compilation_cache"]:
-        folder = Path(platformdirs.user_cache_dir("jaxgen"))
+        folder = cache_folder()
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError:

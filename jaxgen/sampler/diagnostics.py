@@ -1,14 +1,16 @@
 """Rank-normalised R-hat and effective sample sizes (Vehtari et al. 2021), for many quantities at once.
 
-The figures are ArviZ's. A run asks for them many times, so they are vectorised here and need no compilation. Draws
-are arrays of (quantity, chain, draw). Where chains form superchains, R-hat is the nested one (Margossian et al. 2024).
+For a few chains the figures are ArviZ's, and many chains are judged by their superchains. A run asks for the figures
+often, so they are vectorised here and need no compilation. Draws are arrays of (quantity, chain, draw).
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, special
 
+from jaxgen.sampler import superchains
 from jaxgen.sampler.schedule import teams
 
 
@@ -23,17 +25,24 @@ class Diagnostics(NamedTuple):
 def diagnose(draws: np.ndarray) -> Diagnostics:
     draws = np.minimum(np.asarray(draws, float), 1e300)  # ranks serve an infinite value as well as any other
     low, high = np.quantile(draws, [0.05, 0.95], axis=(1, 2), keepdims=True)
-    halves = _split(draws)
-    scores = _normal_scores(halves)
-    folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
-    tail = np.fmin(_ess(1.0 * (halves <= low)), _ess(1.0 * (halves <= high)))
-    rhat = _rhat if teams(draws.shape[1]) == draws.shape[1] else _nested_rhat
-    return Diagnostics(_ess(scores), tail, np.fmax(rhat(scores), rhat(folded)))
+    if _has_superchains(draws):
+        ess, rhat = superchains.effective_size, superchains.nested_rhat
+    else:
+        ess, rhat, draws = _ess, _rhat, _split(draws)
+    scores = _normal_scores(draws)
+    folded = _normal_scores(np.abs(draws - np.median(draws, axis=(1, 2), keepdims=True)))
+    tail = np.fmin(ess(1.0 * (draws <= low)), ess(1.0 * (draws <= high)))
+    return Diagnostics(ess(scores), tail, np.fmax(rhat(scores), rhat(folded)))
 
 
 def standard_error(draws: np.ndarray) -> np.ndarray:
     """The Monte Carlo error of each quantity's mean."""
-    return np.nan_to_num(draws.std(axis=(1, 2), ddof=1) / np.sqrt(_ess(_split(draws))))
+    ess = superchains.effective_size(draws) if _has_superchains(draws) else _ess(_split(draws))
+    return np.nan_to_num(draws.std(axis=(1, 2), ddof=1) / np.sqrt(ess))
+
+
+def _has_superchains(draws: np.ndarray) -> bool:
+    return teams(draws.shape[1]) < draws.shape[1]
 
 
 def _split(draws: np.ndarray) -> np.ndarray:
@@ -44,13 +53,18 @@ def _split(draws: np.ndarray) -> np.ndarray:
 def _normal_scores(draws: np.ndarray) -> np.ndarray:
     flat = draws.reshape(len(draws), -1)
     size, scores = flat.shape[1], np.empty(flat.shape)
-    by_double_rank = special.ndtri((np.arange(2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
+    by_double_rank = _scores_by_double_rank(size)
     for row, values in zip(scores, flat, strict=True):
         order = np.argsort(values)
         ends = np.append(np.flatnonzero(np.diff(values[order])) + 1, size)
         ties = np.diff(ends, prepend=0)
         row[order] = np.repeat(by_double_rank[2 * ends - ties + 1], ties)
     return scores.reshape(draws.shape)
+
+
+@lru_cache(maxsize=2)
+def _scores_by_double_rank(size: int) -> np.ndarray:
+    return special.ndtri((np.arange(2 * size + 1) / 2 - 3 / 8) / (size + 1 / 4))
 
 
 def _variances(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,18 +78,6 @@ def _rhat(draws: np.ndarray) -> np.ndarray:
     within, whole = _variances(draws)
     with np.errstate(divide="ignore"):
         return np.sqrt(whole / within)
-
-
-def _nested_rhat(halves: np.ndarray) -> np.ndarray:
-    """It asks that superchains agree, each of which had one start. Their single chains need not."""
-    draws = np.concatenate(np.split(halves, 2, axis=1), axis=2)
-    count = teams(draws.shape[1])
-    nested = draws[:, : draws.shape[1] // count * count].reshape(len(draws), -1, count, draws.shape[2])
-    means = nested.mean(axis=3)
-    within = (means.var(axis=1, ddof=1) + nested.var(axis=3, ddof=1).mean(axis=1)).mean(axis=1)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        rhat = np.sqrt(1 + means.mean(axis=1).var(axis=1, ddof=1) / within)
-    return np.where(np.ptp(draws, axis=(1, 2)) > 0, rhat, np.nan)
 
 
 def _ess(draws: np.ndarray) -> np.ndarray:

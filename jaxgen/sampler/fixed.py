@@ -15,6 +15,7 @@ from jaxgen.model.arrays import Data, LinearMap, linear_map, take
 from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
 from jaxgen.model.terms import Columns, Factor
+from jaxgen.sampler.collecting import Collector
 from jaxgen.sampler.move import Move, State, gaussian_step, restricted_step
 from jaxgen.sampler.noise import Noise
 
@@ -104,10 +105,11 @@ class DrawFactor(Move):
     """Draw all levels of a large factor at once, each jointly over its traits and slopes."""
 
     factor: int = eqx.field(static=True)
+    collect: Collector
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         factor = design.factors[self.factor]
-        evidence = factor.grouping.collect(state.evidence(design))
+        evidence = self.collect(factor.grouping, state, design)
         step, fixed = step_factor(noise, factor, evidence, factor.free, state.position.fixed, design)
         return State(
             state.position._replace(fixed=fixed), state.residual - factor.grouping.spread(step, len(state.residual))

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, take
+from jaxgen.model.hardware import unfused
 from jaxgen.model.joint import Design
 from jaxgen.model.likelihood import Given
 from jaxgen.model.position import Position
@@ -61,7 +61,7 @@ class Location:
         }
         self._columns, given = design.columns.by_trait[self._trait].on(distinct.rows), distinct.given(position, design)
         # The barrier keeps the compiler from computing these again inside each evaluation.
-        self.given, self._parts, self._sums = jax.lax.optimization_barrier((given, stacks, sums))
+        self.given, self._parts, self._sums = unfused((given, stacks, sums))
 
     def at(self, step: Displacement, growth: Array, unit: Array) -> tuple[Position, Given, Array]:
         """Effects on the mean grow by exp(`growth`) and move in steps of `unit`. The last is log prior and Jacobian."""

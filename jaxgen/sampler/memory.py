@@ -3,15 +3,16 @@
 import ctypes
 import platform
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import psutil
 
 from jaxgen.design.problem import Problem
-from jaxgen.sampler.schedule import chunk_length, kept_draws, stride, teams
-from jaxgen.sampler.storage import kept_extremes
+from jaxgen.sampler import cluster
+from jaxgen.sampler.extremes import kept_extremes, recent_extremes
+from jaxgen.sampler.schedule import chunk_length, kept_draws, teams
 
 PROGRAM = 7e8  # Python, JAX and the compiler
 _LABEL = 90
@@ -20,15 +21,16 @@ _GROUPS = Path("/sys/fs/cgroup")
 
 
 class Needs(NamedTuple):
-    """In bytes: on the host, on each device whatever it runs, for each chain that it holds, and for each that runs."""
+    """In bytes: on the host, and on a device for the design, each slot's sums, each position and each running chain."""
 
     host: float
     design: float
-    held: float
+    slot: float
+    position: float
     running: float
 
-    def device(self, chains: int, at_a_time: int) -> float:
-        return self.design + chains * self.held + at_a_time * self.running
+    def held(self, slots: int, chains: int) -> float:
+        return self.design + slots * self.slot + chains * self.position
 
 
 def memory_needs(problem: Problem, precision: str) -> Needs:
@@ -43,13 +45,13 @@ def memory_needs(problem: Problem, precision: str) -> Needs:
         len(own.components) * problem.reporting.random[own.report].first.size * (len(problem.records.categories[t]) - 1)
         for t, own in problem.reporting.report.chances.items()
     )
-    looks = chunk_length(problem) // stride(problem)
-    tally = 2 * effects + averages + looks * (records + problem.saved_size)
     draws = kept_draws(problem) * (problem.saved_size + len(problem.parameters.names) + len(problem.reporting.watched))
-    by_team = 8 * (effects + averages + records) + size * records * kept_extremes(teams(chains), records)
-    host = PROGRAM + _LABEL * labels + 20 * arrays + 24 * effects + teams(chains) * by_team + 3 * size * chains * draws
+    host = PROGRAM + _LABEL * labels + 20 * arrays + 48 * effects + 3 * size * chains * draws
+    kept = kept_extremes(teams(chains), records)
+    slot = 6 * effects + 3 * averages + (kept + recent_extremes(kept) + 2) * records
     scratch = design.channels**2 * rows + sum(len(term.features) ** 2 * term.structure.size for term in design.random)
-    return Needs(host, 2 * size * arrays, 2 * size * (tally + effects + averages), size * (8 * scratch + tally))
+    running = 8 * scratch + 2 * (effects + averages) + chunk_length(problem) * problem.saved_size
+    return Needs(host, 2 * size * arrays, size * slot, size * (effects + averages), size * running)
 
 
 def give_back() -> None:
@@ -58,16 +60,27 @@ def give_back() -> None:
         _LIBRARY.malloc_trim(0)
 
 
+def device_memory(device: Any) -> float:
+    """An allocator that takes memory only as it is needed reports no limit."""
+    return (device.memory_stats() or {}).get("bytes_limit", np.inf)
+
+
 def free_memory() -> float:
-    """With what this process has already taken. A container or a cluster's job may allow less than the machine."""
-    return min(psutil.virtual_memory().available + psutil.Process().memory_info().rss, *_limits(), np.inf)
+    """This process's share, with what it has already taken.
+
+    A container or a cluster's job may allow less than the machine. Processes under one limit share it equally.
+    """
+    limits = _limits()
+    on_machine, *in_groups = cluster.sharing(["machine", *map(str, limits)])
+    machine = psutil.virtual_memory().available / on_machine + psutil.Process().memory_info().rss
+    return min([machine, *(limit / count for limit, count in zip(limits.values(), in_groups, strict=True))])
 
 
-def _limits() -> list[int]:
+def _limits() -> dict[Path, int]:
     """Of this process's control groups and those above them, in either version."""
     listed = Path("/proc/self/cgroup")
     files = []
     for _, kind, group in (line.split(":", 2) for line in (listed.read_text().splitlines() if listed.exists() else ())):
         name = "memory.limit_in_bytes" if kind else "memory.max"
-        files += [_GROUPS / kind / own.relative_to("/") / name for own in (Path(group), *Path(group).parents)]
-    return [int(text) for file in files if file.is_file() and (text := file.read_text().strip()).isdecimal()]
+        files += [_GROUPS / kind / folder.relative_to("/") / name for folder in (Path(group), *Path(group).parents)]
+    return {file: int(text) for file in files if file.is_file() and (text := file.read_text().strip()).isdecimal()}

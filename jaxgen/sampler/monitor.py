@@ -5,14 +5,18 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jaxgen.cores import in_parallel, spans
 from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
 from jaxgen.errors import SamplingError
 from jaxgen.model.position import Dispersion
 from jaxgen.sampler.diagnostics import diagnose
+from jaxgen.sampler.schedule import MANY_CHAINS
 
 RHAT_LIMIT = 1.01
 MAY_BE_INFINITE = "cv["
+_DRAWS_AT_ONCE = 50_000
+_DRAWS_PER_ESS, _FEWEST_JUDGED, _FEWEST_BY_CHAIN = 10, 4000, 4
 
 
 class Mixing(NamedTuple):
@@ -29,13 +33,23 @@ class Mixing(NamedTuple):
 
 
 def worst_mixing(named: Named) -> Mixing:
-    names, ess, rhat = list(named), [], []
-    at_once = max(1, 500_000 // next(iter(named.values())).size)
-    for first in range(0, len(names), at_once):
-        found = diagnose(np.array([named[name] for name in names[first : first + at_once]], float))
-        ess += list(np.nan_to_num(np.fmin(found.ess_bulk, found.ess_tail), nan=np.inf))
-        rhat += list(np.nan_to_num(found.rhat, nan=1))
-    return Mixing(float(min(ess)), names[np.argmin(ess)], float(max(rhat)), names[np.argmax(rhat)])
+    names, draws = list(named), list(named.values())
+    at_once = max(1, _DRAWS_AT_ONCE // draws[0].size)
+    found = in_parallel(lambda some: diagnose(np.array(draws[some], float)), spans(len(names), at_once))
+    ess_bulk, ess_tail, rhat = np.concatenate(found, axis=1)
+    ess, rhat = np.nan_to_num(np.fmin(ess_bulk, ess_tail), nan=np.inf), np.nan_to_num(rhat, nan=1)
+    return Mixing(float(ess.min()), names[ess.argmin()], float(rhat.max()), names[rhat.argmax()])
+
+
+def thinned(trace: np.ndarray, ess: float) -> np.ndarray:
+    """Many chains give far more draws than it takes to show this ESS, and the device would wait while all were ranked.
+
+    Thinning can only lower the ESS, and raise R-hat.
+    """
+    chains, length = trace.shape[:2]
+    needed = max(_DRAWS_PER_ESS * ess, _FEWEST_JUDGED, _FEWEST_BY_CHAIN * chains)
+    step = 1 if chains < MANY_CHAINS else max(1, int(chains * length / needed))
+    return trace[:, :: step - 1 + step % 2]  # odd, since overrelaxed draws alternate
 
 
 class Monitor:
@@ -78,10 +92,18 @@ class Monitor:
             "stops. Look for extreme records or weights, give its matrix a proper prior, or use precision float64."
         )
 
-    def mixing(self, trace: np.ndarray, ess: float) -> Mixing:
-        """The effects, which are many, are left out for as long as the parameters fall short of this ESS."""
+    def in_warmup(self, trace: np.ndarray) -> Mixing:
+        some = thinned(trace, 0)
+        return worst_mixing(self.parameters(some, derived=False) | self.effects(some))
+
+    def so_far(self, trace: np.ndarray, ess: float) -> Mixing:
+        """A quick judgement of the parameters alone, which may understate how well they have mixed."""
+        return worst_mixing(self.parameters(thinned(trace, ess)))
+
+    def verdict(self, trace: np.ndarray, ess: float) -> Mixing:
+        """With the effects too. The parameters' figures are those of the summary."""
         parameters = worst_mixing(self.parameters(trace))
-        if parameters.shortfall(ess) > 1 or not self._watched:
+        if not self._watched:
             return parameters
-        effects = worst_mixing(self.effects(trace))
+        effects = worst_mixing(self.effects(thinned(trace, ess)))
         return Mixing(*min(parameters[:2], effects[:2]), *max(parameters[2:], effects[2:]))

@@ -84,6 +84,22 @@ def gaussian_step(normal: Float[Array, "n *batch"], conditional: Evidence, relax
     return blocks.solve_upper(root, (1 - relaxation) * to_mean + math.sqrt(1 - relaxation**2) * normal)
 
 
+class Overrelaxation(NamedTuple):
+    """`gaussian_step`, made ready before the gradient is known."""
+
+    gain: Float[Array, "n n batch"]
+    noise: Float[Array, "n batch"]
+
+    @classmethod
+    def of(cls, normal: Float[Array, "n batch"], precision: Float[Array, "n n batch"]) -> Overrelaxation:
+        covariance_root = blocks.transposed(blocks.inverse_root(blocks.cholesky(precision)))
+        noise = math.sqrt(1 - RELAXATION**2) * blocks.times(covariance_root, normal)
+        return cls((1 - RELAXATION) * blocks.square(covariance_root), noise)
+
+    def step(self, gradient: Float[Array, "n batch"]) -> Float[Array, "n batch"]:
+        return blocks.times(self.gain, gradient) + self.noise
+
+
 def with_standard_prior(evidence: Evidence, values: Float[Array, "n *batch"]) -> Evidence:
     """The full conditional of N(0, I) effects that now have these values."""
     return Evidence(evidence.precision + blocks.identity(evidence.precision), evidence.gradient - values)

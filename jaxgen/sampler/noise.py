@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt32
+
+from jaxgen.model.hardware import unfused
 
 Carry = TypeVar("Carry")
 
@@ -39,22 +41,38 @@ def threefry(key: UInt32[Array, "2"], first: Array, second: Array) -> tuple[Arra
     return a, b
 
 
-def _uniforms(key: UInt32[Array, "2"], stream: Any, size: int, dtype: DTypeLike) -> Array:
-    bits = jax.lax.optimization_barrier(threefry(key, jnp.arange(size, dtype=jnp.uint32), stream)[0])
+def _uniform(bits: UInt32[Array, " size"], dtype: DTypeLike) -> Float[Array, " size"]:
     return ((bits >> 1).astype(jnp.int32).astype(dtype) + 0.5) * 2.0**-31
 
 
 @jax.jit(static_argnums=(2, 3))
-def _normal_pairs(key: UInt32[Array, "2"], stream: UInt32[Array, ""], pairs: int, dtype: DTypeLike) -> Array:
-    uniform = _uniforms(key, stream, 2 * pairs, dtype)
-    radius = jnp.sqrt(-2 * jnp.log(uniform[:pairs]))
+def _uniforms(key: UInt32[Array, "2"], stream: UInt32[Array, ""], size: int, dtype: DTypeLike) -> Array:
+    bits, _ = threefry(key, jnp.arange(size, dtype=jnp.uint32), stream)
+    return unfused(jnp.minimum(_uniform(bits, dtype), 1 - np.finfo(dtype).epsneg))
+
+
+@jax.jit(static_argnums=(2, 3))
+def _normals(key: UInt32[Array, "2"], stream: UInt32[Array, ""], size: int, dtype: DTypeLike) -> Array:
+    """Each call of the cipher gives a radius and an angle, and so two normals."""
+    for_radius, for_angle = threefry(key, jnp.arange((size + 1) // 2, dtype=jnp.uint32), stream)
+    # A CPU's kernel has one result. Packed as one, the two words need the cipher only once.
+    uniforms = unfused(jax.lax.complex(_uniform(for_radius, dtype), _uniform(for_angle, dtype)))
+    radius = unfused(jnp.sqrt(-2 * jnp.log(uniforms.real)))
     # The sine and cosine of a full turn, each folded into the quarter turns either side of 0.
-    turn = uniform[pairs:] + np.array([[0], [0.25]], dtype)
+    turn = uniforms.imag + np.array([[0], [0.25]], dtype)
     angle = (jnp.abs(turn - jnp.floor(turn) - 0.5) - 0.25) * (2 * math.pi)
     sine = _SINE_SERIES[0]
     for coefficient in _SINE_SERIES[1:]:
         sine = sine * angle**2 + coefficient
-    return jax.lax.optimization_barrier(radius * (sine * angle)).ravel()
+    return unfused(radius * (sine * angle)).ravel()[:size]
+
+
+def log_excess_over_normal(t: Array, d: Array) -> Array:
+    """The log density of t, where d (1 + t)³ is a gamma of shape d + ⅓, less that of N(0, 1 / 9d).
+
+    It is arranged so that float32 keeps its digits at a million degrees of freedom.
+    """
+    return 3 * d * (jnp.log1p(t) - t * (1 - t * (1 / 2 - t / 3)))
 
 
 class Noise:
@@ -71,16 +89,11 @@ class Noise:
         self._streams += 1
         return np.uint32(self._streams)
 
-    def key(self) -> Array:
-        """A fresh key for other libraries' kernels."""
-        words = threefry(self._key, jnp.uint32(0), jnp.asarray(self._stream()))
-        return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
-
     def repeat(self, count: int, step: Callable[[Noise, Carry], Carry], carry: Carry) -> Carry:
         """Take a step `count` times, compiled once, with fresh noise each time."""
         if count == 1:
             return step(self, carry)
-        words = jax.random.key_data(self.key())
+        words = jnp.stack(threefry(self._key, jnp.uint32(0), jnp.asarray(self._stream())))
 
         def turn(at: Array, carry: Carry) -> Carry:
             return step(Noise(words + at.astype(words.dtype) * np.array([0, 1], words.dtype), self._dtype), carry)
@@ -90,15 +103,15 @@ class Noise:
     def normal(self, shape: tuple[int, ...]) -> Float[Array, "..."]:
         size = math.prod(shape)
         if size > _SHARED_BLOCK // 2:
-            return _normal_pairs(self._key, self._stream(), (size + 1) // 2, self._dtype)[:size].reshape(shape)
+            return _normals(self._key, self._stream(), size, self._dtype).reshape(shape)
         if self._used + max(size, 1) > _SHARED_BLOCK:
-            self._shared, self._used = self.normal((_SHARED_BLOCK,)), 0
+            self._shared, self._used = jax.lax.optimization_barrier(self.normal((_SHARED_BLOCK,))), 0
         self._used += size
         return self._shared[self._used - size : self._used].reshape(shape)
 
     def uniform(self, size: int) -> Float[Array, " size"]:
         """Strictly between 0 and 1."""
-        return jnp.minimum(_uniforms(self._key, self._stream(), size, self._dtype), 1 - np.finfo(self._dtype).epsneg)
+        return _uniforms(self._key, self._stream(), size, self._dtype)
 
     def log_uniform(self, shape: tuple[int, ...] = ()) -> Float[Array, "..."]:
         """Two squared normals make an exponential."""
@@ -110,9 +123,8 @@ class Noise:
         shape, tries = df / 2, (_GAMMA_TRIES, *df.shape)
         d = shape + 2 / 3
         t = self.normal(tries) * jax.lax.rsqrt(9 * d)
-        # Their test, arranged so that float32 keeps its digits at a million degrees of freedom.
-        accepted = self.log_uniform(tries) < 3 * d * (jnp.log1p(t) - t * (1 - t * (1 / 2 - t / 3)))
+        accepted = self.log_uniform(tries) < log_excess_over_normal(t, d)
         chosen = jnp.zeros_like(d)
         for attempt in range(_GAMMA_TRIES):
             chosen = jnp.where(accepted[attempt], t[attempt], chosen)
-        return jax.lax.optimization_barrier(2 * d * (1 + chosen) ** 3 * jnp.exp(self.log_uniform(df.shape) / shape))
+        return unfused(2 * d * (1 + chosen) ** 3 * jnp.exp(self.log_uniform(df.shape) / shape))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
@@ -11,6 +10,7 @@ from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, gather_rows, pick, sum_by, take_or_zero
 from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
+from jaxgen.model.loops import only_if
 from jaxgen.model.terms import Effects
 from jaxgen.sampler.covariances import ROOT_RELAXATION
 from jaxgen.sampler.location import rescaled
@@ -54,7 +54,7 @@ class RescaleResiduals(Move):
             )
 
         now = z, position.residual_root, state.residual
-        z, residual_root, residual = jax.lax.cond(self._pays(root, now[1]), move, lambda *own: own, *now)
+        z, residual_root, residual = only_if(self._pays(root, now[1]), lambda carry: move(*carry), now)
         return State(position.with_effects(self.term, Effects(z, root))._replace(residual_root=residual_root), residual)
 
     def _pays(self, genetic: Float[Array, "p p"], residual: Float[Array, "trait trait"]) -> Bool[Array, ""]:

@@ -9,6 +9,7 @@ from jaxgen.design.problem import Problem
 from jaxgen.design.random import LabelledTerm
 from jaxgen.model.priors import Conjugate, Structured
 from jaxgen.model.terms import Block, Columns
+from jaxgen.sampler.collecting import Collector
 from jaxgen.sampler.covariances import DrawCovariance, DrawResidual, Rescale, RescaleStructured
 from jaxgen.sampler.fixed import DrawColumns, DrawFactor
 from jaxgen.sampler.move import Cycle, Move, Repeat
@@ -54,7 +55,8 @@ def plan_effects(problem: Problem) -> Cycle:
     moves += _fixed_moves(problem, np.ones(len(design.families), bool))
     for at, term in enumerate(problem.terms):
         draw = DrawIndependent() if term.is_independent else Sweep.plan(term.term)
-        moves.append(DrawTerm(at, (draw,), 1, None, find_twin(term, problem.terms)))
+        collect = Collector.plan(term.term.grouping, design)
+        moves.append(DrawTerm(at, (draw,), 1, None, find_twin(term, problem.terms), collect))
     return Cycle((*moves, *plan_shifts(problem)))
 
 
@@ -82,7 +84,7 @@ def _structured_moves(problem: Problem) -> Iterator[Move]:
 def _fixed_moves(problem: Problem, plain: np.ndarray) -> Iterator[Move]:
     """The dense columns of a trait that is not `plain` belong to its own move."""
     fixed, design, empty = problem.fixed, problem.design, Block.of(np.zeros((0, len(problem.records))))
-    yield from (DrawFactor(at) for at in range(len(fixed.factors)))
+    yield from (DrawFactor(at, Collector.plan(factor.grouping, design)) for at, factor in enumerate(fixed.factors))
     dense = Columns(tuple(block if own else empty for block, own in zip(fixed.columns.by_trait, plain, strict=True)))
     directions = sparse.eye_array(fixed.size, format="csc")[:, np.flatnonzero(plain[fixed.columns.traits])]
     for columns, own in (dense, directions), fixed.base_directions():
@@ -123,7 +125,8 @@ def _term_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[M
         steps = [Within(draw) if is_split else draw, *[DrawCovariance(), Rescale()] * is_conjugate]
         if isinstance(term.prior, Structured) and term.prior.form.free != term.prior.form.shared and not is_split:
             steps.append(RescaleStructured())
-        yield DrawTerm(at, tuple(steps), _rounds(at, problem), part, find_twin(labelled, problem.terms))
+        collect = Collector.plan((part or term).grouping, problem.design)
+        yield DrawTerm(at, tuple(steps), _rounds(at, problem), part, find_twin(labelled, problem.terms), collect)
     if is_logvar.any():
         part = term.restricted(np.flatnonzero(is_logvar).tolist()) if is_split else None
         walk = WalkIndependent() if labelled.is_independent else WalkTiles.plan(term)

@@ -15,6 +15,7 @@ from jaxgen.model.arrays import Data, gather_rows, take, take_or_zero
 from jaxgen.model.evidence import Evidence, Spread
 from jaxgen.model.joint import Design
 from jaxgen.model.terms import Effects, RandomTerm
+from jaxgen.sampler.collecting import Collector
 from jaxgen.sampler.move import Move, State, gaussian_step, with_standard_prior
 from jaxgen.sampler.noise import Noise
 
@@ -71,10 +72,11 @@ class DrawTerm(Move):
     rounds: int = eqx.field(static=True)
     part: RandomTerm | None
     twin: Twin | None
+    collect: Collector
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         term, position = self.part or design.random[self.term], state.position
-        evidence = term.grouping.collect(state.evidence(design))
+        evidence = self.collect(term.grouping, state, design)
         if twin := self.twin:
             z, root = position.random[twin.term]
             loading = gather_rows(root, twin.features, len(evidence.gradient))

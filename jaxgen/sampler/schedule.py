@@ -1,5 +1,7 @@
 """How finely a run is divided. All follows from the model and never from the clock, so a seed fixes the draws."""
 
+import math
+
 import numpy as np
 
 from jaxgen.design.problem import Problem
@@ -8,8 +10,8 @@ STRIDE = 5
 """Cycles between looks at all the effects. It is odd, so that overrelaxation leaves the looks' errors opposed."""
 
 MANY_CHAINS, SUPERCHAINS = 32, 8
-_WORK_PER_CHUNK = 4e7  # effects and records drawn or passed over: a few tenths of a second on one core
-_KEPT_PER_CHUNK = 1.6e7  # saved effects and records' densities, of all chains
+_LONGEST_CHUNK = 1000  # cycles
+_TRACED_PER_CHUNK = 1e6  # values of all chains
 _MOST_DRAWS = 10_000
 _SAVED_BYTES = 5e8
 
@@ -26,14 +28,21 @@ def work(problem: Problem) -> int:
 
 
 def stride(problem: Problem) -> int:
-    """Many chains need fewer looks each. With saved effects, every cycle is looked at."""
-    return 1 if problem.saved else STRIDE * min(1 + 2 * (problem.model.mcmc.chains // MANY_CHAINS), 5)
+    """Many chains need fewer looks each, if the run is long enough. With saved effects, every cycle is looked at."""
+    mcmc = problem.model.mcmc
+    strides_in_a_quarter = (mcmc.cycles or mcmc.max_cycles) // (4 * STRIDE)
+    sparser = min(mcmc.chains // MANY_CHAINS, (strides_in_a_quarter - 1) // 2, 2)
+    return 1 if problem.saved else STRIDE * (1 + 2 * sparser)
 
 
 def chunk_length(problem: Problem) -> int:
-    affordable = _KEPT_PER_CHUNK / (problem.model.mcmc.chains * (problem.saved_size + problem.design.response.size))
-    looks = min(np.clip(_WORK_PER_CHUNK / work(problem), 10 * STRIDE, 1000) / stride(problem), affordable)
-    return max(1, int(looks)) * stride(problem)
+    """The most cycles in a chunk, which is what its traces have room for."""
+    traced = problem.saved_size + len(problem.parameters.names) + len(problem.reporting.watched)
+    return int(np.clip(_TRACED_PER_CHUNK / (problem.model.mcmc.chains * traced), 1, _LONGEST_CHUNK))
+
+
+def most_looks(problem: Problem, cycles: int) -> int:
+    return cycles if problem.saved else math.ceil(cycles / STRIDE)
 
 
 def kept_draws(problem: Problem) -> int:

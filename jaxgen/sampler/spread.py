@@ -18,7 +18,8 @@ from jaxgen.sampler.metropolis import Proposal
 from jaxgen.sampler.move import with_standard_prior
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import Step
-from jaxgen.sampler.tiles import Tile, by_kind, make_tiles
+from jaxgen.sampler.spread_tiles import Tile
+from jaxgen.sampler.tiles import Tiling, by_kind
 
 
 class WalkIndependent(Step[Spread]):
@@ -42,7 +43,8 @@ class WalkTiles(Step[Spread]):
 
     @classmethod
     def plan(cls, term: RandomTerm) -> Self:
-        return cls(*make_tiles(term, None))
+        tiling = Tiling.plan(term, None)
+        return cls(tiling.kinds, Tile.stack(tiling))
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Spread) -> Effects:
         loadings, proposal = by_kind(self.kinds, term.loadings(effects.root)), Proposal.choose(noise)

@@ -23,6 +23,7 @@ from jaxgen.sampler.noise import Noise
 
 _LEAPFROG_STEPS = 3
 _STEP_SIZE = 0.5  # the median, in posterior standard deviations
+_SQUARINGS = 10
 _RETREATS = (0, 0.1, 0.5, 1)  # towards a valid point, from a rough one that may not be
 
 
@@ -40,7 +41,7 @@ class Sample(NamedTuple):
         deviation = jnp.sqrt(squares + 1e-20)
         pairwise = self.scatter.sum(axis=-1) / (deviation * deviation.T) * rows / (rows + 2 * len(eye))
         correlation = jnp.where(eye, 1, pairwise)
-        correlation += eye * jnp.maximum(1e-4 - 2 * jnp.linalg.eigvalsh(correlation)[0], 0)
+        correlation += eye * jnp.maximum(1e-4 - 2 * _below_least_eigenvalue(correlation), 0)
         deviation = blocks.diagonal(deviation) / jnp.sqrt(blocks.diagonal(rows))
         covariance = correlation * deviation[:, None] * deviation
         if patterns.shrinkage is None:
@@ -63,6 +64,21 @@ class Sample(NamedTuple):
         )
         counts = jnp.append(self.patterns.counts, len(covariance) + 1)
         return 0.5 * jnp.einsum("ijpa,ijpb,p->ab", turned, turned, counts, precision="highest")
+
+
+def _below_least_eigenvalue(correlation: Float[Array, "p p"]) -> Float[Array, ""]:
+    """Just below it. Each squaring of I − C / p brings its largest eigenvalue further to the fore."""
+
+    def squared(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        power, log_largest = blocks.square(carry[0]), carry[1]
+        trace = blocks.diagonal(power).sum()
+        return power / trace, log_largest + jnp.log(trace) * 0.5 ** (turn + 1).astype(trace.dtype)
+
+    size = len(correlation)
+    if size <= 2:
+        return 1 - jnp.abs(correlation[0, 1:]).sum()
+    start = blocks.identity(correlation) - correlation / size, jnp.zeros((), correlation.dtype)
+    return -size * jnp.expm1(jax.lax.fori_loop(0, _SQUARINGS, squared, start)[1])
 
 
 class Member(eqx.Module):

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from typing import Self
 
-import jax
 import numpy as np
-from jaxtyping import Array, Float
 
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, add_at, take
+from jaxgen.model.arrays import add_at
 from jaxgen.model.evidence import Evidence
+from jaxgen.model.hardware import unfused
 from jaxgen.model.structures import Inheritance
 from jaxgen.model.terms import Effects, RandomTerm
+from jaxgen.sampler.gauss_seidel import GaussSeidel
 from jaxgen.sampler.move import gaussian_step, with_standard_prior
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import Step
-from jaxgen.sampler.tiles import Leaves, Tile, by_kind, make_tiles
+from jaxgen.sampler.tiles import Leaves, Tiling
 
 _FEWEST_LEAVES = 0.05  # of the cells: integrating out fewer is not worth a pass over them all
 
@@ -25,46 +25,35 @@ class Sweep(Step[Evidence]):
     """Overrelax each leaf's Mendelian deviation, then each other animal while the leaves follow their means."""
 
     leaves: Leaves | None
-    kinds: Float[Data, "kind link"]
-    tiles: Tile
+    others: GaussSeidel
 
     @classmethod
     def plan(cls, term: RandomTerm) -> Self:
-        leaves = (
-            _find_leaves(np.array(term.levels), term.structure) if isinstance(term.structure, Inheritance) else None
-        )
-        return cls(leaves, *make_tiles(term, leaves))
+        structure = term.structure
+        leaves = _find_leaves(np.array(term.levels), structure) if isinstance(structure, Inheritance) else None
+        return cls(leaves, GaussSeidel.plan(Tiling.plan(term, leaves), term.grouping.size))
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, evidence: Evidence) -> Effects:
-        z, loadings = effects.standardised, term.loadings(effects.root)
+        z, root = effects
+        loadings = term.loadings(root)
         if self.leaves is None:
-            return Effects(self._draw_tiles(noise, z, evidence, loadings)[0], effects.root)
+            return Effects(self.others.drawn(noise, z, evidence, loadings), root)
 
         leaves, link = self.leaves.inheritance, self.leaves.link
-        loading, before = loadings[link][..., None] * leaves.deviation, term.linked(z)[link]
-        mendelian = (before - leaves.expected(z)) / (leaves.deviation + (leaves.deviation == 0))
-        reduced = evidence.integrating(loading, mendelian)
-        mendelian += gaussian_step(
-            noise.normal(mendelian.shape), with_standard_prior(evidence.about(loading), mendelian)
-        )
+        loading = loadings[link][..., None] * leaves.deviation
+        before, expected = term.linked(z), leaves.expected(z)
+        mendelian = (before[link] - expected) / (leaves.deviation + (leaves.deviation == 0))
+        reduced = unfused(evidence.integrating(loading, mendelian))
+        conditional = with_standard_prior(evidence.about(loading), mendelian)
+        mendelian_step = gaussian_step(noise.normal(mendelian.shape), conditional)
 
-        z, gradient = self._draw_tiles(noise, z, reduced, loadings)
-        mendelian += blocks.times(blocks.transposed(loading), gradient - reduced.gradient)
-        change = (leaves.expected(z) + leaves.deviation * mendelian - before) * (leaves.deviation > 0)
-        return Effects(add_at(z, term.levels[link], change), effects.root)
-
-    def _draw_tiles(self, noise: Noise, z: Array, evidence: Evidence, by_link: list[Array]) -> tuple[Array, Array]:
-        loadings = by_kind(self.kinds, by_link)
-
-        def draw_tile(carry: tuple[Array, Array], inputs: tuple[Tile, Array]) -> tuple[tuple[Array, Array], None]:
-            (z, gradient), (tile, normal) = carry, inputs
-            edges = Evidence(take(evidence.precision, tile.cell), take(gradient, tile.cell))
-            step = gaussian_step(normal, tile.prior(z) + tile.records(edges, loadings))
-            lost = blocks.times(edges.precision, tile.changes(step, loadings))
-            return (add_at(z, tile.level, step), add_at(gradient, tile.cell, -lost)), None
-
-        tiles, slots = self.tiles.level.shape
-        return jax.lax.scan(draw_tile, (z, evidence.gradient), (self.tiles, noise.normal((tiles, len(z), slots))))[0]
+        z = self.others.drawn(noise, z, reduced, loadings)
+        inherited = leaves.expected(z) - expected
+        change = blocks.times(loadings[link], inherited)
+        for of_link, new, old in zip(loadings, term.linked(z), before, strict=True):
+            change += blocks.times(of_link, new - old)
+        mendelian_step -= blocks.times(blocks.transposed(loading), blocks.times(reduced.precision, change))
+        return Effects(add_at(z, term.levels[link], inherited + leaves.deviation * mendelian_step), root)
 
 
 def _find_leaves(levels: np.ndarray, inheritance: Inheritance) -> Leaves | None:

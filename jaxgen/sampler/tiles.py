@@ -3,68 +3,21 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 from scipy import sparse
 
 from jaxgen.cores import side_by_side
 from jaxgen.data.ordering import first_places
 from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, add_at, sum_by, take
-from jaxgen.model.evidence import Evidence
-from jaxgen.model.layout import Layout
 from jaxgen.model.structures import Inheritance, Structure, weighted_sums
 from jaxgen.model.terms import RandomTerm
 from jaxgen.sampler.colouring import colour
-
-
-class Tile(NamedTuple):
-    """Levels, each in a slot, with their rows of A⁻¹ and the cells that they reach.
-
-    An edge joins a level to a cell. Its kind says through which links, in what proportions, and its share how strongly.
-    Evidence is summed by kind and slot, so that the matrix products are made for each level and not for each edge.
-    """
-
-    level: Int[Data, " slot"]
-    diagonal: Float[Data, " slot"]
-    relative_slot: Int[Data, " tie"]
-    relative: Int[Data, " tie"]
-    relative_weight: Float[Data, " tie"]
-    kind_and_slot: Int[Data, " edge"]
-    cell: Int[Data, " edge"]
-    share: Float[Data, " edge"]
-
-    def prior(self, z: Float[Array, "component level"]) -> Evidence:
-        """What the relatives say about each slot."""
-        own, ties = self.diagonal * take(z, self.level), self.relative_weight * take(z, self.relative)
-        return Evidence(
-            np.eye(len(z), dtype=z.dtype)[..., None] * self.diagonal, -add_at(own, self.relative_slot, ties)
-        )
-
-    def records(self, edges: Evidence, loadings: list[Array]) -> Evidence:
-        """What the cells say, from their evidence by edge. `loadings` are by kind."""
-        kinds, parts = len(loadings), (edges.precision * self.share**2, edges.gradient * self.share)
-        sums = (jnp.split(sum_by(self.kind_and_slot, part, kinds * len(self.level)), kinds, axis=-1) for part in parts)
-        first, *rest = (Evidence(*own).about(loading) for *own, loading in zip(*sums, loadings, strict=True))
-        return sum(rest, first)
-
-    def total(self, by_edge: Float[Array, " edge"], kinds: int) -> Float[Array, " slot"]:
-        return sum_by(self.kind_and_slot, by_edge, kinds * len(self.level)).reshape(kinds, -1).sum(axis=0)
-
-    def changes(self, step: Float[Array, "component slot"], loadings: list[Array]) -> Float[Array, "feature edge"]:
-        """In each edge's cell."""
-        values = jnp.concatenate([blocks.times(loading, step) for loading in loadings], axis=-1)
-        return self.share * take(values, self.kind_and_slot)
-
-
-def by_kind(kinds: Float[Array, "kind link"], by_link: list[Array]) -> list[Array]:
-    """The loadings of each kind of edge."""
-    return list(blocks.times(kinds[..., None, None], jnp.stack(by_link)))
 
 
 class Leaves(eqx.Module):
@@ -74,41 +27,60 @@ class Leaves(eqx.Module):
     link: int = eqx.field(static=True)
 
 
-def make_tiles(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Tile]:
-    """The kinds of edge, and a stack of tiles that hold every level but the leaves."""
-    core, structure = _without_leaves(term, leaves)
-    inverse, reached = side_by_side(structure.precision, lambda: _reached(term, leaves, core))
-    reach = sum(reached[1:], reached[0])
-    edges = reach.tocoo()
+class Edges(NamedTuple):
+    """An edge joins a cell to a level that it reaches. They are listed cell by cell.
 
-    work = np.diff(inverse.indptr) + 3 * np.bincount(edges.col, minlength=len(core)) + 3
-    tile = colour(inverse.astype(bool) + _sharing_cells(reach), work)
-    tiles = tile.max(initial=0) + 1
-    slots = Layout(tile, tiles)
-    kinds, kind, share = _kinds([link[edges.row, edges.col] if edges.nnz else np.zeros(0) for link in reached])
+    Its kind says through which links, in what proportions, and its share how strongly. Evidence is summed by kind and
+    level, so that the matrix products are made for each level and not for each edge.
+    """
 
-    def tie_fields() -> dict[str, np.ndarray]:
+    cell: np.ndarray
+    level: np.ndarray
+    kind: np.ndarray
+    share: np.ndarray
+
+
+class Ties(NamedTuple):
+    """The entries of A⁻¹ off its diagonal."""
+
+    level: np.ndarray
+    relative: np.ndarray
+    weight: np.ndarray
+
+
+class Tiling(NamedTuple):
+    """The `core` is every level but the leaves, and all else here counts levels by their places in it."""
+
+    core: np.ndarray
+    tile: np.ndarray
+    diagonal: np.ndarray
+    ties: Ties
+    edges: Edges
+    kinds: Float[np.ndarray, "kind link"]
+
+    @classmethod
+    def plan(cls, term: RandomTerm, leaves: Leaves | None) -> Self:
+        core, structure = _without_leaves(term, leaves)
+        inverse, reached = side_by_side(structure.precision, lambda: _reached(term, leaves, core))
+        reach = sum(reached[1:], reached[0])
+        edges = reach.tocoo()
+
+        work = np.diff(inverse.indptr) + 3 * np.bincount(edges.col, minlength=len(core)) + 3
+        tile = colour(inverse.astype(bool) + _sharing_cells(reach), work)
+        kinds, kind, share = _kinds([link[edges.row, edges.col] if edges.nnz else np.zeros(0) for link in reached])
         entries = inverse.tocoo()
         is_tie = entries.row != entries.col
-        relative = core[entries.row[is_tie]]
-        level = entries.col[is_tie]
-        layout = Layout(tile[level], tiles, (relative, level))
-        return {
-            "relative_slot": layout.pad(slots.slot[level], -1),
-            "relative": layout.pad(relative, -1),
-            "relative_weight": layout.pad(entries.data[is_tie], 0),
-        }
+        ties = Ties(entries.col[is_tie], entries.row[is_tie], entries.data[is_tie])
+        return cls(core, tile, inverse.diagonal(), ties, Edges(edges.row, edges.col, kind, share), kinds)
 
-    def edge_fields() -> dict[str, np.ndarray]:
-        layout = Layout(tile[edges.col], tiles, (edges.row, edges.col))
-        return {
-            "kind_and_slot": layout.pad(kind * slots.shape[1] + slots.slot[edges.col], -1),
-            "cell": layout.pad(edges.row, -1),
-            "share": layout.pad(share, 0),
-        }
+    @property
+    def tiles(self) -> int:
+        return self.tile.max(initial=0) + 1
 
-    of_ties, of_edges = side_by_side(tie_fields, edge_fields)
-    return kinds, Tile(level=slots.pad(core, -1), diagonal=slots.pad(inverse.diagonal(), 1), **of_ties, **of_edges)
+
+def by_kind(kinds: Float[Array, "kind link"], by_link: list[Array]) -> list[Array]:
+    """The loadings of each kind of edge."""
+    return list(blocks.times(kinds[..., None, None], jnp.stack(by_link)))
 
 
 def _without_leaves(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Structure]:

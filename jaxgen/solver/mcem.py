@@ -20,12 +20,12 @@ from jaxgen.model.position import Position
 from jaxgen.model.priors import Conjugate
 from jaxgen.model.unknowns import Shape
 from jaxgen.sampler import devices
-from jaxgen.sampler.chains import Chains, plan_chunk
+from jaxgen.sampler.chains import Chains, plan_sampler
 from jaxgen.sampler.diagnostics import diagnose
+from jaxgen.sampler.estimates import Estimates
 from jaxgen.sampler.placement import place
 from jaxgen.sampler.plan import plan_effects
 from jaxgen.sampler.schedule import STRIDE
-from jaxgen.sampler.storage import Moments
 from jaxgen.solver.coordinates import Coordinates, Values
 from jaxgen.solver.laplace import placed
 
@@ -38,7 +38,7 @@ class Averaged(NamedTuple):
     """The mean of the last window's iterates, and the moments of the effects over it."""
 
     values: Values
-    moments: Moments
+    estimates: Estimates
     iterations: int
     converged: bool
 
@@ -46,8 +46,8 @@ class Averaged(NamedTuple):
 class MonteCarloEM:
     def __init__(self, problem: Problem, start: Values, precision: str, device: Any) -> None:
         self._problem, self._setting = problem, (precision, device)
-        chunk = plan_chunk(problem, precision, plan_effects(problem))
-        self._chains = Chains([problem], place(problem, precision, [device]), [chunk])
+        sampler = plan_sampler(problem, precision, plan_effects(problem))
+        self._chains = Chains([problem], place(problem, precision, [device]), [sampler])
         self._design = devices.put(problem.design, precision, device)
         self._coordinates = Coordinates.about(problem, start, Shape._fields)
         self._point, self._inverse = np.zeros(self._coordinates.size), np.zeros(0)
@@ -114,14 +114,15 @@ class MonteCarloEM:
         """The iterations double until those of the last half have settled."""
         done, window = 0, _FIRST_WINDOW
         while True:
-            moments, iterates = Moments.empty(self._chains.blank, self._problem.model.mcmc.chains), []
+            self._chains.forget_moments()
+            iterates = []
             for turn in range(window):
-                for (progress,) in self._chains.advance(STRIDE):
-                    moments.add(progress.tallies)
+                for _ in self._chains.advance(STRIDE):
+                    pass
                 self._maximise(refresh=turn % _FIRST_WINDOW == 0 or done + turn in (1, 2, 4, 8, 16))
                 iterates.append(self._coordinates.values(self._point))
                 if (turn + 1) % (window // 2) == 0:
-                    moments.end_batch()
+                    self._chains.end_batch()
                 show(done + turn + 1)
             done = done + window
             trace = np.array([np.concatenate(list(map(np.ravel, jax.tree.leaves(own)))) for own in iterates])
@@ -130,5 +131,6 @@ class MonteCarloEM:
                 and done > window
             )
             if settled or 2 * done > _MOST_ITERATIONS:
-                return Averaged(jax.tree.map(lambda *own: np.mean(own, axis=0), *iterates), moments, done, settled)
+                mean = jax.tree.map(lambda *values: np.mean(values, axis=0), *iterates)
+                return Averaged(mean, self._chains.estimates(), done, settled)
             window = done

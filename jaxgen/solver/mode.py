@@ -1,6 +1,9 @@
 """The joint mode of the effects and thresholds at given variances, by Newton's method. BLUP is one case."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +21,8 @@ _MOST_STEPS, _MOST_HALVINGS = 100, 30
 _FLATNESS = 1e-7  # of a latent trait's priors: they only keep a class with extreme scores finite
 _INEXACT = 1e-3  # the tolerance of a step that another will follow
 _ROUGH, _BEYOND_CACHE = 2e-5, 300_000  # that of a step in float32, which serves beyond so many levels
+_MOST_LANES, _UNKNOWNS_AT_ONCE = 64, 1e8  # of the right sides that an accelerator solves side by side
+_CPU_LANES = 1  # four or eight are no faster there
 
 
 class Mode(NamedTuple):
@@ -45,20 +50,30 @@ class ModeFinder:
         self._setting, self.tolerance = (precision, device), TOLERANCES[precision]
         self._system, self._no_offset = devices.put((self.host, 0 * design.response), *self._setting)
         self.is_quadratic = all(family.is_plain for family in design.families)
-        self._is_large = self.is_quadratic and sum(map(len, self.host.diagonals)) > _BEYOND_CACHE
+        levels = sum(map(len, self.host.diagonals))
+        self._is_large = self.is_quadratic and levels > _BEYOND_CACHE
+        affordable = np.clip(_UNKNOWNS_AT_ONCE / (problem.fixed.size + design.response.size + levels), 1, _MOST_LANES)
+        self._lanes = _CPU_LANES if device.platform == "cpu" else int(affordable)
         self._size = 1.0  # of the longest gradient yet, in squared standard errors; a start may be at the mode already
 
-    def call(self, method: Any, *arguments: Any) -> Any:
+    def call(self, method: Any, *arguments: Any, lanes: int = 1) -> Any:
         """One of the system's methods, on the device."""
         precision, device = self._setting
         cast = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else np.asarray(x, precision), arguments)
-        return devices.compiled(method, device.platform)(self._system, *cast)
+        return devices.compiled(method, device.platform, lanes)(self._system, *cast)
 
     def expand(self, position: Position, offset: np.ndarray | None = None) -> Expansion:
         return _on_host(self.call(System.survey, position, self._no_offset if offset is None else offset)[0])
 
-    def solve(self, mode: Mode, right: Vector, tolerance: float) -> Vector:
-        return _on_host(self.call(System.solve, mode.position, mode.expansion, right, tolerance, 0).vector)
+    def solve(self, mode: Mode, rights: Iterable[Vector], tolerance: float) -> Iterator[tuple[Vector, Vector]]:
+        """Each right side with its solution. They are solved a few at a time, and the last few are filled up."""
+        rights = iter(rights)
+        while some := list(islice(rights, self._lanes)):
+            stacked = jax.tree.map(lambda *x: np.stack(x, axis=-1), *some, *some[-1:] * (self._lanes - len(some)))
+            arguments = mode.position, mode.expansion, stacked, tolerance
+            solved = _on_host(self.call(System.solve_side_by_side, *arguments, lanes=self._lanes))
+            for lane, right in enumerate(some):
+                yield right, jax.tree.map(itemgetter((..., lane)), solved)
 
     def find(self, position: Position) -> Mode:
         position, iterations = devices.put(position, *self._setting), 0

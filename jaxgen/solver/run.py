@@ -53,8 +53,8 @@ def by_monte_carlo_em(problem: Problem, start: Values, precision: str, device: A
     found = MonteCarloEM(problem, start, precision, device).run(lambda done: show("Monte Carlo EM", done, None))
     record = {"converged": found.converged, "estimation": {"iterations": found.iterations}, "standard_errors": "draws"}
     dispersion = Dispersion(found.values.roots, found.values.shapes, np.full(problem.reporting.report.traced, np.nan))
-    record["draws"] = int(found.moments.looks.sum())
-    return Outcome(dispersion, None, found.moments.effects(), found.moments.averages(), record)
+    record["draws"] = int(found.estimates.looks.sum())
+    return Outcome(dispersion, None, found.estimates.effects(), found.estimates.averages(), record)
 
 
 class Solver:

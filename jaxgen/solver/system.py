@@ -11,9 +11,11 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
+from jaxgen.lanes import side_by_side
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, sum_by
 from jaxgen.model.evidence import Evidence
+from jaxgen.model.hardware import unfused
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
 from jaxgen.model.terms import Effects
@@ -99,7 +101,7 @@ class System(eqx.Module):
             value, gradients = jax.value_and_grad(log_likelihood, (0, 1))(predictors, step)
             return gradients, value
 
-        predictors, traits = jax.lax.optimization_barrier(design.predictors(position) + offset), len(offset)
+        predictors, traits = unfused(design.predictors(position) + offset), len(offset)
         (by_row, by_shape), pull_back, value = _vjp(slopes, predictors, no_step, has_aux=True)
         # Rows do not meet, so one pass finds a column of every row's block.
         units = -jnp.eye(traits + len(no_step), dtype=offset.dtype)
@@ -116,7 +118,7 @@ class System(eqx.Module):
         return expansion, expansion.value - 0.5 * dot(here, pull), jax.tree.map(jnp.subtract, gradient, pull)
 
     def _times(self, position: Position, expansion: Expansion, vector: Vector) -> Vector:
-        change = jax.lax.optimization_barrier(self._spread(position, vector))
+        change = unfused(self._spread(position, vector))
         by_row = blocks.times(expansion.rows.precision, change) + (expansion.cross * vector.shape[:, None, None]).sum(
             axis=0
         )
@@ -142,7 +144,7 @@ class System(eqx.Module):
         self, position: Position, expansion: Expansion, right: Vector, relative: Array, absolute: Array
     ) -> Solved:
         """By preconditioned conjugate gradients, until little is left to solve or the curvature is negative."""
-        inverses = jax.lax.optimization_barrier(self.blocks(position, expansion))
+        inverses = unfused(self.blocks(position, expansion))
         size = dot(right, first := preconditioned(inverses, right))
 
         def is_unfinished(carry: tuple[Solved, Vector, Vector, Array]) -> Array:
@@ -165,6 +167,10 @@ class System(eqx.Module):
 
         start = Solved(jax.tree.map(jnp.zeros_like, right), jnp.int32(0), size, size), right, first, jnp.array(True)
         return jax.lax.while_loop(is_unfinished, iterate, start)[0]
+
+    def solve_side_by_side(self, position: Position, expansion: Expansion, rights: Vector, relative: Array) -> Vector:
+        """For several right sides, which lie along the last axis and share each pass over the equations."""
+        return side_by_side(lambda right: self.solve(position, expansion, right, relative, 0 * relative).vector)(rights)
 
     def solve_roughly(self, *arguments: Any) -> Solved:
         """In float32, which halves the bytes that each iteration moves."""

@@ -85,8 +85,9 @@ class Readout:
         layout, mode = self._layout, self._mode
         inverses = jax.tree.map(np.asarray, finder.call(System.blocks, mode.position, mode.expansion))
         squares, leading = self.effects(np.zeros(layout.size)), []
-        for right in _right_sides(self._problem, finder, mode, draws):
-            flat = layout.flat(finder.solve(mode, right, max(_TOLERANCE, finder.tolerance)))
+        rights = _right_sides(self._problem, finder, mode, draws)
+        for right, solution in finder.solve(mode, rights, max(_TOLERANCE, finder.tolerance)):
+            flat = layout.flat(solution)
             own = (np.einsum("abn,bn->an", block, x) for block, x in zip(inverses.random, right.random, strict=True))
             means = flat - layout.flat(right._replace(random=tuple(own)))
             squares = jax.tree.map(lambda total, x: total + x**2 / draws, squares, self.effects(flat))

@@ -9,11 +9,12 @@ import pandas as pd
 
 from jaxgen.design.problem import Problem
 from jaxgen.errors import InputError, SamplingError
+from jaxgen.pausing import Alarm
 from jaxgen.results.criteria import Criteria
 from jaxgen.results.effects import EffectTables
 from jaxgen.results.summary import summary_table
-from jaxgen.sampler.chains import Chains, plan_chunk
-from jaxgen.sampler.chunk import Chunk
+from jaxgen.sampler.chains import Chains, plan_sampler
+from jaxgen.sampler.chunk import Sampler
 from jaxgen.sampler.placement import Placement
 from jaxgen.sampler.plan import plan_cycle
 from jaxgen.sampler.run import Run, Runner, run_together
@@ -27,11 +28,11 @@ class _Replicate(NamedTuple):
     job: Job
     simulated: Simulated
     problem: Problem
-    chunk: Chunk
+    sampler: Sampler
 
 
-def fit_together(plan: Plan, jobs: Sequence[Job], placement: Placement) -> Iterator[tuple[Job, Outcome]]:
-    """A replicate that cannot be fitted has an `error` for its outcome."""
+def fit_together(plan: Plan, jobs: Sequence[Job], placement: Placement, alarm: Alarm) -> Iterator[tuple[Job, Outcome]]:
+    """A replicate that cannot be fitted has an `error` for its outcome. After a signal, the unfinished have none."""
     by_shape: dict[object, list[_Replicate]] = {}
     for job in jobs:
         simulated = plan.simulated(job)
@@ -40,27 +41,33 @@ def fit_together(plan: Plan, jobs: Sequence[Job], placement: Placement) -> Itera
         except InputError as error:
             yield job, {"error": str(error)}
             continue
-        chunk = plan_chunk(problem, placement.precision, plan_cycle(problem, padded=True))
-        leaves, structure = jax.tree.flatten(chunk)
-        by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(_Replicate(job, simulated, problem, chunk))
+        sampler = plan_sampler(problem, placement.precision, plan_cycle(problem, padded=True))
+        leaves, structure = jax.tree.flatten(sampler)
+        by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(
+            _Replicate(job, simulated, problem, sampler)
+        )
     for replicates in by_shape.values():
-        yield from _fit(replicates, placement)
+        yield from _fit(replicates, placement, alarm)
 
 
-def _fit(replicates: list[_Replicate], placement: Placement) -> Iterator[tuple[Job, Outcome]]:
-    chains = Chains([own.problem for own in replicates], placement, [own.chunk for own in replicates])
+def _fit(replicates: list[_Replicate], placement: Placement, alarm: Alarm) -> Iterator[tuple[Job, Outcome]]:
+    if alarm.is_signalled():
+        return
+    chains = Chains([own.problem for own in replicates], placement, [own.sampler for own in replicates])
     chains.compile()
     runners = [Runner(own.problem, chains, at) for at, own in enumerate(replicates)]
     try:
-        for _ in run_together(runners, chains):
-            pass
+        with alarm.listening():
+            for _ in run_together(runners, chains, alarm.is_signalled):
+                if alarm.is_signalled():
+                    return
         outcomes = [
             _outcome(own.problem, runner.result(), own.simulated)
             for own, runner in zip(replicates, runners, strict=True)
         ]
     except SamplingError as error:
         if len(replicates) > 1:  # each alone, to find the one that fails
-            yield from (found for own in replicates for found in _fit([own], placement))
+            yield from (found for own in replicates for found in _fit([own], placement, alarm))
             return
         outcomes = [{"error": str(error)}]
     yield from zip((own.job for own in replicates), outcomes, strict=True)
@@ -72,7 +79,7 @@ def _outcome(problem: Problem, run: Run, simulated: Simulated) -> Outcome:
     summary["rank"] = [
         np.mean(run.parameters[name] < true) for name, true in summary[["parameter", "truth"]].to_numpy()
     ]
-    values = EffectTables(problem, run.moments.effects(), run.parameters).breeding_values()
+    values = EffectTables(problem, run.estimates.effects(), run.parameters).breeding_values()
     accuracy = [
         _accuracy(own.set_index("id"), simulated.merit[name]) | {"component": name}
         for name, own in values.groupby("component", sort=False)

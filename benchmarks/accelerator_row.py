@@ -1,0 +1,105 @@
+"""One row of the accelerator's table, in a process of its own: accelerator_row FOLDER OPTION LOCK RESULT.
+
+Rows read and compile at the same time, and then take the device in turn.
+"""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+
+from benchmarks.measure import DISPERSION
+from jaxgen.design.problem import Problem, read_problem
+from jaxgen.model import hardware
+from jaxgen.results.summary import summary_table
+from jaxgen.sampler import chunk, devices, gauss_seidel
+from jaxgen.sampler.chains import Chains
+from jaxgen.sampler.diagnostics import diagnose
+from jaxgen.sampler.placement import default_chains, place
+from jaxgen.sampler.run import Runner, run_together
+
+_TIMED_SECONDS, _TIMED_CYCLES = 1.5, (100, 2000)
+_MOST_SECONDS = 100  # of the run to convergence
+_CHAINS_JUDGED_TOGETHER = 16
+
+OPTIONS: dict[str, Callable[[], object]] = {
+    "default": lambda: None,
+    "chains-first": lambda: setattr(chunk, "side_by_side", lambda function: jax.vmap(function, -1, -1)),
+    "host-loops": lambda: devices._GPU_OPTIONS.update(xla_gpu_enable_command_buffer="FUSION,CUBLAS,CUBLASLT"),
+    "barriers": lambda: setattr(hardware, "on_cpu", lambda: True),
+    "looped-tiles": lambda: setattr(gauss_seidel, "_MOST_UNROLLED", 0),
+}
+"""Each undoes one choice that the sampler makes on a GPU. A number in its place is a number of chains."""
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*arguments: Any) -> Any:
+            began = time.perf_counter()
+            result = function(*arguments)
+            self.seconds += time.perf_counter() - began
+            return result
+
+        return timed
+
+
+def _to_convergence(problem: Problem, chains: Chains) -> dict[str, Any]:
+    runner, deadline = Runner(problem, chains), time.monotonic() + _MOST_SECONDS
+    for _ in run_together([runner], chains):
+        if runner.is_sampling and runner.history.draws.cycles and time.monotonic() > deadline:
+            break
+    run = runner.result()
+    summary = summary_table(run.parameters).set_index("parameter").dropna()
+    return {
+        "converged": bool(run.converged) and not runner.remaining,
+        "cycles": run.warmup + run.cycles,
+        "seconds": sum(runner.history.seconds.values()),
+        "means": summary["mean"].to_dict(),
+        "errors": summary["mcse"].to_dict(),
+    }
+
+
+def _steady_speed(problem: Problem, chains: Chains, cycles: int) -> dict[str, float]:
+    """Of a further run of the same chains, with its looks and its decisions. The ESS is ArviZ's, as on a CPU."""
+    runner, host = Runner(problem.with_mcmc(warmup=0, cycles=cycles), chains), Stopwatch()
+    runner.decide()
+    runner.take, runner.decide, chains._progress = map(host.around, (runner.take, runner.decide, chains._progress))
+    for _ in run_together([runner], chains):
+        pass
+    seconds, count = runner.history.seconds["sample"], problem.model.mcmc.chains
+    draws = np.array([x for name, x in runner.result().parameters.items() if name.split("[")[0] in DISPERSION])
+    ess = sum(diagnose(some).ess_bulk for some in np.array_split(draws, -(-count // _CHAINS_JUDGED_TOGETHER), axis=1))
+    return {
+        "chain_cycle": seconds / (count * cycles),
+        "host": host.seconds / (count * cycles),
+        "ess_per_second": np.nanmin(ess) / seconds,
+    }
+
+
+def measure(folder: Path, option: str, lock: Path) -> dict[str, Any]:
+    began, found = time.perf_counter(), jax.devices()
+    OPTIONS.get(option, OPTIONS["default"])()
+    problem = read_problem(folder / "model.toml")
+    problem = problem.with_mcmc(chains=int(option) if option.isdecimal() else default_chains(problem, found))
+    chains, ready = Chains([problem], place(problem, "float32", found)), time.perf_counter()
+    chains.compile()
+    row = {"chains": problem.model.mcmc.chains, "reading": ready - began, "compiling": time.perf_counter() - ready}
+    with nullcontext() if found[0].platform == "cpu" else filelock.FileLock(lock):
+        row |= _to_convergence(problem, chains)
+        cycles = int(np.clip(_TIMED_SECONDS * row["cycles"] / row["seconds"], *_TIMED_CYCLES))
+        return row | _steady_speed(problem, chains, cycles)
+
+
+if __name__ == "__main__":
+    folder, option, lock, result = sys.argv[1:]
+    Path(result).write_text(json.dumps(measure(Path(folder), option, Path(lock))))

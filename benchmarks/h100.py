@@ -1,0 +1,148 @@
+"""Compile a model's sampler for an H100, with no GPU, and say what a chunk would launch. It needs the `h100` extra."""
+
+import argparse
+import logging
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.experimental import topologies
+
+from benchmarks.hlo import Program
+from jaxgen.design.problem import Problem, read_problem
+from jaxgen.errors import InputError
+from jaxgen.sampler import devices, programs
+from jaxgen.sampler.chains import no_moments, plan_sampler
+from jaxgen.sampler.chunk import Group, Lanes
+from jaxgen.sampler.placement import Placement, arrangement, default_chains
+from jaxgen.sampler.schedule import teams
+from jaxgen.sampler.start import Starts
+
+_H100_SXM = {
+    "core_count": 132,
+    "fpus_per_core": 128,
+    "clock_rate_ghz": 1.98,
+    "device_memory_size": 84_929_347_584,
+    "memory_bandwidth": 3_352_320_000_000,
+    "l2_cache_size": 50 * 2**20,
+    "shared_memory_per_core": 228 * 2**10,
+    "shared_memory_per_block": 48 * 2**10,
+    "shared_memory_per_block_optin": 227 * 2**10,
+    "registers_per_core_limit": 2**16,
+    "registers_per_block_limit": 2**16,
+    "threads_per_warp": 32,
+    "threads_per_block_limit": 1024,
+    "threads_per_core_limit": 2048,
+    "block_dim_limit_x": 2**31 - 1,
+    "block_dim_limit_y": 2**16 - 1,
+    "block_dim_limit_z": 2**16 - 1,
+    "cuda_compute_capability": "{ major: 9 }",
+    "driver_version": '"13.0.0"',  # loops are captured from 12.3 on
+    "runtime_version": '"13.0.0"',
+}
+
+
+class Compiled(NamedTuple):
+    """`outside` lists what a chunk does outside its command buffers."""
+
+    chains: int
+    kernels: int
+    bytes: int
+    memory: int
+    command_buffers: int
+    outside: list[str]
+    text: str
+
+
+def absent_h100() -> Any:
+    """A device that XLA's CUDA compiler can compile for, and that nothing can run on."""
+    facts = " ".join(f"{name}: {value}" for name, value in _H100_SXM.items())
+    versions = "runtime_version { major: 13 } dnn_version_info { major: 9 minor: 7 }"
+    name = 'platform_name: "CUDA" device_description_str: "NVIDIA H100 80GB HBM3"'
+    target = f"{name} {versions} gpu_device_info {{ {facts} }}"
+    jax.devices()  # loads the plugin
+    return topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=target).devices[0]
+
+
+def chunk_arguments(problem: Problem, precision: str, slots: int, members: int) -> tuple[Any, ...]:
+    """On the host, with the shapes that a run's have."""
+    sampler, lanes = plan_sampler(problem, precision), slots * members
+    start = devices.cast(Starts(problem).draw(np.random.default_rng(0)), precision)
+    positions = jax.tree.map(lambda x: np.broadcast_to(x[..., None], (*x.shape, lanes)), start)
+    moments = no_moments(sampler, start, teams(problem.model.mcmc.chains), slots)
+    by_lane = Lanes(eqx.filter(sampler, False), np.zeros((2, lanes), np.uint32), np.ones(lanes, bool))
+    return sampler, by_lane, Group(positions, moments)
+
+
+def compile_for(device: Any, problem: Problem, precision: str) -> Compiled:
+    """With all chains side by side."""
+    chains = problem.model.mcmc.chains
+    slots, members, _ = arrangement(chains, replicates=1, devices=1, lanes=chains + teams(chains))
+    sharding = jax.sharding.SingleDeviceSharding(device)
+    arguments = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        chunk_arguments(problem, precision, slots, members),
+    )
+    with tempfile.TemporaryDirectory() as dump, jax.enable_x64(precision == "float64"):
+        lowered = programs.chunk(Placement(precision, (device,), slots, members), *arguments)
+        compiled = lowered.compile({"xla_dump_to": dump})
+        (thunks,) = (file.read_text() for file in Path(dump).glob("*run_chunk.thunk_sequence_after_thunk_passes.txt"))
+    steps = re.findall(r"^\d+: k(\w+)", thunks, re.MULTILINE)
+    memory, text = compiled.memory_analysis(), compiled.as_text()
+    held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
+    cycle = Program(text).cycle()
+    return Compiled(
+        chains=chains,
+        kernels=cycle.kernels,
+        bytes=cycle.bytes,
+        memory=held + memory.temp_size_in_bytes,
+        command_buffers=thunks.count("kCommandBuffer"),
+        outside=[step for step in steps if step != "CommandBuffer"],
+        text=text,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.h100", description=__doc__)
+    parser.add_argument("model", type=Path, help="a model file")
+    parser.add_argument("--chains", type=int, help="by default, what a run on one GPU would take")
+    parser.add_argument("--precision", choices=devices.PRECISIONS, default="float32")
+    parser.add_argument("--hlo", type=Path, metavar="FILE", help="write the optimised program there")
+    parser.add_argument("--check", action="store_true", help="fail unless a chunk is one command buffer")
+    arguments = parser.parse_args()
+
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_enable_compilation_cache", False)
+    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"  # the libraries that only running needs may be absent
+    logging.getLogger("jax._src.xla_bridge").setLevel(logging.CRITICAL)
+    try:
+        device = absent_h100()
+    except (RuntimeError, NotImplementedError) as error:
+        parser.error(f"""XLA's CUDA compiler is not there ({error}). Install it with: pip install ".[h100]" """)
+    try:
+        problem = read_problem(arguments.model, chains=arguments.chains)
+    except InputError as error:
+        parser.error(str(error))
+    if "chains" not in problem.model.mcmc.model_fields_set:
+        problem = problem.with_mcmc(chains=default_chains(problem, [device]))
+
+    found = compile_for(device, problem, arguments.precision)
+    if arguments.hlo:
+        arguments.hlo.write_text(found.text)
+    print(f"{arguments.model}, {found.chains} chains, compiled for an H100 by jax {jax.__version__} and not run")
+    print(f"kernels a cycle      {found.kernels}")
+    print(f"bytes a chain-cycle  {found.bytes / found.chains / 1e6:.2f} MB at most")
+    print(f"memory               {found.memory / 1e6:.0f} MB")
+    print(f"command buffers      {found.command_buffers}")
+    print(f"outside them         {', '.join(found.outside) or 'nothing'}")
+    sys.exit(arguments.check and (found.command_buffers != 1 or bool(found.outside)))
+
+
+if __name__ == "__main__":
+    main()

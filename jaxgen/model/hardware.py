@@ -1,0 +1,34 @@
+"""The few places where a CPU and an accelerator want the same arithmetic written differently."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+
+import jax
+
+Arrays = TypeVar("Arrays")
+
+_platform = jax.make_user_context(None)  # JAX's caches of traced functions tell its values apart
+
+
+def traced_for(platform: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(function)
+    def traced(*arguments: Any) -> Any:
+        with _platform(platform):
+            return function(*arguments)
+
+    return traced
+
+
+def on_cpu() -> bool:
+    """Whether the code now being traced will run on one."""
+    return (_platform.value or jax.default_backend()) == "cpu"
+
+
+def unfused(arrays: Arrays) -> Arrays:
+    """On a CPU, compute these in full before they are read.
+
+    XLA would otherwise repeat their arithmetic in each reader, or join it to a gather and so fail to vectorise it. Its
+    compiler for GPUs weighs such costs itself, and there each separation is one more kernel.
+    """
+    return jax.lax.optimization_barrier(arrays) if on_cpu() else arrays

@@ -1,0 +1,77 @@
+"""A GPU against the CPU of the same machine. `pytest -m gpu` runs these, and the tests that any device must pass."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxgen
+from jaxgen.design.problem import read_problem
+from jaxgen.model.hardware import traced_for
+from jaxgen.sampler import devices
+from jaxgen.sampler.chains import Chains
+from jaxgen.sampler.placement import Placement
+from jaxgen.simulation.examples import write_example
+from tests import cases
+from tests.conftest import quick_only
+
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")]
+needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX finds no GPU")
+MODELS = ["animal", "maternal", "singles", "binary", "limits", "counts", "crosses", "recursive", "infected", "uniform"]
+CHAINS, CYCLES = 16, 2
+
+
+def as_on_a_gpu(function, platform, lanes=1, **options):
+    return jax.jit(traced_for("gpu", function), compiler_options=devices.compiler_options("cpu"), **options)
+
+
+def first_cycles(problem, placement):
+    chains = Chains([problem], placement)
+    chains.compile()
+    return np.hstack([progress.trace for (progress,) in chains.advance(CYCLES)])
+
+
+@pytest.mark.parametrize(
+    "name", MODELS if jax.default_backend() == "gpu" else quick_only(MODELS, "limits", "recursive")
+)
+def test_chains_side_by_side_take_the_steps_of_one_chain_on_a_cpu(name, monkeypatch):
+    """Without a GPU, the CPU runs the GPU's form of the program."""
+    problem = read_problem(cases.case(name).model(), chains=CHAINS)
+    alone = first_cycles(problem, Placement("float32", (jax.devices("cpu")[0],)))
+    if jax.default_backend() == "cpu":
+        monkeypatch.setattr(devices, "compiled", as_on_a_gpu)
+    together = first_cycles(problem, Placement("float32", (jax.devices()[0],), slots=CHAINS))
+    # Rounding may turn one of a chain's many Metropolis decisions, after which it goes its own way.
+    assert np.isclose(together, alone, atol=2e-3, rtol=2e-3).all(axis=(1, 2)).sum() >= CHAINS - 1
+
+
+def assert_agree(first, second):
+    for table in "summary", "breeding_values":
+        one, other = first.tables[table], second.tables[table]
+        z = ((one["mean"] - other["mean"]) / np.hypot(one["mcse"], other["mcse"])).dropna()
+        # An effect's error rests on two batches of each of four chains at least.
+        assert z.abs().max() < (stats.norm if table == "summary" else stats.t(7)).isf(1e-4 / (2 * len(z)))
+
+
+@needs_gpu
+@pytest.mark.parametrize(("name", "precision"), [("growth", "float32"), ("growth", "float64"), ("ease", "float32")])
+def test_a_default_fit_converges_to_the_cpus_posterior(name, precision, tmp_path):
+    model = write_example(name, tmp_path, scale=0.3)
+    on_gpu, on_cpu = (jaxgen.fit(model, device=kind, precision=precision, quiet=True) for kind in ("gpu", "cpu"))
+    assert (on_gpu.converged, on_gpu.run["device"], on_gpu.run["chains"]) == (True, "gpu", 256)
+    assert_agree(on_gpu, on_cpu)
+
+
+@needs_gpu
+def test_a_checkpoint_moves_between_a_gpu_and_a_cpu(tmp_path):
+    model, options = cases.case("animal").model(), {"chains": 40, "warmup": 100, "quiet": True}
+    for kind, cycles in ("gpu", 100), ("cpu", 200), ("gpu", 300):
+        moved = jaxgen.fit(model, out=tmp_path, resume=True, device=kind, cycles=cycles, **options)
+    assert_agree(moved, jaxgen.fit(model, device="cpu", cycles=300, seed=2, **options))
+
+
+@needs_gpu
+def test_reml_is_the_cpus(tmp_path):
+    model = write_example("growth", tmp_path, scale=0.3)
+    on_gpu, on_cpu = (jaxgen.solve(model, variances="reml", device=kind, quiet=True) for kind in ("gpu", "cpu"))
+    np.testing.assert_allclose(on_gpu.summary()["estimate"], on_cpu.summary()["estimate"], rtol=1e-5)
