@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -15,24 +15,29 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_parallel(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+def streamed(function: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
     """The answers in the items' order. If several items fail, the first one's error is raised.
 
-    Items are taken only as threads come free, so that a long file's blocks are never all in memory.
+    Only about one item for each core is in hand at a time, so that a long file's blocks are never all in memory.
     """
     threads = cores()
-    answers: list[Answer] = []
     running: deque[Future[Answer]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         try:
             for item in items:
                 running.append(pool.submit(function, item))
                 if len(running) > threads:
-                    answers.append(running[0].result())
+                    yield running[0].result()
                     running.popleft()
-        finally:  # an earlier item's error comes before one in fetching the next
-            answers += [future.result() for future in running]
-    return answers
+        except Exception:
+            for earlier in running:
+                earlier.result()
+            raise
+        yield from (future.result() for future in running)
+
+
+def in_parallel(function: Callable[[Item], Answer], items: Iterable[Item]) -> list[Answer]:
+    return list(streamed(function, items))
 
 
 def side_by_side(*tasks: Callable[[], Any]) -> list[Any]:

@@ -33,7 +33,7 @@ def read_groups(pedigree: Pedigree, groups: Groups) -> ParentGroups:
         columns = [table[name].without(["0"]) for name in names]
         cells = np.concatenate([np.append(column.labels, "")[column.codes] for column in columns])
         joined = Column.from_values("", Origin("", "", np.zeros(0)), cells).sorted()
-        labels, by_row = joined.labels, joined.codes.reshape(2, -1)
+        labels, by_row = joined.labels.to_numpy(object), joined.codes.reshape(2, -1)
 
     codes = np.pad(by_row, ((0, 0), (0, len(pedigree) - pedigree.listed)), constant_values=MISSING)
     for slot, child in pedigree.first_offspring(pedigree.listed):

@@ -8,6 +8,8 @@ import pandas as pd
 from scipy import sparse
 
 from jaxgen.data.factor import Elimination, Factorisation, TooLarge
+from jaxgen.data.labels import joined
+from jaxgen.data.numbering import numbered, places
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import Column
 from jaxgen.errors import InputError
@@ -21,7 +23,7 @@ class Inverse:
     """One that is too large to factorise is taken on trust."""
 
     name: str
-    ids: np.ndarray
+    ids: pd.Index
     matrix: sparse.csr_array
     factorisation: Factorisation | None
 
@@ -30,7 +32,7 @@ class Inverse:
 
     def find(self, column: Column) -> np.ndarray:
         """The level that each label of a column names, or −1."""
-        return pd.Index(self.ids, dtype=object).get_indexer(pd.Index(column.labels, dtype=object))
+        return places(column.labels, self.ids)
 
     @cached_property
     def variances(self) -> np.ndarray:
@@ -45,8 +47,9 @@ def read_inverse(source: Source) -> Inverse:
     for name, column in table.columns.items():
         for row in np.flatnonzero(~column.present)[:1]:
             raise InputError(f"{table.origin.at(row)}: the entry has no '{name}'. Fill it in, or delete the row.")
-    ends = [table[name].labels[table[name].codes] for name in ("row", "column")]
-    codes, ids = pd.factorize(np.stack(ends, axis=1).ravel())
+    rows, columns = table["row"], table["column"]
+    ends = np.column_stack([rows.codes, len(rows.labels) + columns.codes]).ravel()
+    codes, ids = numbered(joined(rows.labels, columns.labels).take(ends))
     (low, high), values = np.sort(codes.reshape(-1, 2), axis=1).T, table["value"].numbers()
     _, first, same = np.unique(low * len(ids) + high, return_index=True, return_inverse=True)
     for row in np.flatnonzero(~np.isclose(values, values[first][same], rtol=1e-6, atol=0))[:1]:

@@ -22,5 +22,27 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
 
 def first_places(codes: np.ndarray) -> np.ndarray:
     """Where each code first stands, for codes that are numbered from 0 as they first occur. −1 is no code."""
-    highest_yet = np.maximum.accumulate(np.append(-1, codes))
-    return np.flatnonzero(codes > highest_yet[:-1])
+    highest_yet = np.maximum.accumulate(codes)
+    is_first = codes >= 0
+    is_first[1:] &= codes[1:] > highest_yet[:-1]
+    return np.flatnonzero(is_first)
+
+
+def renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The codes numbered from 0 as they first occur, and the old code of each new one. −1 stays."""
+    places = np.arange(len(codes), dtype=np.int32)
+    first_place = np.full(codes.max(initial=0) + 2, len(codes), np.int32)
+    np.minimum.at(first_place, codes, places)
+    old_codes = codes[(first_place[codes] == places) & (codes >= 0)]
+    new_code = np.full(len(first_place), -1)
+    new_code[old_codes] = places[: len(old_codes)]
+    return new_code[codes], old_codes
+
+
+def at_ranks(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Where the values stand that a stable sort would put at these few ranks."""
+    rising = np.sort(values)
+    equals_before = ranks - np.searchsorted(rising, rising[ranks])
+    return np.array(
+        [np.flatnonzero(values == value)[at] for value, at in zip(rising[ranks], equals_before, strict=True)], int
+    )

@@ -3,13 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from jaxgen.data.inbreeding import inbreeding
+from jaxgen.data.labels import joined, respelt, spelt_like
+from jaxgen.data.numbering import numbered, places
+from jaxgen.data.ordering import first_places, stable_order
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import MISSING, Column, Origin, Table
 from jaxgen.errors import InputError
@@ -32,7 +34,7 @@ class Pedigree:
     """
 
     name: str
-    ids: np.ndarray
+    ids: pd.Index
     listed: int
     second: str
     parents: np.ndarray
@@ -58,7 +60,9 @@ class Pedigree:
         return outbred + inbreeding(self.parents, SHARES[self.second], self.generation, outbred)
 
     def given_parents(self, outbred: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        return outbred - (self.shares**2 * variances[self.parents]).sum(axis=0)
+        passed = np.append(variances, 0)[self.parents]
+        passed *= np.square(SHARES[self.second])[:, None]
+        return outbred - passed.sum(axis=0)
 
     def by_generation(self) -> list[np.ndarray]:
         return by_generation(self.generation)
@@ -71,13 +75,9 @@ class Pedigree:
         for own in child < first, child >= first:
             yield slot[own], child[own]
 
-    @cached_property
-    def _index(self) -> pd.Index:
-        return pd.Index(self.ids, dtype=object)
-
     def find(self, column: Column) -> np.ndarray:
         """The animal that each label of a column names, or UNKNOWN."""
-        return self._index.get_indexer(pd.Index(column.labels, dtype=object))
+        return places(column.labels, self.ids)
 
     def with_founders(self, count: int, offspring: np.ndarray | None = None, slot: int = 0) -> Self:
         """Add unrelated, nameless founders, each the missing parent of one of `offspring` if these are given."""
@@ -100,11 +100,11 @@ def read_pedigree(source: Source, others: Sequence[str] = (), group_codes: str =
     columns = [table[name].as_ids() for name in ("id", "sire", second)]
     kept = {name: table[name] for name in others}
     for at, column in enumerate(columns[1:] if group_codes else [], 1):
-        labels = pd.Index(column.labels)
-        is_code = labels.str.fullmatch(r"-\d+") if group_codes == "negative" else ~labels.isin(columns[0].labels)
-        columns[at] = column.without(list(labels[is_code]))
+        labels = column.labels
+        is_code = labels.str.fullmatch(r"-\d+") if group_codes == "negative" else places(labels, columns[0].labels) < 0
+        columns[at] = column.without(labels[is_code].tolist())
         kept[column.name] = column.where(~columns[at].present)
-    codes, ids = pd.factorize(np.concatenate([column.labels for column in columns]))
+    codes, ids = numbered(joined(*(column.labels for column in columns)))
     by_column = np.split(codes, np.cumsum([len(column.labels) for column in columns[:-1]]))
     animal, *pair = (np.append(own, UNKNOWN)[column.codes] for own, column in zip(by_column, columns, strict=True))
     listed, by_row = len(columns[0].labels), np.array(pair)
@@ -117,9 +117,10 @@ def read_pedigree(source: Source, others: Sequence[str] = (), group_codes: str =
         _check_unlisted(column, own >= listed, ids[:listed])
 
     rows = np.flatnonzero(animal != UNKNOWN)
-    first_row = rows[np.unique(animal[rows], return_index=True)[1]]
-    parents = np.pad(by_row[:, first_row], ((0, 0), (0, len(ids) - listed)), constant_values=UNKNOWN)
-    for row in rows[(parents[:, animal[rows]] != by_row[:, rows]).any(axis=0)][:1]:
+    first_row = first_places(animal)
+    repeats = rows[first_row[animal[rows]] != rows]
+    parents = np.pad(by_row.take(first_row, 1), ((0, 0), (0, len(ids) - listed)), constant_values=UNKNOWN)
+    for row in repeats[(parents[:, animal[repeats]] != by_row[:, repeats]).any(axis=0)][:1]:
         earlier, names = first_row[animal[row]], np.append(ids, "unknown")
         raise InputError(
             f"{table.origin.at(row)}: {ids[animal[row]]} has parents {' and '.join(names[by_row[:, row]])} here, but "
@@ -128,7 +129,7 @@ def read_pedigree(source: Source, others: Sequence[str] = (), group_codes: str =
         )
 
     for column in kept.values():
-        for row in rows[column.codes[rows] != column.codes[first_row[animal[rows]]]][:1]:
+        for row in repeats[column.codes[repeats] != column.codes[first_row[animal[repeats]]]][:1]:
             raise InputError(
                 f"{table.origin.at(row)}: {ids[animal[row]]} has another '{column.name}' on {table.origin.unit} "
                 f"{table.origin.numbers[first_row[animal[row]]]}. Delete the wrong row."
@@ -149,47 +150,50 @@ def read_pedigree(source: Source, others: Sequence[str] = (), group_codes: str =
 
 def by_generation(generation: np.ndarray) -> list[np.ndarray]:
     """The animals of each generation, oldest first."""
-    by_age = np.argsort(generation, kind="stable")
+    by_age = stable_order(generation - generation.min())
     return np.split(by_age, np.flatnonzero(np.diff(generation[by_age])) + 1)
 
 
 def generations(parents: np.ndarray) -> np.ndarray:
     """0 for founders, one more than the later parent for others, and −1 in and below a loop."""
-    slot, child = np.nonzero(parents != UNKNOWN)
-    order = np.argsort(parents[slot, child], kind="stable")
-    starts = np.searchsorted(parents[slot, child][order], np.arange(parents.shape[1] + 1))
-    child, waiting = child[order], (parents != UNKNOWN).sum(axis=0)
-    generation, ready, now = np.full(parents.shape[1], -1), np.flatnonzero(waiting == 0), 0
+    size = parents.shape[1]
+    parent_numbers = parents.ravel() + 1  # 0 for the unknown
+    child = stable_order(parent_numbers)
+    child[child >= size] -= size
+    starts = np.cumsum(np.bincount(parent_numbers, minlength=size + 1))
+    waiting = (parents != UNKNOWN).sum(axis=0, dtype=np.int8)
+    generation = np.full(size, -1)
+    ready = np.flatnonzero(waiting == 0)
+    now = 0
     while len(ready) and now <= MAX_GENERATIONS:
         generation[ready] = now
         counts = starts[ready + 1] - starts[ready]
         born = child[np.repeat(starts[ready + 1] - np.cumsum(counts), counts) + np.arange(counts.sum())]
-        np.subtract.at(waiting, born, 1)
-        ready, now = pd.unique(born[waiting[born] == 0]), now + 1
+        np.subtract.at(waiting, born, np.int8(1))
+        ready = np.sort(born[waiting[born] == 0])
+        ready = ready[np.diff(ready, prepend=-1) > 0]  # those with both parents in this generation came twice
+        now += 1
     return generation
 
 
-def respelt(label: str) -> str:
-    """What is left of an ID once a spreadsheet or a typist has been at it."""
-    return label.casefold().removesuffix(".0").lstrip("0")
-
-
-def _check_unlisted(column: Column, unlisted: np.ndarray, listed_ids: np.ndarray) -> None:
+def _check_unlisted(column: Column, unlisted: np.ndarray, listed_ids: pd.Index) -> None:
     """A parent without a row is a founder, unless it looks like a code for unknown or a misspelt animal."""
     if not unlisted.any():
         return
-    listed = {respelt(label): label for label in listed_ids}
-    for at, label in zip(np.flatnonzero(unlisted), column.labels[unlisted], strict=True):
+    labels = column.labels[unlisted]
+    alike = spelt_like(labels, listed_ids)
+    listed = dict(zip(respelt(alike).to_pylist(), alike, strict=True))
+    for at, label, spelling in zip(np.flatnonzero(unlisted), labels.tolist(), respelt(labels).to_pylist(), strict=True):
         if _PLACEHOLDER.fullmatch(label):
             doubt = "looks like a code for an unknown parent. If it is, list it under 'missing' or use 'groups'"
-        elif respelt(label) in listed:
-            doubt = f"has no row, but '{listed[respelt(label)]}' has. If they are one animal, spell them alike"
+        elif spelling in listed:
+            doubt = f"has no row, but '{listed[spelling]}' has. If they are one animal, spell them alike"
         else:
             continue
         column.refuse(np.arange(len(unlisted)) == at, f"{doubt}; if not, give it a row of its own.")
 
 
-def _loop_error(parents: np.ndarray, generation: np.ndarray, ids: np.ndarray, origin: Origin) -> InputError:
+def _loop_error(parents: np.ndarray, generation: np.ndarray, ids: pd.Index, origin: Origin) -> InputError:
     path: dict[int, int] = {}
     animal = int(np.argmin(generation))
     while animal not in path:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import parquet
 from python_calamine import CalamineError
 
+from jaxgen.cores import in_parallel
 from jaxgen.data.headings import ColumnFinder, Wanted, fold
 from jaxgen.data.sheets import Cells, read_text, read_workbook
 from jaxgen.data.table import Column, Origin, Table
@@ -38,13 +39,14 @@ def read_table(source: Source, kind: str, wanted: Wanted, optional: Sequence[str
     for name in by_column:
         if fold(name) not in known:
             raise InputError(f"{kind}.missing: {origin.name} has no column '{name}'. {suggest(name, known.values())}")
-    columns = {}
-    for name, cells in values.items():
+
+    def read_column(name: str) -> Column:
         headings = {fold(heading) for heading in (name, *wanted[name])}
         codes = [code for key, codes in by_column.items() if fold(key) in headings for code in codes]
-        column = Column.from_values(name, origin, cells)
-        columns[name] = column.without_values(codes) if codes else column
-    del values
+        column = Column.from_values(name, origin, values.pop(name))
+        return column.without_values(codes) if codes else column
+
+    columns = {column.name: column for column in in_parallel(read_column, list(values))}
     pa.default_memory_pool().release_unused()
     return Table(origin, columns)
 

@@ -1,28 +1,25 @@
 """Tables as people lay them out, in delimited text or a spreadsheet: titles, a header, rows and gaps."""
 
-import csv
 import gzip
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
-from operator import itemgetter
+from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
+from jaxgen.cores import in_parallel
+from jaxgen.data.delimited import blocks, parse
 from jaxgen.data.headings import ColumnFinder
+from jaxgen.data.rows import Row, Rows
 from jaxgen.data.table import Origin, as_text
 from jaxgen.errors import InputError, listing, suggest
 
 SEPARATORS = (",", ";", "\t", "|", " ")
 HEADER_WITHIN = 100  # lines
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
-_ROWS_AT_ONCE = 50_000
-
-Rows = Iterator[tuple[int, list[str]]]
-"""Each row's number and fields."""
 
 Cells = tuple[Origin, list[str], dict[str, Any]]
 """With the header, and the values of the wanted columns."""
@@ -33,12 +30,15 @@ def read_text(path: Path, finder: ColumnFinder, skip: int) -> Cells:
     with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
         top = list(islice(file, skip, skip + HEADER_WITHIN))
         readings = {
-            (at, separator): next(_rows(path, [line], separator, skip + at))[1]
+            (at, separator): parse(path, [line], separator, skip + at + 1)[0]
             for at, line in enumerate(top)
             for separator in (SEPARATORS if line.strip() else ())
         }
         first, separator = _find_start(f"{path}", skip, readings, finder)
-        return _collect(f"{path}", "line", _rows(path, chain(top[first:], file), separator, skip + first), finder)
+        number = skip + first + 1
+        first_row = number, parse(path, top[first:], separator, number)[0]
+        pieces = (block.rows for block in blocks(path, "".join(top[first:]), file, separator, number))
+        return _collect(f"{path}", "line", first_row, pieces, finder)
 
 
 def read_workbook(path: Path, finder: ColumnFinder, skip: int, sheet: str | None) -> Cells:
@@ -60,23 +60,8 @@ def read_workbook(path: Path, finder: ColumnFinder, skip: int, sheet: str | None
         raise InputError(f"{path}: the sheets {listing([name, *others])} all have the columns. Name one as 'sheet'.")
     where = f"{path}, sheet '{name}'"
     first, _ = _find_start(where, skip, tops[name], finder)
-    rows = (list(map(as_text, row)) for row in cells[name][first:])
-    return _collect(where, "row", enumerate(rows, skip + first + 1), finder)
-
-
-def _rows(path: Path, lines: Iterable[str], separator: str, skipped: int) -> Rows:
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True), skipped + 1
-    try:
-        for fields in reader:
-            following = skipped + reader.line_num + 1
-            if following > line + 1 and any(field.count(separator) > 1 for field in fields if "\n" in field):
-                raise csv.Error("a quoted field swallows the rows after it")
-            yield line, fields
-            line = following
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}. Look for a quotation mark that is not closed.") from None
+    rows = [(number, list(map(as_text, row))) for number, row in enumerate(cells[name][first:], skip + first + 1)]
+    return _collect(where, "row", rows[0], [lambda: Rows.of(rows)], finder)
 
 
 def _find_start(
@@ -97,27 +82,38 @@ def _find_start(
     return start
 
 
-def _collect(name: str, unit: str, rows: Rows, finder: ColumnFinder) -> Cells:
-    """Without empty rows and repeats of the header."""
-    line, header = (0, finder.given) if finder.given else next(rows)
+class _Piece(NamedTuple):
+    """Of the table: its rows' numbers, its wanted columns, and the first field of its last row if it has any."""
+
+    numbers: np.ndarray
+    columns: dict[str, pa.LargeStringArray]
+    last: list[str]
+
+
+def _collect(name: str, unit: str, first_row: Row, pieces: Iterable[Callable[[], Rows]], finder: ColumnFinder) -> Cells:
+    """Without empty rows, the header and its repeats. Each of the `pieces` gives some rows when it is called."""
+    line, header = (0, finder.given) if finder.given else first_row
     places = finder.places(header, f"{name}, {unit} {line}" if line else name)
     width = max(at + 1 for at, heading in enumerate(header) if heading.strip())
-    numbers, last, pieces = [np.zeros(0, int)], "", {column: list[pa.Array]() for column in places}
-    filled = (row for row in rows if "".join(row[1]).strip() and row[1] != header)
-    while batch := list(islice(filled, _ROWS_AT_ONCE)):
-        lines, cells = zip(*batch, strict=True)
-        for line, fields in batch if set(map(len, cells)) != {width} else ():
-            if len(fields) < width or "".join(fields[width:]).strip():
-                raise InputError(
-                    f"{name}, {unit} {line}: '{' | '.join(fields):.120}' has {len(fields)} fields, but the table "
-                    f"has {width} columns. Write NA for a missing value, quote text that holds the "
-                    "separator, and remove notes."
-                )
-        for column, at in places.items():
-            pieces[column].append(pa.array(list(map(itemgetter(at), cells)), pa.large_string()))
-        numbers.append(np.array(lines))
-        last = cells[-1][0]
-    origin = Origin(name, unit, np.concatenate(numbers))
-    if last.strip(" :").casefold() in _TOTALS:
-        raise InputError(f"{origin.at(-1)}: '{last}' looks like a summary of the rows above. Delete it.")
-    return origin, header, {column: pa.chunked_array(own, pa.large_string()) for column, own in pieces.items()}
+
+    def read(piece: Callable[[], Rows]) -> _Piece:
+        rows = piece()
+        filled_widths = rows.filled_widths()
+        is_kept = (filled_widths > 0) & ~rows.equal(header)
+        for row in np.flatnonzero(is_kept & ((rows.widths < width) | (filled_widths > width)))[:1]:
+            fields = rows.fields(row)
+            raise InputError(
+                f"{name}, {unit} {rows.numbers[row]}: '{' | '.join(fields):.120}' has {len(fields)} fields, but the "
+                f"table has {width} columns. Write NA for a missing value, quote text that holds the separator, and "
+                "remove notes."
+            )
+        rows = rows.at(is_kept)
+        columns = {column: rows.column(at) for column, at in places.items()}
+        return _Piece(rows.numbers, columns, rows.fields(-1)[:1] if len(rows) else [])
+
+    parts = in_parallel(read, pieces)
+    origin = Origin(name, unit, np.concatenate([part.numbers for part in parts]))
+    for last in [field for part in parts for field in part.last][-1:]:
+        if last.strip(" :").casefold() in _TOTALS:
+            raise InputError(f"{origin.at(-1)}: '{last}' looks like a summary of the rows above. Delete it.")
+    return origin, header, {column: pa.chunked_array(part.columns[column] for part in parts) for column in places}

@@ -10,6 +10,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxgen.data.labels import as_arrow, as_labels, holds_any, joined
+from jaxgen.data.numbering import numbered
 from jaxgen.errors import InputError
 
 MISSING = -1
@@ -41,23 +43,18 @@ class Column:
     name: str
     origin: Origin
     codes: np.ndarray
-    labels: np.ndarray
+    labels: pd.Index
 
     @classmethod
     def from_values(cls, name: str, origin: Origin, values: Any) -> Self:
-        """From Arrow's text, or from any values that pandas can tell apart."""
-        if isinstance(values, pa.ChunkedArray):
-            codes, text = _distinct(values)
-        else:
-            codes, distinct = pd.factorize(values)
-            text = pa.array(map(as_text, distinct), pa.large_string())
-        text = pc.utf8_trim_whitespace(text)
-        text = pc.if_else(pc.is_in(text, pa.array(_EMPTY, text.type)), None, text)
+        """From Arrow's text, trimmed, or from any values that pandas can tell apart."""
+        text = values if isinstance(values, pa.ChunkedArray) else _as_texts(values)
+        column = cls(name, origin, *numbered(text)).without(_EMPTY)
         # Data frames write whole numbers as 12.0 in a column that has gaps.
-        if pc.all(pc.match_substring_regex(text, _WHOLE_FLOAT)).as_py():
-            text = pc.utf8_slice_codeunits(text, 0, -2)
-        merged, text = _distinct(pa.chunked_array([text]))
-        return cls(name, origin, np.append(merged, MISSING)[codes], text.to_numpy(zero_copy_only=False))
+        text = as_arrow(column.labels)
+        if pc.all(pc.ends_with(text, ".0")).as_py() and pc.all(pc.match_substring_regex(text, _WHOLE_FLOAT)).as_py():
+            return replace(column, labels=as_labels(pc.utf8_slice_codeunits(text, 0, -2)))
+        return column
 
     @property
     def present(self) -> np.ndarray:
@@ -65,20 +62,28 @@ class Column:
 
     def without(self, missing: list[str]) -> Self:
         """The column with these codes read as missing."""
-        return self.where(~np.append(pd.Index(self.labels, dtype=object, copy=False).isin(missing), True)[self.codes])
+        return self._with_labels(~self.labels.isin(missing), self.codes)
 
     def without_values(self, missing: list[str]) -> Self:
         """The same, where a number stands for all its spellings: -999 for -999.0 too."""
-        spelt = self.labels[np.isin(_floats(self.labels, comma=True), _floats(np.array(missing, object)))]
+        spelt = self.labels[np.isin(_floats(self.labels, comma=True), _floats(as_labels(missing)))]
         return self.without([*missing, *spelt])
 
     def where(self, keep: np.ndarray) -> Self:
         """The column with other rows emptied, and only the labels that are left."""
-        codes = np.where(keep, self.codes, MISSING)
-        left = np.bincount(codes + 1, minlength=len(self.labels) + 1)[1:] > 0
-        if left.all() and np.array_equal(codes, self.codes):
+        if keep.all():
             return self
-        return replace(self, codes=np.append(np.cumsum(left) - 1, MISSING)[codes], labels=self.labels[left])
+        codes = np.where(keep, self.codes, MISSING)
+        is_left = np.zeros(len(self.labels) + 1, bool)
+        is_left[codes] = True
+        return self._with_labels(is_left[:-1], codes)
+
+    def _with_labels(self, kept: np.ndarray, codes: np.ndarray) -> Self:
+        if kept.all():
+            return replace(self, codes=codes)
+        new_codes = np.full(len(kept) + 1, MISSING)
+        new_codes[:-1][kept] = np.arange(np.count_nonzero(kept))
+        return replace(self, codes=new_codes[codes], labels=self.labels[kept])
 
     @cached_property
     def label_values(self) -> np.ndarray:
@@ -91,7 +96,7 @@ class Column:
             np.isnan(self.label_values),
             f"is not a number. Correct it, or list it under 'missing' if it means no value{cure}.",
         )
-        commas = [label for label in self.labels if "," in label]
+        commas = self.labels[self.labels.str.contains(",", regex=False)].tolist()
         if commas and all(_THOUSANDS.fullmatch(label) for label in commas):
             self.refuse(
                 self.labels == commas[0],
@@ -102,16 +107,17 @@ class Column:
 
     def sorted(self) -> Self:
         """The column with its labels in order; numbers as numbers, and then text whatever its case."""
-        text = self.labels.astype(str)
+        text = np.array(self.labels.tolist(), str)
         order = np.lexsort((text, np.strings.lower(text), self.label_values))
         return replace(self, codes=np.append(np.argsort(order), MISSING)[self.codes], labels=self.labels[order])
 
     def as_ids(self) -> Self:
         """With 0 as missing."""
-        self.refuse(
-            pc.match_substring_regex(pa.array(self.labels, pa.large_string()), _ROUNDED).to_numpy(False),
-            "is a long number that has lost digits. Keep the IDs as text, from their source onwards.",
-        )
+        if holds_any(text := as_arrow(self.labels), "+"):
+            self.refuse(
+                np.asarray(pc.match_substring_regex(text, _ROUNDED)),
+                "is a long number that has lost digits. Keep the IDs as text, from their source onwards.",
+            )
         return self.without(["0"])
 
     def refuse(self, bad_labels: np.ndarray, reason: str) -> None:
@@ -137,14 +143,20 @@ class Table:
     def at(self, rows: np.ndarray) -> "Table":
         """These rows, which may repeat."""
         origin = replace(self.origin, numbers=self.origin.numbers[rows])
-        kept = np.bincount(rows, minlength=len(self)) > 0
+        kept = np.zeros(len(self), bool)
+        kept[rows] = True
         columns = {name: column.where(kept) for name, column in self.columns.items()}
         return Table(origin, {name: replace(c, origin=origin, codes=c.codes[rows]) for name, c in columns.items()})
 
 
-def _distinct(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:
-    encoded = text.dictionary_encode().combine_chunks()
-    return encoded.indices.fill_null(MISSING).to_numpy(), encoded.dictionary
+def _as_texts(values: Any) -> pa.ChunkedArray:
+    """Trimmed, with '' for gaps."""
+    if isinstance(values.dtype, pd.StringDtype) or pd.api.types.is_integer_dtype(values):
+        text = pa.array(values).cast(pa.large_string()).fill_null("")
+    else:
+        codes, distinct = pd.factorize(values)
+        text = as_arrow(["", *map(as_text, distinct)]).take(codes + 1)
+    return joined(pc.utf8_trim_whitespace(text))
 
 
 def as_text(value: Any) -> str:
@@ -155,9 +167,9 @@ def as_text(value: Any) -> str:
     return f"{number:.16e}" if abs(number) >= 1e15 else str(int(number)) if number.is_integer() else str(value)
 
 
-def _floats(labels: np.ndarray, comma: bool | None = False) -> np.ndarray:
+def _floats(labels: pd.Index, comma: bool | None = False) -> np.ndarray:
     """Unless it is told, commas are decimal where no label has a point."""
-    text = pa.array(labels, pa.large_string())
+    text = as_arrow(labels)
     if comma or (comma is None and not pc.any(pc.match_substring(text, ".")).as_py()):
         text = pc.replace_substring_regex(text, _DECIMAL_COMMA, r"\1.\2")
     values = pc.if_else(pc.match_substring_regex(text, _NUMBER), text, None).cast(pa.float64()).to_numpy(False)

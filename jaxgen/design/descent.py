@@ -38,8 +38,11 @@ def descents(
             continue
         variances = pedigree.variances(outbred) if breeds else 1 + pedigree.inbreeding
         mendelian = np.maximum(pedigree.given_parents(outbred, variances), _LEAST_VARIANCE * outbred)
-        passes = (outbred[pedigree.parents] > 0) & (outbred > 0)
-        parents, shares = np.where(passes, pedigree.parents, UNKNOWN), pedigree.shares * passes
+        parents, shares = pedigree.parents, pedigree.shares
+        if not (has_genes := outbred > 0).all():
+            passes = has_genes[parents] & has_genes
+            parents = np.where(passes, parents, UNKNOWN)
+            shares *= passes
         descent = Descent(source, parents, shares, pedigree.generation, mendelian, outbred, variances)
         if groups is not None:
             of_parents = np.ones(parents.shape) if breeds is None else breeds.lineage[:, at % len(breeds.names)]

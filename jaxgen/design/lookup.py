@@ -3,7 +3,8 @@
 import numpy as np
 
 from jaxgen.data.inverse import Inverse
-from jaxgen.data.pedigree import UNKNOWN, Pedigree, respelt
+from jaxgen.data.labels import spelt_like
+from jaxgen.data.pedigree import UNKNOWN, Pedigree
 from jaxgen.data.table import Column
 from jaxgen.design.population import Population
 from jaxgen.errors import InputError, listing, suggest
@@ -15,8 +16,9 @@ def look_up(column: Column, needed: np.ndarray, among: Pedigree | Inverse) -> np
     animals = among.find(column)
     absent = (animals == UNKNOWN) & (np.bincount(column.codes[needed] + 1, minlength=len(animals) + 1)[1:] > 0)
     if absent.any():
-        first, *others = column.labels[absent]
-        alike = [label for label in among.ids if respelt(label) == respelt(first)]
+        strangers = column.labels[absent]
+        alike = spelt_like(strangers[:1], among.ids).tolist()
+        others = strangers[1:].tolist()
         column.where(needed).refuse(
             absent[np.unique(column.codes[needed & column.present])],
             f"is not in {among.name}{f', though {alike[0]!r} is' if alike else ''}"

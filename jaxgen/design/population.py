@@ -27,7 +27,8 @@ class Population:
     def cohorts(self, column: str) -> tuple[np.ndarray, np.ndarray]:
         """A pedigree column's values in order, and each animal's place among them, or −1."""
         values = self.pedigree.table[column].sorted()
-        return values.labels, np.pad(values.codes, (0, len(self.pedigree) - len(values.codes)), constant_values=-1)
+        codes = np.pad(values.codes, (0, len(self.pedigree) - len(values.codes)), constant_values=-1)
+        return values.labels.to_numpy(object), codes
 
 
 def read_population(model: Model, others: Sequence[str] = ()) -> Population | None:

@@ -23,22 +23,27 @@ def prune(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, Comp
 
     held = np.append(recorded, False)  # the spare slot takes unknown parents
     for animals in reversed(generations):
-        held[parents[:, animals[held[animals]]]] = True
+        held[parents.take(animals[held[animals]], 1)] = True
     held = held[:-1]
     barren = [animals[~held[animals] & (variance[animals] > 0)] for animals in generations]
     waves = [
         Wave(a, parents[:, a][[0, 1, 1]], shares[:, a][[0, 1, 1]] * [[1], [1], [0]], variance[a] ** 0.5) for a in barren
     ]
 
+    # Splicing leaves every other parent its number of offspring, so these are all that it can ever touch.
+    offspring_count = np.bincount(parents.compress(held, 1).ravel() + 1, minlength=len(held) + 1)[1:]
+    is_lone_parent = np.append(held & ~recorded & (offspring_count == 1), False)
+    lone_parents = np.flatnonzero(is_lone_parent)
+    lone_offspring = np.flatnonzero(held & is_lone_parent[parents].any(axis=0))
     for _ in range(_MOST_ROUNDS):
-        spliced = [_splice(slot, held, recorded, parents, shares, variance) for slot in (0, 1)]
+        spliced = [_splice(slot, lone_parents, lone_offspring, held, parents, shares, variance) for slot in (0, 1)]
         if not any(len(wave.animal) for wave in spliced):
             break
         waves = spliced[::-1] + waves
 
     kept, level = np.concatenate([with_records, np.flatnonzero(held & ~recorded)]), np.full(len(held) + 1, UNKNOWN)
     level[kept] = np.arange(len(kept))
-    inheritance = Inheritance(level[parents[:, kept]], shares[:, kept], np.sqrt(variance[kept]))
+    inheritance = Inheritance(level[parents.take(kept, 1)], shares.take(kept, 1), np.sqrt(variance[kept]))
     return inheritance, Completion(kept, _tiled(waves), len(variance))
 
 
@@ -49,13 +54,20 @@ def keep_all(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, C
 
 
 def _splice(
-    slot: int, held: np.ndarray, recorded: np.ndarray, parents: np.ndarray, shares: np.ndarray, variance: np.ndarray
+    slot: int,
+    lone_parents: np.ndarray,
+    lone_offspring: np.ndarray,
+    held: np.ndarray,
+    parents: np.ndarray,
+    shares: np.ndarray,
+    variance: np.ndarray,
 ) -> Wave:
     """Join offspring to grandparent across each needless parent in `slot`, in place. The wave draws those parents."""
-    offspring_count = np.bincount(parents[:, held].ravel() + 1, minlength=len(held) + 1)[1:]
-    needless = np.append(held & ~recorded & (offspring_count == 1) & (parents == UNKNOWN).any(axis=0), False)
-    needless[:-1] &= ~needless[parents.max(axis=0)]  # one link of a chain at a time
-    child = np.flatnonzero(held & needless[parents[slot]])
+    elders = parents[:, lone_parents]
+    needless = np.zeros(len(held) + 1, bool)
+    needless[lone_parents] = held[lone_parents] & (elders == UNKNOWN).any(axis=0)
+    needless[lone_parents] &= ~needless[elders.max(axis=0)]  # one link of a chain at a time
+    child = lone_offspring[held[lone_offspring] & needless[parents[slot, lone_offspring]]]
     animal, share = parents[slot, child], shares[slot, child]
     mate, mate_share = parents[1 - slot, child], shares[1 - slot, child]
     elder, elder_share = parents[:, animal].max(axis=0), shares[:, animal].sum(axis=0)

@@ -27,15 +27,15 @@ def indices(model: Model, components: dict[str, np.ndarray]) -> dict[str, np.nda
     return found
 
 
-def base_weights(model: Model, ids: np.ndarray, size: int, population: Population | None) -> np.ndarray | None:
+def base_weights(model: Model, ids: pd.Index, size: int, population: Population | None) -> np.ndarray | None:
     """The average over the base's animals, as weights on all `size` levels."""
     if not (base := model.publish.base):
         return None
     chosen = np.ones(len(ids), bool)
     if isinstance(base, list):
-        if absent := sorted(set(base) - set(ids)):
+        chosen = ids.isin(base)
+        if absent := sorted(set(base) - set(ids[chosen])):
             raise KeyProblem(("publish", "base"), f"there is no animal {listing(absent)}. Check the IDs' spelling.")
-        chosen = pd.Index(ids, dtype=object).isin(base)
     for name, values in base.items() if isinstance(base, dict) else ():
         assert population is not None
         column = population.pedigree.table[name]

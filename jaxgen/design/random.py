@@ -1,12 +1,15 @@
 """The random terms: one for each grouping of independent effects, and one for all genetic effects of each source."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 
 import numpy as np
 import pandas as pd
 
 from jaxgen.data.inverse import Inverse, read_inverse
+from jaxgen.data.labels import as_labels
+from jaxgen.data.ordering import first_places, renumbered
 from jaxgen.design.components import Component, channels, random_parts
 from jaxgen.design.covariances import Matrix, resolve_matrix, section
 from jaxgen.design.descent import Descent, descents
@@ -48,7 +51,7 @@ class LabelledTerm:
     term: RandomTerm
     matrix: Matrix
     features: list[Feature]
-    levels: np.ndarray
+    levels: pd.Index
     completion: Completion | None = None
     relatives: Descent | Inverse | None = None
     groups: tuple[str, ...] = ()
@@ -69,6 +72,11 @@ class LabelledTerm:
     @property
     def size(self) -> int:
         return self.term.structure.size if self.completion is None else self.completion.size
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """Of A⁻¹, by level that the chain holds."""
+        return self.term.structure.diagonal()
 
     def by_row(self, component: int) -> np.ndarray:
         """The level, among those held, through which a component enters each row, or −1."""
@@ -103,7 +111,7 @@ class RandomTerms:
         classes = self._classes(term)
         size = int(classes.codes.max()) + 1
         return parts.labelled(
-            parts.grouping(classes.codes, size), np.arange(size)[None], Independent(size), classes.labels
+            parts.grouping(classes.codes, size), np.arange(size)[None], Independent(size), as_labels(classes.labels)
         )
 
     def _classes(self, term: formula.RandomTerm) -> Classes:
@@ -134,7 +142,7 @@ class RandomTerms:
     def _genetic(self, parts: "_Parts") -> list[LabelledTerm]:
         assert self.population is not None
         pedigree, groups, terms = self.population.pedigree, self.population.groups(self._model), list[LabelledTerm]()
-        recorded = pd.unique(np.concatenate([animals[animals >= 0] for animals in self.links.values()]))
+        recorded = np.flatnonzero(np.bincount(np.concatenate(list(self.links.values())) + 1)[1:])
         for descent in descents(pedigree, self.population.breeds, groups, recorded):
             if ":" in descent.source and parts.is_left_out(descent.source):
                 continue
@@ -146,11 +154,10 @@ class RandomTerms:
             grouping, animals = parts.cells(
                 {link: np.where(descent.outbred[own] > 0, own, -1) for link, own in self.links.items()}
             )
-            carriers = pd.unique(animals[animals >= 0])
+            levels, carriers = renumbered(animals.ravel())
             inheritance, completion = self._prune(descent, carriers)
-            levels = pd.Index(carriers).get_indexer(animals.ravel()).reshape(animals.shape)
             grouping = replace(grouping, is_partial=len(carriers) < len(recorded))
-            own = parts.labelled(grouping, levels, inheritance, pedigree.ids, descent.source)
+            own = parts.labelled(grouping, levels.reshape(animals.shape), inheritance, pedigree.ids, descent.source)
             terms.append(
                 replace(own, completion=completion, relatives=descent, groups=tuple(groups.labels if groups else ()))
             )
@@ -186,28 +193,33 @@ class _Parts:
     def grouping(self, cell: np.ndarray, size: int) -> Grouping:
         covariates = np.array(list(self._covariates.values())) if any(s for _, s in self._covariates) else None
         rows = np.flatnonzero(cell >= 0)
-        only_row = rows[np.argsort(cell[rows])] if len(rows) == size == len(np.unique(cell[rows])) else None
+        only_row = None
+        if len(rows) == size and (np.bincount(cell[rows], minlength=size) == 1).all():
+            only_row = np.empty(size, int)
+            only_row[cell[rows]] = rows
         return Grouping(cell, covariates, tuple(channel for channel, _ in self._covariates), size, only_row=only_row)
 
     def cells(self, links: dict[Link, np.ndarray]) -> tuple[Grouping, np.ndarray]:
         """With each link's animal by cell. Numbered as they first occur, single records need no gathers."""
         by_row = np.array([links[link] for link in self._links])
-        rows, cell = np.flatnonzero(by_row.max(axis=0) >= 0), np.full(by_row.shape[1], -1)
-        for animals in by_row[:, rows]:
-            cell[rows] = pd.factorize(cell[rows] * (animals.max() + 2) + animals + 1)[0]
-        first = rows[np.unique(cell[rows], return_index=True)[1]]
-        return self.grouping(cell, len(first)), by_row[:, first]
+        cell = by_row[0] + 1
+        for animals in by_row[1:]:
+            cell = pd.factorize(cell * (animals.max() + 2) + animals + 1)[0]
+        cell = renumbered(np.where(by_row.max(axis=0) >= 0, cell, -1))[0]
+        first = first_places(cell)
+        return self.grouping(cell, len(first)), by_row.take(first, 1)
 
     def labelled(
         self,
         grouping: Grouping,
         levels: np.ndarray,
         structure: Structure,
-        labels: np.ndarray,
+        labels: pd.Index,
         source: str = "",
     ) -> LabelledTerm:
         components = [replace(component, source=source) for component in self.components]
-        matrix = resolve_matrix(self._model, self._stated, self.name, components, len(pd.unique(levels[levels >= 0])))
+        with_records = np.count_nonzero(np.bincount(levels.ravel() + 1)[1:])
+        matrix = resolve_matrix(self._model, self._stated, self.name, components, int(with_records))
         links = tuple(self._links.index((component.role, component.group)) for component in components)
         features = tuple(map(list(self._covariates).index, self._features))
         term = RandomTerm(grouping, tuple(levels), links, features, structure, matrix.prior)

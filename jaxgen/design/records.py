@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from jaxgen.data.labels import as_labels
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import MISSING, Column, Table
 from jaxgen.design import amounts
@@ -153,7 +154,7 @@ def _read_columns(model: Model, population: Population | None) -> Table:
     names = (name for trait in model.trait for name in trait.columns if name not in supplied)
     table = read_table(model.data, "data", {name: (name,) for name in names}, optional=model.inherited_columns)
     for name in model.inherited_columns:
-        table.columns.setdefault(name, Column(name, table.origin, np.full(len(table), MISSING), np.zeros(0, object)))
+        table.columns.setdefault(name, Column(name, table.origin, np.full(len(table), MISSING), as_labels([])))
     recorded = np.any([table[trait.name].present for trait in model.trait], axis=0)
     columns = {
         name: breed_column(variable, table[variable.animal or str(trait.animal_column)], recorded, population)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from jaxgen.data.ordering import at_ranks
 from jaxgen.design.checks import plan_checks
 from jaxgen.design.components import reported_components
 from jaxgen.design.descent import Descent
@@ -120,17 +121,18 @@ def _own_effect(at: int, term: LabelledTerm, intercepts: tuple[int, ...], count:
         level = term.by_row(component)
         only = (np.bincount(level + 1, count)[level + 1] == 1) & (count == 1) & (level >= 0)
         if only.any():
-            return OwnEffect(at, component, level, only / term.term.structure.diagonal()[level])
+            return OwnEffect(at, component, level, only / term.diagonal[level])
     return None
 
 
 def _watch(term: LabelledTerm, years: sparse.csr_array | None) -> Watch:
     """Levels from the best connected to the least, leaning to the former, which mix slowest and matter most."""
-    named, ties = np.flatnonzero(term.held < len(term.levels)), term.term.structure.diagonal()
-    reached = np.array(term.term.levels)[:, term.term.grouping.cell].ravel()
-    ranking = named[np.argsort(-(ties + np.bincount(reached + 1, minlength=len(ties) + 1)[1:])[named], kind="stable")]
+    named = np.flatnonzero(term.held < len(term.levels))
+    reached = np.concatenate([level[term.term.grouping.cell] for level in term.term.levels])
+    connections = term.diagonal + np.bincount(reached + 1, minlength=len(term.held) + 1)[1:]
     count = max(2, _WATCHED // len(term.matrix.components))
-    sample = ranking[np.unique(np.geomspace(1, max(len(named), 1), count).astype(int) - 1)[: len(named)]]
+    ranks = np.unique(np.geomspace(1, max(len(named), 1), count).astype(int) - 1)[: len(named)]
+    sample = named[at_ranks(-connections[named], ranks)]
     if not isinstance(term.relatives, Descent):
         return Watch(sample, None)
     # The trend is the regression of genetic value on birth year, or else on generation.

@@ -5,7 +5,10 @@ from functools import reduce
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
+from jaxgen.data.labels import as_labels, folded
+from jaxgen.data.ordering import first_places
 from jaxgen.data.table import MISSING, Column
 from jaxgen.errors import InputError, listing
 from jaxgen.spec.formula import BREED_FUNCTIONS, Variable
@@ -22,8 +25,8 @@ class Classes:
     is_base: np.ndarray
 
     @classmethod
-    def of(cls, codes: np.ndarray, labels: np.ndarray) -> Self:
-        return cls(codes, labels, np.arange(len(labels))[None] == 0)
+    def of(cls, codes: np.ndarray, labels: np.ndarray | pd.Index) -> Self:
+        return cls(codes, np.asarray(labels, object), np.arange(len(labels))[None] == 0)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -40,8 +43,9 @@ class Classes:
 
     def among(self, rows: np.ndarray) -> Self:
         """The levels of these rows alone."""
-        present, codes = np.unique(self.codes[rows], return_inverse=True)
-        return self.of(codes, self.labels[present])
+        codes = self.codes[rows]
+        present = np.bincount(codes, minlength=len(self)) > 0
+        return self.of((np.cumsum(present) - 1)[codes], self.labels[present])
 
 
 Covariates = dict[str, np.ndarray]
@@ -100,7 +104,8 @@ def describe_variable(reading: Classes | Covariates) -> str:
 def _guess(column: Column) -> str:
     """What a bare column is, where its values leave no doubt."""
     numeric, name = ~np.isnan(column.label_values), column.name
-    mostly_numbers = numeric[column.codes[column.present]].mean() > 0.5 or (numeric.sum() > 2 and numeric.mean() > 0.5)
+    rows = np.bincount(column.codes + 1)[1:]
+    mostly_numbers = rows[numeric].sum() > rows.sum() / 2 or (numeric.sum() > 2 and numeric.mean() > 0.5)
     if mostly_numbers and not numeric.all():
         column.numbers(cure=f", or write factor({name}) for classes")
     if not mostly_numbers or len(column.labels) <= 2:
@@ -116,10 +121,14 @@ def _guess(column: Column) -> str:
 
 def check_spelling(column: Column) -> None:
     """Refuse labels that differ only in letter case or in how a number is written."""
-    first: dict[str | float, str] = {}
-    for label, value in zip(column.labels, column.label_values, strict=True):
-        if (other := first.setdefault(label.casefold() if np.isnan(value) else value, label)) != label:
-            column.refuse(
-                column.labels == label,
-                f"is spelt '{other}' elsewhere. Spell them alike, or write factor({column.name}) to keep them apart.",
-            )
+    as_number = pd.factorize(column.label_values)[0]
+    as_text = pd.factorize(as_labels(folded(column.labels)))[0]
+    meaning = pd.factorize(np.where(as_number >= 0, as_number, -1 - as_text))[0]
+    first_spelling = first_places(meaning)[meaning]
+    is_respelt = first_spelling != np.arange(len(meaning))
+    for at in np.flatnonzero(is_respelt)[:1]:
+        column.refuse(
+            np.arange(len(meaning)) == at,
+            f"is spelt '{column.labels[first_spelling[at]]}' elsewhere. Spell them alike, or write "
+            f"factor({column.name}) to keep them apart.",
+        )

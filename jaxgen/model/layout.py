@@ -2,24 +2,35 @@
 
 import numpy as np
 
+from jaxgen.cores import in_parallel, spans
 from jaxgen.data.ordering import stable_order
 
 _NEARBY = 4096  # elements that share a processor's nearest cache
+_ITEMS_AT_ONCE = 2**17  # so that sorting them stays in a core's cache
 
 
 class Layout:
     """Places items in rows of equal width, one row for each tile.
 
-    Items may each read a `source` and add to a `target`. They then go roughly in order of the first, which suits the
-    cache, and those with one target are kept apart, so that no addition waits for the one before.
+    Items may each read a `source` and add to a `target`. They should come in order of the first, and roughly keep
+    it, which suits the cache. Those with one target are kept apart, so that no addition waits for the one before.
     """
 
     def __init__(self, tile: np.ndarray, tiles: int, ends: tuple[np.ndarray, np.ndarray] | None = None) -> None:
-        order = stable_order(tile if ends is None else _pairs(tile, _precedence(*ends)))
-        counts = np.bincount(tile, minlength=tiles)
-        self.shape = (tiles, counts.max(initial=1))
-        self.slot = _ranks(order, counts)
-        self._place = _pairs(tile, self.slot)
+        parts = spans(len(tile), _ITEMS_AT_ONCE)
+        counts = np.reshape([np.bincount(tile[part], minlength=tiles) for part in parts], (-1, tiles)).astype(int)
+        first_slots = np.cumsum(counts, axis=0) - counts
+        self.shape = (tiles, counts.sum(axis=0).max(initial=1))
+        self.slot = np.empty(len(tile), np.int32)
+        self._place = np.empty(len(tile), int)
+
+        def place(at: int) -> None:
+            part = parts[at]
+            keys = tile[part] if ends is None else _pairs(tile[part], _precedence(ends[0][part], ends[1][part]))
+            self.slot[part] = first_slots[at][tile[part]] + _ranks(stable_order(keys), counts[at])
+            self._place[part] = tile[part] * self.shape[1] + self.slot[part]
+
+        in_parallel(place, range(len(parts)))
 
     def pad(self, values: np.ndarray, filler: float) -> np.ndarray:
         """Values by item, with any leading axes, as (tile, ..., slot)."""

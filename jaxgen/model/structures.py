@@ -127,7 +127,7 @@ class Inheritance(Structure):
 
     def precision(self) -> sparse.csr_array:
         whitening = self.whitening()
-        return (whitening.T @ whitening).tocsr()
+        return whitening.T.tocsr() @ whitening
 
     def diagonal(self) -> np.ndarray:
         """Without forming the matrix. A parent in both places has one share, the sum of the two."""

@@ -8,8 +8,13 @@ from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from jaxgen.cores import in_parallel
 from jaxgen.data.inverse import Inverse
+from jaxgen.data.labels import as_arrow
 from jaxgen.data.table import Table
 from jaxgen.design.problem import Problem
 from jaxgen.errors import InputError, listing
@@ -23,14 +28,17 @@ EXTENDING = ("cycles", "ess", "max_cycles")
 def digest(parts: Iterable[Any]) -> str:
     found = hashlib.sha256()
     for part in parts:
-        if not isinstance(part, np.ndarray):
-            found.update(json.dumps(part, sort_keys=True).encode())
+        if isinstance(part, pd.Index):
+            labels = pa.LargeListArray.from_arrays([0, len(part)], as_arrow(part))
+            found.update(pc.binary_join(labels, pa.scalar("\0", pa.large_string()))[0].as_buffer())
+        elif isinstance(part, np.ndarray):
+            found.update(np.ascontiguousarray(part, float).data)
         else:
-            found.update("\0".join(part).encode() if part.dtype == object else np.ascontiguousarray(part, float).data)
+            found.update(json.dumps(part, sort_keys=True).encode())
     return found.hexdigest()[:20]
 
 
-def _columns(table: Table) -> list[np.ndarray]:
+def _columns(table: Table) -> list[pd.Index | np.ndarray]:
     return [part for name in sorted(table.columns) for part in (table[name].labels, table[name].codes)]
 
 
@@ -40,13 +48,14 @@ def identity(problem: Problem, precision: str) -> dict[str, Any]:
     tables: Any = {"data": True, "pedigree": True, "mcmc": True, "covariance": {"__all__": {"inverse"}}}
     scales = [trait.is_transformed for trait in model.trait]  # a power of 0 equals its default, False
     inverses = [term.relatives for term in problem.terms if isinstance(term.relatives, Inverse)]
-    return {
-        "the records": digest(_columns(problem.records.table)),
-        "the pedigree": digest([pedigree.ids, pedigree.parents, *_columns(pedigree.table)] if pedigree else []),
-        "an inverse": digest(part for own in inverses for part in (own.ids, own.matrix.indices, own.matrix.data)),
-        "the model": digest([model.model_dump(mode="json", exclude=tables, exclude_defaults=True), scales]),
-        "precision": precision,
-    } | model.mcmc.model_dump(exclude=set(EXTENDING))
+    parts = {
+        "the records": _columns(problem.records.table),
+        "the pedigree": [pedigree.ids, pedigree.parents, *_columns(pedigree.table)] if pedigree else [],
+        "an inverse": [part for one in inverses for part in (one.ids, one.matrix.indices, one.matrix.data)],
+        "the model": [model.model_dump(mode="json", exclude=tables, exclude_defaults=True), scales],
+    }
+    digests = dict(zip(parts, in_parallel(digest, parts.values()), strict=True))
+    return digests | {"precision": precision} | model.mcmc.model_dump(exclude=set(EXTENDING))
 
 
 def _state(runner: Runner, chains: Chains) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def make_tiles(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Til
     core, structure = _without_leaves(term, leaves)
     inverse, reached = side_by_side(structure.precision, lambda: _reached(term, leaves, core))
     reach = sum(reached[1:], reached[0])
-    edges = reach.tocoo()
+    edges = reach.tocoo(copy=False)
 
     work = np.diff(inverse.indptr) + 3 * np.bincount(edges.col, minlength=len(core)) + 3
     tile = colour(inverse.astype(bool) + _sharing_cells(reach), work)
@@ -88,7 +88,7 @@ def make_tiles(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Til
     kinds, kind, share = _kinds([link[edges.row, edges.col] if edges.nnz else np.zeros(0) for link in reached])
 
     def tie_fields() -> dict[str, np.ndarray]:
-        entries = inverse.tocoo()
+        entries = inverse.tocoo(copy=False)
         is_tie = entries.row != entries.col
         relative = core[entries.row[is_tie]]
         level = entries.col[is_tie]
@@ -118,13 +118,13 @@ def _without_leaves(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray
         return np.arange(structure.size), structure
     is_core = np.ones(structure.size, bool)
     is_core[term.levels[leaves.link][leaves.inheritance.deviation > 0]] = False
-    core = np.flatnonzero(is_core)
+    core = np.flatnonzero(is_core).astype(np.int32)
     return core, structure.among(core)
 
 
 def _reached(term: RandomTerm, leaves: Leaves | None, core: np.ndarray) -> list[sparse.csr_array]:
     """For each link, the share that each cell has of each level of the core. A leaf's parents stand in for it."""
-    place = np.full(term.structure.size + 1, -1)
+    place = np.full(term.structure.size + 1, -1, np.int32)
     place[core] = np.arange(len(core))
     reached = []
     for link, level in enumerate(term.levels):
