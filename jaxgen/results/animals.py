@@ -17,7 +17,7 @@ def animals_table(problem: Problem) -> pd.DataFrame:
     progeny = np.bincount(np.concatenate([[-1], *_parents_of_recorded(problem)]) + 1, minlength=len(ids) + 1)[1:]
     generation = population.pedigree.generation if population else np.zeros(len(ids), int)
     columns = {"id": ids, "inbreeding": inbreeding, "progeny": progeny, "generation": generation}
-    return pd.DataFrame({name: own[: len(ids)] for name, own in columns.items()})
+    return pd.DataFrame({name: column[: len(ids)] for name, column in columns.items()}, copy=False)
 
 
 def _parents_of_recorded(problem: Problem) -> list[np.ndarray]:
@@ -26,5 +26,5 @@ def _parents_of_recorded(problem: Problem) -> list[np.ndarray]:
     if "animal" not in by_role or problem.population is None:
         return [by_role[role] for role in ("sire", "maternal") if role in by_role]
     pedigree, animals = problem.population.pedigree, by_role["animal"]
-    sire, dam = pedigree.parents[:, pd.unique(animals[animals >= 0])]
+    sire, dam = pedigree.parents.compress(np.bincount(animals + 1, minlength=len(pedigree) + 1)[1:] > 0, 1)
     return [sire, dam[(dam != sire) & (pedigree.second == "dam")]]

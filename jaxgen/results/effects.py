@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jaxgen.data.labels import as_labels, joined
 from jaxgen.design.heritability import Named
 from jaxgen.design.problem import Problem
 from jaxgen.model.report import Averages, Effect
@@ -20,15 +21,17 @@ class EffectTables:
         self._scales, self._random = Scales(problem, parameters), problem.reporting.random
         self._genetic = next((at for at, own in enumerate(self._random) if own.first.is_genetic), None)
 
-    def _table(self, at: int, levels: np.ndarray, moments: list[np.ndarray], suffix: str = "") -> pd.DataFrame:
+    def _table(self, at: int, levels: pd.Index, moments: list[np.ndarray], suffix: str = "") -> pd.DataFrame:
         """From moments by component and level."""
-        own = self._random[at]
-        components = np.array([name + suffix for name in own.components], object)
-        scales = own.scales(self._scales.factors)
-        labels = {"component": np.repeat(components, len(levels)), "level": np.tile(levels, len(components))}
-        return pd.DataFrame(
-            labels | {name: (x * scales[:, None]).ravel() for name, x in zip(_MOMENTS, moments, strict=True)}
-        )
+        reported = self._random[at]
+        components = as_labels([name + suffix for name in reported.components])
+        scales = reported.scales(self._scales.factors)[:, None]
+        columns = {
+            "component": components.repeat(len(levels)),
+            "level": as_labels(joined(*[levels] * len(components))),
+        }
+        columns |= {name: (moment * scales).ravel() for name, moment in zip(_MOMENTS, moments, strict=True)}
+        return pd.DataFrame(columns, copy=False)
 
     def _named(self, at: int) -> pd.DataFrame:
         levels = self._random[at].first.levels
@@ -61,7 +64,7 @@ class EffectTables:
         columns, cohorts = ["component", "level", "animals", "mean", "sd"], self._problem.reporting.cohorts
         if self._genetic is None or cohorts is None:
             return empty_table(columns)
-        table = self._table(self._genetic, cohorts["level"].to_numpy(), [moment.trend[0] for moment in self._effects])
+        table = self._table(self._genetic, as_labels(cohorts["level"]), [moment.trend[0] for moment in self._effects])
         return table.assign(animals=np.resize(cohorts["animals"], len(table)))[columns]
 
     def probabilities(self, averages: Averages) -> pd.DataFrame:
@@ -70,8 +73,15 @@ class EffectTables:
             own, categories = self._random[chances.report], problem.records.categories[trait]
             ids, components = own.first.levels, [list(own.components)[k] for k in chances.components]
             shares = np.diff(averages.cumulative[trait][..., : len(ids)], axis=0, prepend=0, append=1)
-            index = pd.MultiIndex.from_product([components, ids, categories], names=["component", "id", "category"])
-            tables.append(index.to_frame(index=False).assign(probability=np.moveaxis(shares, 0, -1).ravel().clip(0)))
+            probabilities = np.moveaxis(shares, 0, -1)
+            component, animal, category = np.indices(probabilities.shape, np.int32).reshape(3, -1)
+            table = {
+                "id": ids[animal],
+                "component": as_labels(components)[component],
+                "category": as_labels(categories)[category],
+                "probability": probabilities.ravel().clip(0),
+            }
+            tables.append(pd.DataFrame(table, copy=False))
         columns = ["id", "component", "category", "probability"]
         return pd.concat(tables, ignore_index=True)[columns] if tables else empty_table(columns)
 
@@ -82,7 +92,7 @@ class EffectTables:
                 tables.append(self._named(at))
             elif groups := own.first.groups:
                 moments = [moment.random[at][:, -len(groups) :] for moment in self._effects]
-                tables.append(self._table(at, np.array(groups, object), moments, ".group"))
+                tables.append(self._table(at, as_labels(groups), moments, ".group"))
         for family, means, sds in zip(self._problem.families, mean.scalings, sd.scalings, strict=True):
             for (group, levels), *moments in zip(family.scalings.items(), means, sds, strict=True):
                 name = f"{family.trait.name}.scaling.{group}"

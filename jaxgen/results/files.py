@@ -6,12 +6,20 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from pandas.api.types import is_numeric_dtype
 from pyarrow import csv
+
+from jaxgen.cores import spans, streamed
+from jaxgen.data.labels import as_arrow, holds_any
 
 _TEXT = ("parameter", "id", "component", "level", "trait", "category", "kind", "check")
 _WHOLE = ("row", "count", "progeny", "generation", "animals", "df_low", "df_high")
 # A spreadsheet would run such a label as a formula, unless it is a plain number. An apostrophe keeps it text.
-_FORMULA, _PLAIN_NUMBER = r"^'*[=+\-@\t\r]", r"^[+-]\d*\.?\d+$"
+_FORMULA_SIGNS = "-=+@\t\r"
+_FORMULA = f"^'*[{_FORMULA_SIGNS}]"
+_PLAIN_NUMBER = r"^[+-]\d*\.?\d+$"
+_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+_ROWS_AT_ONCE = 2**15
 
 
 def column_type(name: str) -> type:
@@ -24,31 +32,48 @@ def empty_table(columns: list[str]) -> pd.DataFrame:
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Numbers get nine digits. Text is quoted only in a table that needs it."""
-    header, columns = _texts(table.columns), [own for _, own in table.items()]
-    arrays = [_rounded(own.to_numpy()) if pd.api.types.is_numeric_dtype(own) else _texts(own) for own in columns]
-    options = csv.WriteOptions(quoting_style=_quoting(*arrays), quoting_header=_quoting(header))
+    header = _texts(as_arrow(table.columns))
+    columns = [column.to_numpy() if is_numeric_dtype(column) else as_arrow(column) for _, column in table.items()]
+    quoting = _quoting(*(column for column in columns if isinstance(column, pa.Array)))
+
+    def lines(rows: slice) -> pa.Buffer:
+        cells = [_texts(column[rows]) if isinstance(column, pa.Array) else _rounded(column[rows]) for column in columns]
+        options = csv.WriteOptions(
+            include_header=rows.start == 0,
+            batch_size=_ROWS_AT_ONCE,
+            quoting_style=quoting,
+            quoting_header=_quoting(header),
+        )
+        text = pa.BufferOutputStream()
+        csv.write_csv(pa.table(cells, header.to_pylist()), text, options)
+        return text.getvalue()
+
     with path.open("wb") as file:
-        csv.write_csv(pa.table(arrays, header.to_pylist()), file, options)
+        file.writelines(streamed(lines, spans(max(len(table), 1), _ROWS_AT_ONCE)))
 
 
-def _quoting(*arrays: pa.Array) -> str:
-    texts = (own for own in arrays if own.type == pa.large_string())
-    return "needed" if any(pc.any(pc.match_substring_regex(own, r'[,"\r\n]')).as_py() for own in texts) else "none"
+def _quoting(*texts: pa.LargeStringArray) -> str:
+    return "needed" if any(holds_any(text, ',"\r\n') for text in texts) else "none"
 
 
-def _texts(labels: pd.Series) -> pa.Array:
-    text = pa.array(labels, pa.large_string())
-    is_formula = pc.and_not(*(pc.match_substring_regex(text, own) for own in (_FORMULA, _PLAIN_NUMBER)))
+def _texts(text: pa.LargeStringArray) -> pa.LargeStringArray:
+    if not holds_any(text, _FORMULA_SIGNS):
+        return text
+    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _PLAIN_NUMBER))
     return pc.if_else(is_formula, pc.binary_replace_slice(text, 0, 0, "'"), text)
 
 
 def _rounded(values: np.ndarray) -> pa.Array:
-    if values.dtype.kind == "f":
-        with np.errstate(all="ignore"):
-            places = 8 - np.floor(np.log10(abs(values := values.astype(float))))
-            up, down = 10 ** places.clip(0), 10 ** (-places).clip(0)
-            values = np.where(abs(places) < 23, np.rint(values * up / down) * down / up, values)
-    return pa.array(values, from_pandas=True)
+    """To nine digits, wherever the power of ten that it takes is exact."""
+    if values.dtype.kind != "f":
+        return pa.array(values)
+    values = values.astype(float, copy=False)
+    with np.errstate(all="ignore"):
+        places = 8 - np.floor(np.log10(abs(values)))
+        up = _POWERS_OF_TEN.take(places.astype(int), mode="clip")
+        down = _POWERS_OF_TEN.take(-places.astype(int), mode="clip")
+        rounded = np.where(abs(places) < len(_POWERS_OF_TEN), np.rint(values * up / down) * down / up, values)
+    return pa.array(rounded, mask=np.isnan(values))
 
 
 def read_table(path: Path) -> pd.DataFrame:

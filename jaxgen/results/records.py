@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jaxgen.data.labels import as_labels
 from jaxgen.design.problem import Problem
 from jaxgen.model.report import Averages
 from jaxgen.results.scales import Scales
@@ -26,11 +27,20 @@ def records_table(
     problem: Problem, averages: Averages, scales: Scales, pointwise: dict[str, np.ndarray]
 ) -> pd.DataFrame:
     """One row stands for all the records that an input row counts."""
-    records, traits = problem.records, range(len(problem.families))
-    _, first, which = np.unique(records.input_rows, return_index=True, return_inverse=True)
-    row, trait = np.nonzero(records.observed[:, first].T)
-    is_ordinal, ones = np.isin(trait, list(records.categories)), np.ones(len(records))
-    kinds = np.array([[own.kind, "right", "left"] for own in records.outcomes], object)  # by side
+    records = problem.records
+    traits = range(len(problem.families))
+    first = np.flatnonzero(np.diff(records.input_rows, prepend=0))  # a row's repeats follow it
+    row, trait = np.nonzero(records.observed.take(first, 1).T)
+    places = trait * len(records) + first[row]
+    ones = np.ones(len(records))
+
+    def at_first(values: np.ndarray) -> np.ndarray:
+        return values.take(places)
+
+    def mean_of_repeats(values: np.ndarray) -> np.ndarray:
+        if len(first) == len(records):
+            return at_first(values).astype(float, copy=False)
+        return (np.add.reduceat(values, first, axis=1, dtype=float) / np.diff(first, append=len(records)))[trait, row]
 
     averaged = dict(zip(("fitted", "residual"), fitted_and_residual(problem, averages, scales), strict=True))
     averaged["outlier_weight"] = np.array([averages.weights.get(at, ones) for at in traits])
@@ -39,13 +49,15 @@ def records_table(
     for k in range(most) if (most := max(map(len, shares))) > 1 else ():
         averaged[f"membership_{k + 2}"] = np.array([own[k] if k < len(own) else 0 * own[0] for own in shares])
 
+    is_ordinal = np.array([at in records.categories for at in traits])
+    kinds = as_labels([kind for outcome in records.outcomes for kind in (outcome.kind, "right", "left")])  # by side
     columns = {
-        "row": records.input_rows[first[row]],
-        "trait": np.array(problem.model.names, object)[trait],
-        "observed": records.response[trait, first[row]] + is_ordinal,
-        "kind": kinds[trait, records.sides[trait, first[row]]],
-        "count": np.bincount(which, records.count)[row].astype(int),
+        "row": records.input_rows[first][row],
+        "trait": as_labels(problem.model.names)[trait],
+        "observed": at_first(records.response) + is_ordinal[trait],
+        "kind": kinds[3 * trait + at_first(records.sides) % 3],
+        "count": np.add.reduceat(records.count, first).astype(int)[row],
     }
-    for name, values in averaged.items():
-        columns[name] = (np.array([np.bincount(which, own) for own in values]) / np.bincount(which))[trait, row]
-    return pd.DataFrame(columns | {name: values[trait, first[row]] for name, values in pointwise.items()})
+    columns |= {name: mean_of_repeats(values) for name, values in averaged.items()}
+    columns |= {name: at_first(values) for name, values in pointwise.items()}
+    return pd.DataFrame(columns, copy=False)
