@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxgen import cores
-from jaxgen.data.ordering import first_places, stable_order
+from jaxgen.data.ordering import at_ranks, first_places, renumbered, stable_order
 from jaxgen.model import layout
 
 
@@ -22,6 +22,20 @@ def test_keys_of_any_size_are_put_in_order_with_ties_as_they_stand(keys):
 def test_each_code_is_found_where_it_first_stands(values):
     codes, distinct = pd.factorize(np.array(values, object))
     assert first_places(codes).tolist() == [values.index(value) for value in distinct]
+
+
+@given(st.lists(st.integers(-1, 9)))
+def test_codes_are_renumbered_as_they_first_occur(codes):
+    expected = [code for code in dict.fromkeys(codes) if code >= 0]
+    new, old = renumbered(np.array(codes, int))
+    assert old.tolist() == expected
+    assert new.tolist() == [expected.index(code) if code >= 0 else -1 for code in codes]
+
+
+@given(st.lists(st.integers(0, 3)))
+def test_a_few_ranks_are_those_of_a_stable_sort(values):
+    ranks = np.arange(0, len(values), 2)
+    np.testing.assert_array_equal(at_ranks(np.array(values), ranks), np.argsort(values, kind="stable")[ranks])
 
 
 def test_a_tiles_items_go_by_region_of_their_source_and_then_take_turns_at_their_targets(monkeypatch):
@@ -38,6 +52,12 @@ def test_a_tiles_items_go_by_region_of_their_source_and_then_take_turns_at_their
     for at, row in enumerate(padded):
         expected = sorted(np.flatnonzero(tile == at), key=precedence.__getitem__)
         assert row.tolist() == expected + [-1] * (len(row) - len(expected))
+
+
+def test_items_placed_a_part_at_a_time_leave_no_gaps(monkeypatch):
+    monkeypatch.setattr(layout, "_ITEMS_AT_ONCE", 3)
+    padded = layout.Layout(np.array([1, 0, 1, 1, 1, 1, 0]), 2).pad(np.arange(7), -1)
+    assert padded.tolist() == [[1, 6, -1, -1, -1], [0, 2, 3, 4, 5]]
 
 
 @pytest.mark.parametrize("count", [1, 5])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import jaxgen
-from jaxgen.data import compiled
+from jaxgen.data import compiled, inbreeding
 from jaxgen.data.pedigree import read_pedigree
 from jaxgen.design.pruning import prune
 from jaxgen.sampler.colouring import colour
@@ -76,7 +76,9 @@ def test_no_tile_holds_two_levels_that_conflict(size, seed):
     assert not (tile[links.row] == tile[links.col])[links.row != links.col].any()
 
 
-def test_the_compiled_passes_agree_with_the_plain_ones(monkeypatch):
+@pytest.mark.parametrize("cores", [1, 3])
+def test_the_compiled_passes_agree_with_the_plain_ones(monkeypatch, cores):
+    monkeypatch.setattr(inbreeding, "cores", lambda: cores)
     table = breed(np.random.default_rng(0), births=40, years=6, herds=1, sires=4).table()
     monkeypatch.setattr(compiled, "_WORTH_COMPILING", 0)
     expected = np.diag(dense.relationships(table).loc[table["id"], table["id"]]) - 1
