@@ -51,7 +51,7 @@ def read_inverse(source: Source) -> Inverse:
     ends = np.column_stack([rows.codes, len(rows.labels) + columns.codes]).ravel()
     codes, ids = numbered(joined(rows.labels, columns.labels).take(ends))
     (low, high), values = np.sort(codes.reshape(-1, 2), axis=1).T, table["value"].numbers()
-    _, first, same = np.unique(low * len(ids) + high, return_index=True, return_inverse=True)
+    _, first, same = np.unique(low * np.int64(len(ids)) + high, return_index=True, return_inverse=True)
     for row in np.flatnonzero(~np.isclose(values, values[first][same], rtol=1e-6, atol=0))[:1]:
         earlier = first[same[row]]
         raise InputError(

@@ -14,39 +14,7 @@ from jaxgen.data.ordering import first_places
 
 _LABELS_IN_A_PILE = 2**16  # so that their hash table stays in a core's cache
 _DEALT_AT_ONCE = 2**18
-_SAMPLED_ONE_IN = 32
-
-
-def numbered(text: pa.ChunkedArray) -> tuple[np.ndarray, pd.Index]:
-    """Each label's code, and the distinct labels, which are numbered as they first occur.
-
-    One hash table of millions of labels waits on memory, and on one core. So they are first dealt into piles.
-    """
-    piles = _pile_count(text)
-    if piles == 1:
-        codes, distinct = _encoded(text)
-        return codes.astype(int), as_labels(distinct)
-
-    first_row = np.empty(len(text), np.int32)
-    is_first = np.zeros(len(text), bool)
-
-    def match(pile: tuple[_Part, ...]) -> None:
-        rows = np.concatenate([part.rows for part in pile], dtype=int)
-        codes, _ = _encoded(joined(*(part.text for part in pile)))
-        firsts = rows[first_places(codes)]
-        first_row[rows] = firsts[codes]
-        is_first[firsts] = True
-
-    by_span = in_parallel(partial(_dealt, text, piles), spans(len(text), _DEALT_AT_ONCE))
-    in_parallel(match, zip(*by_span, strict=True))
-    code_by_row = np.cumsum(is_first)
-    code_by_row -= 1
-    return code_by_row[first_row], as_labels(text.filter(is_first))
-
-
-def _encoded(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.LargeStringArray]:
-    encoded = text.dictionary_encode().combine_chunks()
-    return encoded.indices.to_numpy(), encoded.dictionary
+_SAMPLED_RUNS = 32
 
 
 class _Part(NamedTuple):
@@ -56,12 +24,53 @@ class _Part(NamedTuple):
     text: pa.LargeStringArray
 
 
+def numbered(text: pa.ChunkedArray) -> tuple[np.ndarray, pd.Index]:
+    """Each label's code, and the distinct labels, which are numbered as they first occur."""
+    first_row = _first_rows(text)
+    is_first = first_row == np.arange(len(text), dtype=np.int32)
+    code_by_row = np.cumsum(is_first, dtype=np.int32) - 1
+    return code_by_row[first_row], as_labels(text if is_first.all() else text.filter(is_first))
+
+
+def places(labels: pd.Index, among: pd.Index) -> np.ndarray:
+    """Where each label stands `among` some distinct ones, or −1."""
+    first_row = _first_rows(joined(among, labels))[len(among) :]
+    return np.where(first_row < len(among), first_row, -1)
+
+
+def _first_rows(text: pa.ChunkedArray) -> np.ndarray:
+    """For each row, the first that has its label.
+
+    One hash table of millions of labels waits on memory, and on one core. So they are first dealt into piles.
+    """
+    piles = _pile_count(text)
+    if piles == 1:
+        return _first_equals(text)
+    first_row = np.empty(len(text), np.int32)
+
+    def match(pile: tuple[_Part, ...]) -> None:
+        rows = np.concatenate([part.rows for part in pile])
+        first_row[rows] = rows[_first_equals(joined(*(part.text for part in pile)))]
+
+    deal = partial(_dealt, text, piles)
+    in_parallel(match, zip(*in_parallel(deal, spans(len(text), _DEALT_AT_ONCE)), strict=True))
+    pa.default_memory_pool().release_unused()
+    return first_row
+
+
+def _first_equals(text: pa.ChunkedArray) -> np.ndarray:
+    codes = text.dictionary_encode().combine_chunks().indices.to_numpy()
+    return first_places(codes).astype(np.int32)[codes]
+
+
 def _pile_count(text: pa.ChunkedArray) -> int:
-    """One is enough where labels repeat so often that even a thin sample holds many twice."""
-    sample = text.filter(np.random.default_rng(0).integers(_SAMPLED_ONE_IN, size=len(text), dtype=np.uint8) == 0)
-    if len(sample.unique()) < 0.75 * len(sample):
-        return 1
-    return min(1 + len(text) // _LABELS_IN_A_PILE, 256)
+    """One is enough where labels repeat so often that even a sample of one in 32 holds many twice."""
+    piles = min(1 + len(text) // _LABELS_IN_A_PILE, 256)
+    if piles == 1:
+        return piles
+    starts = np.random.default_rng(0).integers(len(text), size=_SAMPLED_RUNS)
+    sample = joined(*(text.slice(start, len(text) // (32 * _SAMPLED_RUNS)) for start in starts))
+    return 1 if len(sample.unique()) < 0.75 * len(sample) else piles
 
 
 def _dealt(text: pa.ChunkedArray, piles: int, rows: slice) -> list[_Part]:
@@ -76,9 +85,3 @@ def _dealt(text: pa.ChunkedArray, piles: int, rows: slice) -> list[_Part]:
     row_numbers = (rows.start + order).astype(np.int32)
     ends = np.cumsum(np.bincount(pile, minlength=piles))
     return [_Part(row_numbers[start:end], labels[start:end]) for start, end in pairwise([0, *ends])]
-
-
-def places(labels: pd.Index, among: pd.Index) -> np.ndarray:
-    """Where each label stands `among` some distinct ones, or −1."""
-    codes = numbered(joined(among, labels))[0][len(among) :]
-    return np.where(codes < len(among), codes, -1)

@@ -14,7 +14,7 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
         by_low_bits = stable_order(keys & (2**key_bits - 1))
         return by_low_bits[stable_order(keys[by_low_bits] >> key_bits)]
     packed = np.left_shift(keys, place_bits, dtype=np.int64)
-    packed |= np.arange(len(keys))
+    packed |= np.arange(len(keys), dtype=np.uint32)
     packed.sort()
     packed &= 2**place_bits - 1
     return packed
@@ -34,7 +34,7 @@ def renumbered(codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     first_place = np.full(codes.max(initial=0) + 2, len(codes), np.int32)
     np.minimum.at(first_place, codes, places)
     old_codes = codes[(first_place[codes] == places) & (codes >= 0)]
-    new_code = np.full(len(first_place), -1)
+    new_code = np.full(len(first_place), -1, np.int32)
     new_code[old_codes] = places[: len(old_codes)]
     return new_code[codes], old_codes
 

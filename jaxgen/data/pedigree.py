@@ -60,9 +60,10 @@ class Pedigree:
         return outbred + inbreeding(self.parents, SHARES[self.second], self.generation, outbred)
 
     def given_parents(self, outbred: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        passed = np.append(variances, 0)[self.parents]
-        passed *= np.square(SHARES[self.second])[:, None]
-        return outbred - passed.sum(axis=0)
+        variances = np.append(variances, 0)  # the spare slot serves unknown parents
+        sire_share, second_share = SHARES[self.second]
+        sire, second = self.parents
+        return outbred - (sire_share**2 * variances[sire] + second_share**2 * variances[second])
 
     def by_generation(self) -> list[np.ndarray]:
         return by_generation(self.generation)
@@ -157,12 +158,10 @@ def by_generation(generation: np.ndarray) -> list[np.ndarray]:
 def generations(parents: np.ndarray) -> np.ndarray:
     """0 for founders, one more than the later parent for others, and −1 in and below a loop."""
     size = parents.shape[1]
-    parent_numbers = parents.ravel() + 1  # 0 for the unknown
-    child = stable_order(parent_numbers)
-    child[child >= size] -= size
-    starts = np.cumsum(np.bincount(parent_numbers, minlength=size + 1))
+    child = stable_order(parents.ravel() + 1).astype(np.int32) % size  # by parent, with the unknown first
+    starts = np.cumsum(np.bincount(parents.ravel() + 1, minlength=size + 1), dtype=np.int32)
     waiting = (parents != UNKNOWN).sum(axis=0, dtype=np.int8)
-    generation = np.full(size, -1)
+    generation = np.full(size, -1, np.int32)
     ready = np.flatnonzero(waiting == 0)
     now = 0
     while len(ready) and now <= MAX_GENERATIONS:

@@ -112,7 +112,7 @@ def _collect(name: str, unit: str, first_row: Row, pieces: Iterable[Callable[[],
         return _Piece(rows.numbers, columns, rows.fields(-1)[:1] if len(rows) else [])
 
     parts = in_parallel(read, pieces)
-    origin = Origin(name, unit, np.concatenate([part.numbers for part in parts]))
+    origin = Origin(name, unit, np.concatenate([part.numbers for part in parts], dtype=np.int32))
     for last in [field for part in parts for field in part.last][-1:]:
         if last.strip(" :").casefold() in _TOTALS:
             raise InputError(f"{origin.at(-1)}: '{last}' looks like a summary of the rows above. Delete it.")

@@ -14,7 +14,8 @@ from jaxgen.data.labels import as_arrow, as_labels, holds_any, joined
 from jaxgen.data.numbering import numbered
 from jaxgen.errors import InputError
 
-MISSING = -1
+MISSING = np.int32(-1)
+"""Codes have 32 bits, which halves their memory. Widen them before multiplying them."""
 
 _EMPTY = ["", "NA", "."]
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
@@ -109,7 +110,9 @@ class Column:
         """The column with its labels in order; numbers as numbers, and then text whatever its case."""
         text = np.array(self.labels.tolist(), str)
         order = np.lexsort((text, np.strings.lower(text), self.label_values))
-        return replace(self, codes=np.append(np.argsort(order), MISSING)[self.codes], labels=self.labels[order])
+        return replace(
+            self, codes=np.append(np.argsort(order).astype(np.int32), MISSING)[self.codes], labels=self.labels[order]
+        )
 
     def as_ids(self) -> Self:
         """With 0 as missing."""
@@ -151,12 +154,14 @@ class Table:
 
 def _as_texts(values: Any) -> pa.ChunkedArray:
     """Trimmed, with '' for gaps."""
-    if isinstance(values.dtype, pd.StringDtype) or pd.api.types.is_integer_dtype(values):
-        text = pa.array(values).cast(pa.large_string()).fill_null("")
+    if isinstance(values.dtype, pd.StringDtype):
+        text = as_arrow(values)
     else:
         codes, distinct = pd.factorize(values)
-        text = as_arrow(["", *map(as_text, distinct)]).take(codes + 1)
-    return joined(pc.utf8_trim_whitespace(text))
+        are_whole = distinct.dtype.kind in "iu"
+        labels = pa.array(np.asarray(distinct)).cast(pa.large_string()) if are_whole else list(map(as_text, distinct))
+        text = as_arrow(labels).take(pa.array(codes, mask=codes < 0))
+    return joined(pc.utf8_trim_whitespace(text).fill_null(""))
 
 
 def as_text(value: Any) -> str:

@@ -35,7 +35,9 @@ class Absorber:
 
     def __init__(self, indicators: sparse.csr_array) -> None:
         self.indicators = indicators
-        self.averaging = sparse.diags_array(1 / np.maximum(indicators.sum(axis=0), 1)) @ indicators.T
+        counts = np.maximum(indicators.sum(axis=0), 1)
+        shares = indicators.data * (1 / counts)[indicators.indices]
+        self.averaging = sparse.csr_array((shares, indicators.indices, indicators.indptr), indicators.shape).T
 
     def means(self, columns: np.ndarray) -> np.ndarray:
         return (self.averaging @ columns.T).T

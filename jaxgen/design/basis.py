@@ -32,7 +32,7 @@ class LevelSet:
 
     @property
     def matrix(self) -> sparse.csr_array:
-        entries = (self.values, self.codes, np.arange(len(self.codes) + 1))
+        entries = (self.values, self.codes, np.arange(len(self.codes) + 1, dtype=np.int32))
         return sparse.csr_array(entries, shape=(len(self.codes), len(self.labels)))
 
     @property

@@ -33,7 +33,7 @@ def descents(
     pedigree: Pedigree, breeds: Breeds | None, groups: ParentGroups | None, recorded: np.ndarray
 ) -> Iterator[Descent]:
     """Of the sources that some recorded animal has genes of."""
-    for at, (source, outbred) in enumerate(breeds.sources() if breeds else [("", np.ones(len(pedigree)))]):
+    for at, (source, outbred) in enumerate(breeds.sources() if breeds else [("", np.broadcast_to(1.0, len(pedigree)))]):
         if not outbred[recorded].any():
             continue
         variances = pedigree.variances(outbred) if breeds else 1 + pedigree.inbreeding

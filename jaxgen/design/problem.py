@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxgen.cores import side_by_side
 from jaxgen.design.components import random_parts
 from jaxgen.design.covariances import Matrix, section_names
 from jaxgen.design.families import LabelledFamily, build_family
@@ -14,7 +15,7 @@ from jaxgen.design.links import Link
 from jaxgen.design.parameters import Parameters
 from jaxgen.design.population import Population, read_population
 from jaxgen.design.random import LabelledTerm, RandomTerms
-from jaxgen.design.records import Records, read_records
+from jaxgen.design.records import Records, read_data, read_records
 from jaxgen.design.recursion import ObservedRecursion, check_levels, with_observed_causes
 from jaxgen.design.reporting import Reporting, plan_reporting
 from jaxgen.design.residuals import build_residuals
@@ -62,9 +63,14 @@ def read_problem(model: ModelLike, pruned: bool = True, /, **overrides: Any) -> 
 
 
 def _build(model: Model, pruned: bool) -> Problem:
-    population, stated = read_population(model), Stated(model)
-    records = read_records(model, population)
-    fixed, random = FixedEffects(model.trait, records), RandomTerms(model, records, stated, population, pruned)
+    population, table = side_by_side(lambda: read_population(model), lambda: read_data(model))
+    stated = Stated(model)
+    records = read_records(model, table, population)
+    del table  # the records hold a copy of the rows that they use
+    fixed, random = side_by_side(
+        lambda: FixedEffects(model.trait, records),
+        lambda: RandomTerms(model, records, stated, population, pruned),
+    )
     terms, population = random.terms, random.population
     residuals, residual_matrix = build_residuals(model, records, fixed, stated)
     families = [build_family(at, model, records, row, stated) for at, row in enumerate(fixed.response)]

@@ -80,7 +80,7 @@ class LabelledTerm:
 
     def by_row(self, component: int) -> np.ndarray:
         """The level, among those held, through which a component enters each row, or −1."""
-        return np.append(self.term.levels[self.term.links[component]], -1)[self.term.grouping.cell]
+        return np.append(self.term.levels[self.term.links[component]], np.int32(-1))[self.term.grouping.cell]
 
 
 class RandomTerms:
@@ -195,7 +195,7 @@ class _Parts:
         rows = np.flatnonzero(cell >= 0)
         only_row = None
         if len(rows) == size and (np.bincount(cell[rows], minlength=size) == 1).all():
-            only_row = np.empty(size, int)
+            only_row = np.empty(size, np.int32)
             only_row[cell[rows]] = rows
         return Grouping(cell, covariates, tuple(channel for channel, _ in self._covariates), size, only_row=only_row)
 
@@ -204,7 +204,7 @@ class _Parts:
         by_row = np.array([links[link] for link in self._links])
         cell = by_row[0] + 1
         for animals in by_row[1:]:
-            cell = pd.factorize(cell * (animals.max() + 2) + animals + 1)[0]
+            cell = pd.factorize(cell * np.int64(animals.max() + 2) + animals + 1)[0]
         cell = renumbered(np.where(by_row.max(axis=0) >= 0, cell, -1))[0]
         first = first_places(cell)
         return self.grouping(cell, len(first)), by_row.take(first, 1)

@@ -84,7 +84,7 @@ class Records:
     def classes(self, term: Term, rows: np.ndarray | None = None) -> Classes:
         """The combinations of a term's classes, in all rows or in some. A term without classes has one level."""
         classes = [reading for reading in map(self.variables.get, term) if isinstance(reading, Classes)]
-        classes = classes or [Classes(np.zeros(len(self), int), np.array([""], object), np.zeros((0, 1), bool))]
+        classes = classes or [Classes(np.zeros(len(self), np.int32), np.array([""], object), np.zeros((0, 1), bool))]
         return cross_classes([c if rows is None or not len(c.is_base) else c.among(rows) for c in classes])
 
     def covariates(self, term: Term) -> Covariates:
@@ -103,7 +103,7 @@ class Records:
     def at(self, rows: np.ndarray, variables: list[Variable]) -> Self:
         """These rows, which may repeat, with the variables read from them."""
         table, names = self.table.at(rows), ("input_rows", "response", "weight", "items", "sides", "count")
-        arrays = {name: getattr(self, name)[..., rows] for name in names}
+        arrays = {name: getattr(self, name).take(rows, -1) for name in names}
         return replace(self, table=table, variables={v: read_variable(v, table[v.column]) for v in variables}, **arrays)
 
     def holding(self, values: dict[Variable, dict[str, float]]) -> Self:
@@ -112,11 +112,21 @@ class Records:
         return replace(self, variables=self.variables | held)
 
 
-def read_records(model: Model, population: Population | None) -> Records:
+def read_data(model: Model) -> Table:
+    """The columns that the model reads from its data. Those that the pedigree may supply are empty if absent."""
+    supplied = _breed_variables(model)
+    names = (name for trait in model.trait for name in trait.columns if name not in supplied)
+    table = read_table(model.data, "data", {name: (name,) for name in names}, optional=model.inherited_columns)
+    for name in model.inherited_columns:
+        table.columns.setdefault(name, Column(name, table.origin, np.full(len(table), MISSING), as_labels([])))
+    return table
+
+
+def read_records(model: Model, table: Table, population: Population | None) -> Records:
     random = [term for trait in model.trait for _, term in trait.random]
     parents = {term.group for term in random if term.role in PARENT_ROLES}
     animals = {term.group for term in random if term.role == "animal"}
-    table = _read_columns(model, population)
+    table = _with_breed_columns(model, table, population)
     table = replace(table, columns=table.columns | {name: table[name].as_ids() for name in parents})
 
     dropped, outcomes, powers = list[str](), list[Outcome](), dict[int, Power]()
@@ -140,7 +150,7 @@ def read_records(model: Model, population: Population | None) -> Records:
     if empty := len(table) - np.any([table[trait.name].present for trait in model.trait], axis=0).sum():
         dropped.append(f"{empty:,} rows hold no record of any trait")
 
-    counted, used, rows = model.trait[0].count, weight.sum(axis=0) > 0, np.arange(len(table)) + 1
+    counted, used, rows = model.trait[0].count, weight.sum(axis=0) > 0, np.arange(len(table), dtype=np.int32) + 1
     count = amounts.read_counts(table[counted].where(used)) if counted else np.ones(len(table))
     variables = [variable for trait in model.trait for variable in trait.variables]
     records = Records(table, rows, response, weight, items, sides, count, outcomes, powers, {}, dropped)
@@ -148,17 +158,15 @@ def read_records(model: Model, population: Population | None) -> Records:
     return _repeated(records, variables) if counted and _reads_residuals(model, records) else records
 
 
-def _read_columns(model: Model, population: Population | None) -> Table:
-    """With the columns that the pedigree's breeds supply."""
-    supplied = {v.column: (v, trait) for trait in model.trait for v in trait.variables if v.function in BREED_FUNCTIONS}
-    names = (name for trait in model.trait for name in trait.columns if name not in supplied)
-    table = read_table(model.data, "data", {name: (name,) for name in names}, optional=model.inherited_columns)
-    for name in model.inherited_columns:
-        table.columns.setdefault(name, Column(name, table.origin, np.full(len(table), MISSING), as_labels([])))
+def _breed_variables(model: Model) -> dict[str, tuple[Variable, Trait]]:
+    return {v.column: (v, trait) for trait in model.trait for v in trait.variables if v.function in BREED_FUNCTIONS}
+
+
+def _with_breed_columns(model: Model, table: Table, population: Population | None) -> Table:
     recorded = np.any([table[trait.name].present for trait in model.trait], axis=0)
     columns = {
         name: breed_column(variable, table[variable.animal or str(trait.animal_column)], recorded, population)
-        for name, (variable, trait) in supplied.items()
+        for name, (variable, trait) in _breed_variables(model).items()
     }
     return replace(table, columns=table.columns | columns)
 

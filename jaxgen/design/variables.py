@@ -34,7 +34,7 @@ class Classes:
     def crossed(self, other: "Classes") -> "Classes":
         """The combinations that occur."""
         present = (self.codes != MISSING) & (other.codes != MISSING)
-        pairs, inverse = np.unique((self.codes * len(other) + other.codes)[present], return_inverse=True)
+        pairs, inverse = np.unique((self.codes * np.int64(len(other)) + other.codes)[present], return_inverse=True)
         codes = np.full(len(present), MISSING)
         codes[present] = inverse
         left, right = np.divmod(pairs, len(other))
@@ -45,7 +45,7 @@ class Classes:
         """The levels of these rows alone."""
         codes = self.codes[rows]
         present = np.bincount(codes, minlength=len(self)) > 0
-        return self.of((np.cumsum(present) - 1)[codes], self.labels[present])
+        return self.of((np.cumsum(present, dtype=np.int32) - 1)[codes], self.labels[present])
 
 
 Covariates = dict[str, np.ndarray]

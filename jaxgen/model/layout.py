@@ -22,20 +22,19 @@ class Layout:
         first_slots = np.cumsum(counts, axis=0) - counts
         self.shape = (tiles, counts.sum(axis=0).max(initial=1))
         self.slot = np.empty(len(tile), np.int32)
-        self._place = np.empty(len(tile), int)
+        self._tile = tile
 
         def place(at: int) -> None:
             part = parts[at]
             keys = tile[part] if ends is None else _pairs(tile[part], _precedence(ends[0][part], ends[1][part]))
             self.slot[part] = first_slots[at][tile[part]] + _ranks(stable_order(keys), counts[at])
-            self._place[part] = tile[part] * self.shape[1] + self.slot[part]
 
         in_parallel(place, range(len(parts)))
 
     def pad(self, values: np.ndarray, filler: float) -> np.ndarray:
         """Values by item, with any leading axes, as (tile, ..., slot)."""
         padded = np.full((*values.shape[:-1], *self.shape), filler, values.dtype)
-        padded.reshape(*values.shape[:-1], -1)[..., self._place] = values
+        padded[..., self._tile, self.slot] = values
         return np.ascontiguousarray(np.moveaxis(padded, -2, 0))
 
 

@@ -111,7 +111,7 @@ class Inheritance(Structure):
 
     def among(self, levels: np.ndarray) -> Inheritance:
         """The pedigree of these levels, which include all their parents."""
-        place = np.full(self.size + 1, -1)
+        place = np.full(self.size + 1, -1, np.int32)
         place[levels] = np.arange(len(levels))
         return Inheritance(place[self.parents.take(levels, 1)], self.shares.take(levels, 1), self.deviation[levels])
 
@@ -121,8 +121,9 @@ class Inheritance(Structure):
 
     def whitening(self) -> sparse.csr_array:
         """`whiten` as a matrix."""
-        levels = np.vstack([self.parents, np.arange(self.size)])
-        weights = np.vstack([-self.shares, np.ones(self.size)]) / self.deviation
+        levels = np.vstack([self.parents, np.arange(self.size, dtype=np.int32)])
+        weights = np.vstack([-self.shares, np.ones(self.size)])
+        weights /= self.deviation
         return weighted_sums(levels, weights, self.size)
 
     def precision(self) -> sparse.csr_array:
@@ -156,14 +157,15 @@ class Inheritance(Structure):
         """The effects that have these Mendelian deviations, on the host."""
         effects = mendelian.copy()
         for levels, parents in reversed(self._youngest_first()):
-            inherited = self.shares.take(levels, 1) * effects.take(parents, 1)
-            effects[:, levels] += inherited.sum(axis=1)
+            shares = self.shares.take(levels, 1)
+            for component in effects:
+                component[levels] += np.einsum("pl,pl->l", shares, component[parents])
         return effects
 
     def _youngest_first(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Sets of levels with their parents: those without offspring, those with none among the rest, and so on."""
         waves = []
-        rest = np.arange(self.size)
+        rest = np.arange(self.size, dtype=np.int32)
         parents = self.parents
         while len(rest):
             is_parent = np.zeros(self.size + 1, bool)

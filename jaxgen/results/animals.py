@@ -15,7 +15,7 @@ def animals_table(problem: Problem) -> pd.DataFrame:
     ids, population = genetic[0].levels, problem.population
     inbreeding = population.pedigree.inbreeding if population else genetic[0].relatives.variances - 1
     progeny = np.bincount(np.concatenate([[-1], *_parents_of_recorded(problem)]) + 1, minlength=len(ids) + 1)[1:]
-    generation = population.pedigree.generation if population else np.zeros(len(ids), int)
+    generation = population.pedigree.generation.astype(int) if population else np.zeros(len(ids), int)
     columns = {"id": ids, "inbreeding": inbreeding, "progeny": progeny, "generation": generation}
     return pd.DataFrame({name: column[: len(ids)] for name, column in columns.items()}, copy=False)
 

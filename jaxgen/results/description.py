@@ -46,13 +46,15 @@ def _records(problem: Problem) -> Iterator[str]:
     records = problem.records
     yield f"{len(records):,} rows of {records.table.origin.name}"
     for at, (trait, observed) in enumerate(zip(problem.model.trait, records.observed, strict=True)):
-        own, count = records.response[at, observed], records.count[observed]
-        notes = [f"weighted by {trait.weight}"] * bool(trait.weight)
-        notes += [f"means of {np.mean(records.items[at, observed]):.3g} items on average"] * bool(trait.mean_of)
-        notes += [f"{np.count_nonzero(records.sides[at]):,} censored"] * bool(trait.censored)
-        yield ", ".join(
-            [f"{trait.name}: {count.sum():,.0f} records", *notes, records.outcomes[at].describe(own, count)]
-        )
+        count = records.count[observed]
+        notes = [f"{trait.name}: {count.sum():,.0f} records"]
+        if trait.weight:
+            notes.append(f"weighted by {trait.weight}")
+        if trait.mean_of:
+            notes.append(f"means of {np.mean(records.items[at][observed]):.3g} items on average")
+        if trait.censored:
+            notes.append(f"{np.count_nonzero(records.sides[at]):,} censored")
+        yield ", ".join([*notes, records.outcomes[at].describe(records.response[at][observed], count)])
 
 
 def _families(problem: Problem) -> Iterator[str]:

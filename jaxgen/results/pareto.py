@@ -39,7 +39,9 @@ def _merged(largest: np.ndarray) -> np.ndarray:
     """All the teams' log ratios, falling."""
     if len(largest) == 1:
         return largest[0]
-    return np.sort(np.concatenate(largest), axis=0)[::-1]
+    by_record = np.concatenate(largest).T.copy()  # NumPy sorts fastest along the last axis
+    by_record.sort()
+    return by_record.T[::-1]
 
 
 def _densities(logs: np.ndarray, others: np.ndarray, draws: int, tail: int) -> tuple[np.ndarray, ...]:

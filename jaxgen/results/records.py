@@ -52,7 +52,7 @@ def records_table(
     is_ordinal = np.array([at in records.categories for at in traits])
     kinds = as_labels([kind for outcome in records.outcomes for kind in (outcome.kind, "right", "left")])  # by side
     columns = {
-        "row": records.input_rows[first][row],
+        "row": records.input_rows[first][row].astype(int),
         "trait": as_labels(problem.model.names)[trait],
         "observed": at_first(records.response) + is_ordinal[trait],
         "kind": kinds[3 * trait + at_first(records.sides) % 3],

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxgen import theory
+from jaxgen.cores import side_by_side
 from jaxgen.errors import InputError, suggest
 from jaxgen.results.files import write_table
 from jaxgen.results.folder import CHECKPOINT, RECORD, REPORT, claimed, staged
@@ -121,7 +122,10 @@ class Result(abc.ABC):
                 (folder / CHECKPOINT).unlink(missing_ok=True)  # resuming it would replace these results
 
     def _write(self, folder: Path) -> None:
-        for name, table in self.tables.items():
-            write_table(table, folder / f"{name}.csv")
-        (folder / REPORT).write_text(self.report(), encoding="utf-8")
+        def write_tables() -> None:
+            for name, table in self.tables.items():
+                write_table(table, folder / f"{name}.csv")
+
+        _, report = side_by_side(write_tables, self.report)
+        (folder / REPORT).write_text(report, encoding="utf-8")
         (folder / RECORD).write_text(json.dumps(self.run, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")

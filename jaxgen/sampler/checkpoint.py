@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxgen.cores import in_parallel
+from jaxgen.cores import in_parallel, spans
 from jaxgen.data.inverse import Inverse
 from jaxgen.data.labels import as_arrow
 from jaxgen.data.table import Table
@@ -32,7 +32,9 @@ def digest(parts: Iterable[Any]) -> str:
             labels = pa.LargeListArray.from_arrays([0, len(part)], as_arrow(part))
             found.update(pc.binary_join(labels, pa.scalar("\0", pa.large_string()))[0].as_buffer())
         elif isinstance(part, np.ndarray):
-            found.update(np.ascontiguousarray(part, float).data)
+            numbers = part.ravel()
+            for some in spans(len(numbers), 2**16):  # a whole copy as floats would take longer than the hash
+                found.update(numbers[some].astype(float).data)
         else:
             found.update(json.dumps(part, sort_keys=True).encode())
     return found.hexdigest()[:20]

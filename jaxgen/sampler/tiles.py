@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
+from itertools import count
 from typing import NamedTuple
 
 import equinox as eqx
@@ -78,17 +79,16 @@ def make_tiles(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Til
     """The kinds of edge, and a stack of tiles that hold every level but the leaves."""
     core, structure = _without_leaves(term, leaves)
     inverse, reached = side_by_side(structure.precision, lambda: _reached(term, leaves, core))
-    reach = sum(reached[1:], reached[0])
-    edges = reach.tocoo(copy=False)
+    edges = sum(reached[1:], reached[0]).tocoo(copy=False)
+    entries = inverse.tocoo(copy=False)
 
     work = np.diff(inverse.indptr) + 3 * np.bincount(edges.col, minlength=len(core)) + 3
-    tile = colour(inverse.astype(bool) + _sharing_cells(reach), work)
-    tiles = tile.max(initial=0) + 1
+    tile = colour(_conflicts(entries, edges), work)
+    tiles = int(tile.max(initial=0)) + 1
     slots = Layout(tile, tiles)
-    kinds, kind, share = _kinds([link[edges.row, edges.col] if edges.nnz else np.zeros(0) for link in reached])
+    kinds, kind, share = _kinds(reached, edges)
 
     def tie_fields() -> dict[str, np.ndarray]:
-        entries = inverse.tocoo(copy=False)
         is_tie = entries.row != entries.col
         relative = core[entries.row[is_tie]]
         level = entries.col[is_tie]
@@ -102,7 +102,7 @@ def make_tiles(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray, Til
     def edge_fields() -> dict[str, np.ndarray]:
         layout = Layout(tile[edges.col], tiles, (edges.row, edges.col))
         return {
-            "kind_and_slot": layout.pad(kind * slots.shape[1] + slots.slot[edges.col], -1),
+            "kind_and_slot": layout.pad(kind * np.int32(slots.shape[1]) + slots.slot[edges.col], -1),
             "cell": layout.pad(edges.row, -1),
             "share": layout.pad(share, 0),
         }
@@ -138,14 +138,26 @@ def _reached(term: RandomTerm, leaves: Leaves | None, core: np.ndarray) -> list[
     return reached
 
 
-def _sharing_cells(reach: sparse.csr_array) -> sparse.csr_array:
-    """Which levels reach a cell together."""
-    reaches = reach.astype(bool)
-    return reaches.T.tocsr() @ reaches
+def _conflicts(inverse: sparse.coo_array, edges: sparse.coo_array) -> sparse.csr_array:
+    """Which levels share an entry of A⁻¹ or a cell. A cell's edges follow each other."""
+    ones, others = [inverse.row], [inverse.col]
+    for gap in count(1):
+        earlier = np.flatnonzero(edges.row[:-gap] == edges.row[gap:])
+        if not len(earlier):
+            break
+        one = edges.col[earlier]
+        other = edges.col[earlier + gap]
+        ones += [one, other]
+        others += [other, one]
+    pairs = np.concatenate(ones), np.concatenate(others)
+    return sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), inverse.shape)
 
 
-def _kinds(by_link: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _kinds(reached: list[sparse.csr_array], edges: sparse.coo_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct proportions between the links' shares, and each edge's kind and largest share."""
+    if len(reached) == 1 or not edges.nnz:
+        return np.ones((1, len(reached))), np.zeros(edges.nnz, np.int32), edges.data
+    by_link = [link[edges.row, edges.col] for link in reached]
     share = reduce(np.maximum, by_link)
     kind = np.zeros(len(share), int)
     for shares in by_link:
@@ -153,4 +165,4 @@ def _kinds(by_link: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarra
         kind = pd.factorize(kind * len(distinct) + codes)[0]
     first = first_places(kind)
     kinds = np.transpose([shares[first] / share[first] for shares in by_link])
-    return kinds if len(kinds) else np.ones((1, len(by_link))), kind, share
+    return kinds, kind, share
