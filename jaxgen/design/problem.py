@@ -66,7 +66,6 @@ def _build(model: Model, pruned: bool) -> Problem:
     population, table = side_by_side(lambda: read_population(model), lambda: read_data(model))
     stated = Stated(model)
     records = read_records(model, table, population)
-    del table  # the records hold a copy of the rows that they use
     fixed, random = side_by_side(
         lambda: FixedEffects(model.trait, records),
         lambda: RandomTerms(model, records, stated, population, pruned),

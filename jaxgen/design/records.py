@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from jaxgen.cores import in_parallel
 from jaxgen.data.labels import as_labels
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import MISSING, Column, Table
@@ -100,11 +101,15 @@ class Records:
         columns = [self.table[name].sorted() for name in term.columns]
         return cross_classes([Classes.of(column.codes, column.labels) for column in columns])
 
-    def at(self, rows: np.ndarray, variables: list[Variable]) -> Self:
-        """These rows, which may repeat, with the variables read from them."""
-        table, names = self.table.at(rows), ("input_rows", "response", "weight", "items", "sides", "count")
+    def at(self, rows: np.ndarray) -> Self:
+        """These rows, which may repeat. The variables are yet to be read from them."""
+        names = "input_rows", "response", "weight", "items", "sides", "count"
         arrays = {name: getattr(self, name).take(rows, -1) for name in names}
-        return replace(self, table=table, variables={v: read_variable(v, table[v.column]) for v in variables}, **arrays)
+        return replace(self, table=self.table.at(rows), variables={}, **arrays)
+
+    def reading(self, variables: list[Variable]) -> Self:
+        readings = in_parallel(lambda variable: read_variable(variable, self.table[variable.column]), variables)
+        return replace(self, variables=dict(zip(variables, readings, strict=True)))
 
     def holding(self, values: dict[Variable, dict[str, float]]) -> Self:
         """As if some covariates had these values in every row."""
@@ -152,9 +157,9 @@ def read_records(model: Model, table: Table, population: Population | None) -> R
 
     counted, used, rows = model.trait[0].count, weight.sum(axis=0) > 0, np.arange(len(table), dtype=np.int32) + 1
     count = amounts.read_counts(table[counted].where(used)) if counted else np.ones(len(table))
-    variables = [variable for trait in model.trait for variable in trait.variables]
+    variables = list(dict.fromkeys(variable for trait in model.trait for variable in trait.variables))
     records = Records(table, rows, response, weight, items, sides, count, outcomes, powers, {}, dropped)
-    records = records.at(np.flatnonzero(used), variables)
+    records = (records if used.all() else records.at(np.flatnonzero(used))).reading(variables)
     return _repeated(records, variables) if counted and _reads_residuals(model, records) else records
 
 
@@ -184,7 +189,7 @@ def _repeated(records: Records, variables: list[Variable]) -> Records:
             f"{records.table.origin.name}: the counts add up to {total:,.0f} records, and this model needs a residual "
             f"for each; the limit is {MAX_REPEATS:,}. Check the column of counts."
         )
-    records = records.at(np.repeat(np.arange(len(records)), records.count.astype(int)), variables)
+    records = records.at(np.repeat(np.arange(len(records)), records.count.astype(int))).reading(variables)
     return replace(records, count=np.ones(len(records)))
 
 

@@ -104,8 +104,8 @@ def describe_variable(reading: Classes | Covariates) -> str:
 def _guess(column: Column) -> str:
     """What a bare column is, where its values leave no doubt."""
     numeric, name = ~np.isnan(column.label_values), column.name
-    rows = np.bincount(column.codes + 1)[1:]
-    mostly_numbers = rows[numeric].sum() > rows.sum() / 2 or (numeric.sum() > 2 and numeric.mean() > 0.5)
+    numeric_rows = np.count_nonzero(np.append(numeric, False)[column.codes])
+    mostly_numbers = numeric_rows > np.count_nonzero(column.present) / 2 or (numeric.sum() > 2 and numeric.mean() > 0.5)
     if mostly_numbers and not numeric.all():
         column.numbers(cure=f", or write factor({name}) for classes")
     if not mostly_numbers or len(column.labels) <= 2:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from itertools import product
 
 import equinox as eqx
 import jax
@@ -10,8 +11,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
+from jaxgen.cores import spans
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, Sparse, add_at, take
+
+_LEVELS_AT_ONCE = 2**16  # in passes on the host, so that they need no fresh memory
 
 
 class Structure(eqx.Module):
@@ -115,16 +119,11 @@ class Inheritance(Structure):
         place[levels] = np.arange(len(levels))
         return Inheritance(place[self.parents.take(levels, 1)], self.shares.take(levels, 1), self.deviation[levels])
 
-    def transmission(self) -> sparse.csr_array:
-        """`expected` as a matrix."""
-        return weighted_sums(self.parents, self.shares, self.size)
-
     def whitening(self) -> sparse.csr_array:
         """`whiten` as a matrix."""
-        levels = np.vstack([self.parents, np.arange(self.size, dtype=np.int32)])
-        weights = np.vstack([-self.shares, np.ones(self.size)])
-        weights /= self.deviation
-        return weighted_sums(levels, weights, self.size)
+        scale = 1 / self.deviation
+        levels = [*self.parents, np.arange(self.size, dtype=np.int32)]
+        return weighted_sums(levels, [*(self.shares * -scale), scale], self.size)
 
     def precision(self) -> sparse.csr_array:
         whitening = self.whitening()
@@ -132,59 +131,61 @@ class Inheritance(Structure):
 
     def diagonal(self) -> np.ndarray:
         """Without forming the matrix. A parent in both places has one share, the sum of the two."""
-        sire, dam = self.parents
         weights = self.deviation**-2.0
-        squares = self.shares**2
-        selfed = np.flatnonzero((sire == dam) & (sire >= 0))
-        squares[0, selfed] = self.shares[:, selfed].sum(axis=0) ** 2
-        squares[1, selfed] = 0
-        return weights + self._to_parents(squares * weights)
+        from_offspring = np.zeros(self.size + 1)  # the spare slot takes unknown parents
+        for side, some in product(range(2), spans(self.size, _LEVELS_AT_ONCE)):
+            sire, dam = self.parents[:, some]
+            if_selfed = self.shares[:, some].sum(axis=0) if side == 0 else 0
+            share = np.where(sire == dam, if_selfed, self.shares[side, some])
+            np.add.at(from_offspring, self.parents[side, some], share**2 * weights[some])
+        weights += from_offspring[:-1]
+        return weights
 
     def pulls(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
         """Without forming the matrix."""
-        pulls = np.empty(profiles.shape)
-        for at, profile in enumerate(profiles):
-            mendelian = profile - (self.shares * profile[self.parents]).sum(axis=0)
-            weighted = mendelian / self.deviation**2
-            pulls[at] = weighted - self._to_parents(self.shares * weighted)
+        pulls = np.zeros(profiles.shape)
+        for (profile, pull), some in product(zip(profiles, pulls, strict=True), spans(self.size, _LEVELS_AT_ONCE)):
+            parents = self.parents[:, some]
+            shares = self.shares[:, some]
+            mendelian = profile[some] - (shares * profile[parents]).sum(axis=0)
+            weighted = mendelian / self.deviation[some] ** 2
+            pull[some] += weighted
+            np.subtract.at(pull, parents.ravel(), (shares * weighted).ravel())
         return pulls
 
-    def _to_parents(self, amounts: Float[np.ndarray, "2 level"]) -> Float[np.ndarray, " level"]:
-        """What each level receives, if all give these amounts to their sires and dams."""
-        return np.bincount(self.parents.ravel() + 1, amounts.ravel(), self.size + 1)[1:]
-
-    def passed_down(self, mendelian: Float[np.ndarray, "component level"]) -> Float[np.ndarray, "component level"]:
-        """The effects that have these Mendelian deviations, on the host."""
+    def passed_down(
+        self, mendelian: Float[np.ndarray, "component level"], waves: list[np.ndarray] | None = None
+    ) -> Float[np.ndarray, "component level"]:
+        """The effects that have these Mendelian deviations, on the host. Repeated calls can share the `waves`."""
         effects = mendelian.copy()
-        for levels, parents in reversed(self._youngest_first()):
-            shares = self.shares.take(levels, 1)
-            for component in effects:
-                component[levels] += np.einsum("pl,pl->l", shares, component[parents])
+        for levels in waves or self.waves():
+            inherited = self.shares.take(levels, 1) * effects.take(self.parents.take(levels, 1), 1)
+            for component, (from_sire, from_dam) in zip(effects, inherited, strict=True):
+                component[levels] += from_sire + from_dam
         return effects
 
-    def _youngest_first(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Sets of levels with their parents: those without offspring, those with none among the rest, and so on."""
+    def waves(self) -> list[np.ndarray]:
+        """All levels, in sets whose parents are in earlier sets. They are peeled off from the youngest."""
         waves = []
-        rest = np.arange(self.size, dtype=np.int32)
+        rest = np.arange(self.size)
         parents = self.parents
         while len(rest):
             is_parent = np.zeros(self.size + 1, bool)
             is_parent[parents] = True
             stays = is_parent[rest]
-            waves.append((rest.compress(~stays), parents.compress(~stays, 1)))
-            rest = rest.compress(stays)
-            parents = parents.compress(stays, 1)
-        return waves
+            youngest = rest[~stays]
+            waves += [youngest[some] for some in spans(len(youngest), _LEVELS_AT_ONCE)]
+            rest = rest[stays]
+            parents = self.parents.take(rest, 1)
+        return waves[::-1]
 
 
-def weighted_sums(
-    levels: Int[np.ndarray, "entry row"], weights: Float[np.ndarray, "entry row"], size: int
-) -> sparse.csr_array:
+def weighted_sums(levels: list[np.ndarray], weights: list[np.ndarray], size: int) -> sparse.csr_array:
     """The matrix with these weights of a few levels in each row. Level −1 is none, and has weight 0."""
-    entries, rows = levels.shape
-    index = sparse.get_index_dtype(maxval=max(levels.size, size))
-    columns = np.maximum(levels.T, 0, dtype=index, order="C").ravel()
-    starts = np.arange(0, levels.size + 1, entries, dtype=index)
-    matrix = sparse.csr_array((weights.T.flatten(), columns, starts), (rows, size))
+    columns = np.column_stack(levels)
+    np.maximum(columns, 0, out=columns)
+    values = np.stack(weights, axis=1, dtype=float)
+    starts = np.arange(0, columns.size + 1, len(levels), dtype=np.int32)
+    matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(columns), size))
     matrix.eliminate_zeros()
     return matrix

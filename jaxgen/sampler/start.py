@@ -1,6 +1,7 @@
 """Dispersed starting points."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -38,11 +39,19 @@ class Starts:
 
     def draw(self, rng: np.random.Generator) -> Position:
         fixed, random, residual_root, traits = self.central(lambda count: rng.uniform(-1, 1, count))
-        pairs = zip(self._problem.design.random, random, strict=True)
-        random = tuple(Effects(_from_prior(term.structure, len(root), rng), root) for term, (_, root) in pairs)
+        terms = zip(self._problem.design.random, self._waves, random, strict=True)
+        random = tuple(
+            Effects(_from_prior(term.structure, waves, len(root), rng), root) for term, waves, (_, root) in terms
+        )
         return Position(
             fixed, random, residual_root, tuple(self._unknowns(t, own.shape, rng) for t, own in enumerate(traits))
         )
+
+    @cached_property
+    def _waves(self) -> list[list[np.ndarray]]:
+        """For each term, the order in which its levels inherit."""
+        structures = (term.structure for term in self._problem.design.random)
+        return [structure.waves() if isinstance(structure, Inheritance) else [] for structure in structures]
 
     def central(self, jitter: Jitter = np.zeros) -> Position:
         """Without effects or latent values."""
@@ -107,9 +116,10 @@ class Starts:
         return Unknowns(shape, scalings, latent, inflation, 1.0 * component, liability)
 
 
-def _from_prior(structure: Structure, components: int, rng: np.random.Generator) -> np.ndarray:
+def _from_prior(structure: Structure, waves: list[np.ndarray], components: int, rng: np.random.Generator) -> np.ndarray:
     """A user's matrix gets effects of about the right size."""
     z = rng.standard_normal((components, structure.size))
     if isinstance(structure, Inheritance):
-        return structure.passed_down(z * structure.deviation)
+        z *= structure.deviation
+        return structure.passed_down(z, waves)
     return z / np.sqrt(structure.diagonal())

@@ -128,11 +128,11 @@ def _reached(term: RandomTerm, leaves: Leaves | None, core: np.ndarray) -> list[
     place[core] = np.arange(len(core))
     reached = []
     for link, level in enumerate(term.levels):
-        levels = place[level][None]
-        shares = 1.0 * (levels >= 0)
+        levels = [place[level]]
+        shares = [levels[0] >= 0]
         if leaves is not None and link == leaves.link:
-            levels = np.vstack([levels, place[leaves.inheritance.parents]])
-            shares = np.vstack([shares, leaves.inheritance.shares])
+            levels += list(place[leaves.inheritance.parents])
+            shares += list(leaves.inheritance.shares)
         reached.append(weighted_sums(levels, shares, len(core)))
         reached[-1].sum_duplicates()  # a selfed leaf's parent has one edge
     return reached
