@@ -38,6 +38,16 @@ def bull(reference: Path, folder: Path, scale: float) -> None:
     pedigree.to_csv(folder / "pedigree.csv", index=False)
 
 
+def shuffled(reference: Path, folder: Path, scale: float) -> None:
+    """Long international IDs, in rows of no order."""
+    national(reference, folder, scale)
+    for name in "pedigree.csv", "data.csv":
+        table = pd.read_csv(folder / name)
+        for column in table.columns.intersection(["id", "sire", "dam"]):
+            table[column] = "HOLUSAM" + table[column].str.zfill(12)
+        table.sample(frac=1, random_state=1).to_csv(folder / name, index=False)
+
+
 def deep(reference: Path, folder: Path, scale: float) -> None:
     """Closed lines with ten sires in each of 30 generations, which takes F to about 0.3."""
     rng, width = np.random.default_rng(1), _LINE * round(10 * scale)
@@ -58,7 +68,7 @@ def deep(reference: Path, folder: Path, scale: float) -> None:
     )
 
 
-CASES = {own.__name__: own for own in (national, threshold, bull, deep)}
+CASES = {case.__name__: case for case in (national, threshold, bull, shuffled, deep)}
 
 
 def row(reference: Path, name: str, scale: float) -> Row:

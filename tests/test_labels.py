@@ -15,6 +15,7 @@ import jaxgen
 from jaxgen import cores
 from jaxgen.data import delimited, numbering
 from jaxgen.data.labels import as_labels, joined, respelt
+from jaxgen.data.table import Column, Origin
 from jaxgen.results import files
 from tests.test_reading import cells, read
 
@@ -79,6 +80,14 @@ def test_labels_are_numbered_as_they_first_occur(monkeypatch, distinct):
 def test_respelling_drops_case_and_what_a_number_would_lose(labels):
     expected = [label.casefold().removesuffix(".0").lstrip("0") for label in labels]
     assert respelt(as_labels(labels)).to_pylist() == expected
+
+
+def test_levels_go_by_number_and_then_by_text_whatever_its_case():
+    expected = ["-2", "-0", "0", "01", "1", "9", "10", "a", "B", "b", "ss", "st", "Z", "ß", "É", "é", "ΑΣ", "ασ"]
+    shuffled = np.random.default_rng(0).permutation(np.array(expected, object))
+    column = Column.from_values("herd", Origin("data", "row", np.arange(len(expected))), shuffled).sorted()
+    assert column.labels.tolist() == expected
+    assert cells(column) == shuffled.tolist()
 
 
 def test_a_table_is_written_alike_in_blocks_of_any_size(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Labels, such as animals' IDs, by the million. They stay in Arrow's buffers, and never become Python strings."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,11 +39,11 @@ def holds_any(text: pa.LargeStringArray, characters: str) -> bool:
     return any((all_bytes == ord(character)).any() for character in characters)
 
 
-def folded(labels: pd.Index) -> pa.LargeStringArray:
+def folded(labels: pd.Index, fold: Callable[[str], str] = str.casefold) -> pa.LargeStringArray:
     """Without letter case. Arrow knows how to fold that of ASCII only."""
     text = as_arrow(labels)
     is_other = pc.invert(pc.string_is_ascii(text))
-    others = [label.casefold() for label in text.filter(is_other).to_pylist()]
+    others = list(map(fold, text.filter(is_other).to_pylist()))
     return pc.replace_with_mask(pc.ascii_lower(text), is_other, as_arrow(others))
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxgen.data.labels import as_arrow, as_labels, holds_any, joined
+from jaxgen.data.labels import as_arrow, as_labels, folded, holds_any, joined
 from jaxgen.data.numbering import numbered
 from jaxgen.errors import InputError
 
@@ -108,11 +108,11 @@ class Column:
 
     def sorted(self) -> Self:
         """The column with its labels in order; numbers as numbers, and then text whatever its case."""
-        text = np.array(self.labels.tolist(), str)
-        order = np.lexsort((text, np.strings.lower(text), self.label_values))
-        return replace(
-            self, codes=np.append(np.argsort(order).astype(np.int32), MISSING)[self.codes], labels=self.labels[order]
-        )
+        keys = {"number": self.label_values, "folded": folded(self.labels, str.lower), "text": as_arrow(self.labels)}
+        order = np.asarray(pc.sort_indices(pa.table(keys), sort_keys=[(key, "ascending") for key in keys]), int)
+        ranks = np.full(len(order) + 1, MISSING)
+        ranks[order] = np.arange(len(order))
+        return replace(self, codes=ranks[self.codes], labels=self.labels[order])
 
     def as_ids(self) -> Self:
         """With 0 as missing."""

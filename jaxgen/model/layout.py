@@ -20,7 +20,8 @@ class Layout:
         parts = spans(len(tile), _ITEMS_AT_ONCE)
         counts = np.reshape([np.bincount(tile[part], minlength=tiles) for part in parts], (-1, tiles)).astype(int)
         first_slots = np.cumsum(counts, axis=0) - counts
-        self.shape = (tiles, counts.sum(axis=0).max(initial=1))
+        self.counts = counts.sum(axis=0)
+        self.shape = (tiles, self.counts.max(initial=1))
         self.slot = np.empty(len(tile), np.int32)
         self._tile = tile
 
