@@ -12,8 +12,8 @@ from jaxgen.cores import in_parallel, spans
 from jaxgen.data.labels import as_arrow, as_labels, joined, utf8
 from jaxgen.data.ordering import first_places
 
-_LABELS_IN_A_PILE = 2**16  # so that their hash table stays in a core's cache
-_DEALT_AT_ONCE = 2**18
+_LABELS_IN_A_PILE = 2**17  # so that their hash table stays in the cache
+_DEALT_AT_ONCE = 2**17
 _SAMPLED_RUNS = 32
 
 

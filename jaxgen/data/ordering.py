@@ -46,3 +46,10 @@ def at_ranks(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return np.array(
         [np.flatnonzero(values == value)[at] for value, at in zip(rising[ranks], equals_before, strict=True)], int
     )
+
+
+def tally(codes: np.ndarray, size: int) -> np.ndarray:
+    """How often each of `size` codes occurs, without −1. Unlike `np.bincount`, it makes no 64-bit copy of them."""
+    counts = np.zeros(size + 1, np.int32)
+    np.add.at(counts, codes.ravel(), np.int32(1))
+    return counts[:-1]

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxgen.data.inbreeding import inbreeding
 from jaxgen.data.labels import joined, respelt, spelt_like
 from jaxgen.data.numbering import numbered, places
-from jaxgen.data.ordering import first_places, stable_order
+from jaxgen.data.ordering import first_places, stable_order, tally
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import MISSING, Column, Origin, Table
 from jaxgen.errors import InputError
@@ -159,7 +159,7 @@ def generations(parents: np.ndarray) -> np.ndarray:
     """0 for founders, one more than the later parent for others, and −1 in and below a loop."""
     size = parents.shape[1]
     child = stable_order(parents.ravel() + 1).astype(np.int32) % size  # by parent, with the unknown first
-    starts = np.cumsum(np.bincount(parents.ravel() + 1, minlength=size + 1), dtype=np.int32)
+    starts = np.cumsum(np.append(np.count_nonzero(parents == UNKNOWN), tally(parents, size)), dtype=np.int32)
     waiting = (parents != UNKNOWN).sum(axis=0, dtype=np.int8)
     generation = np.full(size, -1, np.int32)
     ready = np.flatnonzero(waiting == 0)

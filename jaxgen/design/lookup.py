@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxgen.data.inverse import Inverse
 from jaxgen.data.labels import spelt_like
+from jaxgen.data.ordering import tally
 from jaxgen.data.pedigree import UNKNOWN, Pedigree
 from jaxgen.data.table import Column
 from jaxgen.design.population import Population
@@ -14,7 +15,7 @@ from jaxgen.spec.formula import Variable
 def look_up(column: Column, needed: np.ndarray, among: Pedigree | Inverse) -> np.ndarray:
     """Each row's animal, or UNKNOWN. Those of the `needed` rows must be there."""
     animals = among.find(column)
-    absent = (animals == UNKNOWN) & (np.bincount(column.codes[needed] + 1, minlength=len(animals) + 1)[1:] > 0)
+    absent = (animals == UNKNOWN) & (tally(column.codes[needed], len(animals)) > 0)
     if absent.any():
         strangers = column.labels[absent]
         alike = spelt_like(strangers[:1], among.ids).tolist()

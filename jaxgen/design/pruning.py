@@ -6,6 +6,7 @@ one offspring. The rest form a smaller pedigree with the same joint distribution
 
 import numpy as np
 
+from jaxgen.data.ordering import tally
 from jaxgen.data.pedigree import UNKNOWN, by_generation
 from jaxgen.design.descent import Descent
 from jaxgen.model.completion import Completion, Wave
@@ -26,7 +27,7 @@ def prune(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, Comp
     shares = descent.shares.copy()
     variance = descent.mendelian.copy()
     # Splicing leaves every other parent its number of offspring, so these are all that it can ever touch.
-    has_one_offspring = np.bincount(parents.compress(held, 1).ravel() + 1, minlength=len(held) + 1)[1:] == 1
+    has_one_offspring = tally(parents.compress(held, 1), len(held)) == 1
     is_lone_parent = np.append(held & ~recorded & has_one_offspring, False)
     lone_parents = np.flatnonzero(is_lone_parent)
     lone_offspring = np.flatnonzero(held & is_lone_parent[parents].any(axis=0))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxgen.data.inverse import Inverse, read_inverse
 from jaxgen.data.labels import as_labels
-from jaxgen.data.ordering import first_places, renumbered
+from jaxgen.data.ordering import first_places, renumbered, tally
 from jaxgen.design.components import Component, channels, random_parts
 from jaxgen.design.covariances import Matrix, resolve_matrix, section
 from jaxgen.design.descent import Descent, descents
@@ -142,7 +142,7 @@ class RandomTerms:
     def _genetic(self, parts: "_Parts") -> list[LabelledTerm]:
         assert self.population is not None
         pedigree, groups, terms = self.population.pedigree, self.population.groups(self._model), list[LabelledTerm]()
-        recorded = np.flatnonzero(np.bincount(np.concatenate(list(self.links.values())) + 1)[1:])
+        recorded = np.flatnonzero(tally(np.concatenate(list(self.links.values())), len(pedigree)))
         for descent in descents(pedigree, self.population.breeds, groups, recorded):
             if ":" in descent.source and parts.is_left_out(descent.source):
                 continue
@@ -194,7 +194,7 @@ class _Parts:
         covariates = np.array(list(self._covariates.values())) if any(s for _, s in self._covariates) else None
         rows = np.flatnonzero(cell >= 0)
         only_row = None
-        if len(rows) == size and (np.bincount(cell[rows], minlength=size) == 1).all():
+        if len(rows) == size and (tally(cell, size) == 1).all():
             only_row = np.empty(size, np.int32)
             only_row[cell[rows]] = rows
         return Grouping(cell, covariates, tuple(channel for channel, _ in self._covariates), size, only_row=only_row)
@@ -218,7 +218,7 @@ class _Parts:
         source: str = "",
     ) -> LabelledTerm:
         components = [replace(component, source=source) for component in self.components]
-        with_records = np.count_nonzero(np.bincount(levels.ravel() + 1)[1:])
+        with_records = np.count_nonzero(tally(levels, structure.size))
         matrix = resolve_matrix(self._model, self._stated, self.name, components, int(with_records))
         links = tuple(self._links.index((component.role, component.group)) for component in components)
         features = tuple(map(list(self._covariates).index, self._features))

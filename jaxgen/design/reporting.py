@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxgen.data.ordering import at_ranks
+from jaxgen.data.ordering import at_ranks, tally
 from jaxgen.design.checks import plan_checks
 from jaxgen.design.components import reported_components
 from jaxgen.design.descent import Descent
@@ -129,7 +129,7 @@ def _watch(term: LabelledTerm, years: sparse.csr_array | None) -> Watch:
     """Levels from the best connected to the least, leaning to the former, which mix slowest and matter most."""
     named = np.flatnonzero(term.held < len(term.levels))
     reached = np.concatenate([level[term.term.grouping.cell] for level in term.term.levels])
-    connections = term.diagonal + np.bincount(reached + 1, minlength=len(term.held) + 1)[1:]
+    connections = term.diagonal + tally(reached, len(term.held))
     count = max(2, _WATCHED // len(term.matrix.components))
     ranks = np.unique(np.geomspace(1, max(len(named), 1), count).astype(int) - 1)[: len(named)]
     sample = named[at_ranks(-connections[named], ranks)]

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from jaxgen.data.ordering import tally
 from jaxgen.design.problem import Problem
 from jaxgen.results.files import empty_table
 
@@ -26,5 +27,5 @@ def _parents_of_recorded(problem: Problem) -> list[np.ndarray]:
     if "animal" not in by_role or problem.population is None:
         return [by_role[role] for role in ("sire", "maternal") if role in by_role]
     pedigree, animals = problem.population.pedigree, by_role["animal"]
-    sire, dam = pedigree.parents.compress(np.bincount(animals + 1, minlength=len(pedigree) + 1)[1:] > 0, 1)
+    sire, dam = pedigree.parents.compress(tally(animals, len(pedigree)) > 0, 1)
     return [sire, dam[(dam != sire) & (pedigree.second == "dam")]]

@@ -88,14 +88,18 @@ def _pedigree(problem: Problem) -> Iterator[str]:
         return
     pedigree, breeds = problem.population.pedigree, problem.population.breeds
     named = len(pedigree.ids)
-    parents, f = np.where(pedigree.parents < named, pedigree.parents, UNKNOWN)[:, :named], pedigree.inbreeding[:named]
-    known = np.bincount((parents != UNKNOWN).sum(axis=0), minlength=3)
+    parents = pedigree.parents[:, :named]
+    is_known = (parents != UNKNOWN) & (parents < named)
+    known = [np.count_nonzero(~is_known.any(axis=0)), np.count_nonzero(is_known[0] != is_known[1])]
+    f = pedigree.inbreeding[:named]
     generations, unlisted = pedigree.generation.max() + 1, named - pedigree.listed
     yield f"{named:,} animals of {pedigree.name}, by sire and {pedigree.second}, in {generations} generations"
     yield f"{known[0]:,} founders ({unlisted:,} of them parents without a row), {known[1]:,} with one parent known"
     yield f"{np.count_nonzero(f):,} inbred: mean F {f.mean():.4g}, highest {f.max():.4g}"
-    sires, dams = (np.bincount(own + 1, minlength=named + 1)[1:] > 0 for own in parents)
-    if pedigree.second == "dam" and len(both := np.flatnonzero(sires & dams)):
+    is_parent = np.zeros((2, len(pedigree) + 1), bool)
+    for side in range(2):
+        is_parent[side][parents[side]] = True
+    if pedigree.second == "dam" and len(both := np.flatnonzero(is_parent[:, :named].all(axis=0))):
         yield f"{len(both):,} are both a sire and a dam, like {pedigree.ids[both[0]]}: check that this is meant"
     if len(pedigree) > named:
         yield f"{len(pedigree) - named:,} unrelated founders stand in for the unknown parents of records"
