@@ -157,9 +157,9 @@ class RandomTerms:
             levels, carriers = renumbered(animals.ravel())
             inheritance, completion = self._prune(descent, carriers)
             grouping = replace(grouping, is_partial=len(carriers) < len(recorded))
-            own = parts.labelled(grouping, levels.reshape(animals.shape), inheritance, pedigree.ids, descent.source)
+            term = parts.labelled(grouping, levels.reshape(animals.shape), inheritance, pedigree.ids, descent.source)
             terms.append(
-                replace(own, completion=completion, relatives=descent, groups=tuple(groups.labels if groups else ()))
+                replace(term, completion=completion, relatives=descent, groups=tuple(groups.labels if groups else ()))
             )
         return terms
 
