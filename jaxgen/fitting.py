@@ -11,7 +11,7 @@ import jax
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import ConvergenceWarning, InputError
 from jaxgen.pausing import Alarm, Duration, Keeper
-from jaxgen.preparation import Prepared, Store
+from jaxgen.preparation import Store
 from jaxgen.progress import Display
 from jaxgen.results.description import describe
 from jaxgen.results.fit import Fit
@@ -23,7 +23,6 @@ from jaxgen.sampler.chains import Chains, never, plan_sampler
 from jaxgen.sampler.checkpoint_file import read_header
 from jaxgen.sampler.memory import give_back
 from jaxgen.sampler.placement import Placement, default_chains, place
-from jaxgen.sampler.plan import plan_cycle
 from jaxgen.sampler.run import Runner, run_together
 from jaxgen.spec.modelfile import ModelLike, resolve_model
 
@@ -80,14 +79,12 @@ def fit(
             held.enter_context(made_ready(problem, out, overwrite or bool(earlier)))
         with Display(quiet or not cluster.is_leader()) as display:
             display.say(describe(problem, _memory(problem, placement)))
-            cycle = found.cycle if found else devices.cast(plan_cycle(problem), precision)
-            if store and not found and cluster.is_leader():
-                store.save(Prepared(problem, cycle, identity))
-            chains = Chains([problem], placement, [plan_sampler(problem, precision, cycle)])
-            del cycle, found  # the devices have their own copy
-            keeper = Keeper(file, header, alarm, is_resumed=bool(earlier)) if file else None
+            chains = Chains([problem], placement, [plan_sampler(problem, precision, found.cycle if found else None)])
+            unsaved = None if found else store
+            keeper = Keeper(file, header, alarm, bool(earlier), problem, unsaved) if file else None
+            del found  # the devices have their own copy of its cycle
             harvest, seconds = _sample(problem, chains, display, keeper, began)
-            del chains
+            del chains  # with the moments, before the tables are made
         if store and harvest.record["converged"] and cluster.is_leader():
             store.clear()
         give_back()

@@ -13,7 +13,9 @@ from typing import Any
 
 import pandas as pd
 
+from jaxgen.design.problem import Problem
 from jaxgen.errors import InputError, Stopped
+from jaxgen.preparation import Prepared, Store
 from jaxgen.sampler import cluster
 from jaxgen.sampler.chains import Chains
 from jaxgen.sampler.checkpoint import snapshot
@@ -75,14 +77,19 @@ class Alarm:
         self._saved = time.monotonic()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Keeper:
-    """Writes a run's checkpoints. A full disk does not stop the chains, since there may be room again by their end."""
+    """Writes a run's checkpoints. A full disk does not stop the chains, since there may be room again by their end.
+
+    With the first checkpoint of an unfinished run, it saves the prepared problem in the `store`.
+    """
 
     file: Path
     header: dict[str, Any]
     alarm: Alarm
     is_resumed: bool
+    problem: Problem
+    store: Store | None
 
     def pause(self, runner: Runner, chains: Chains) -> None:
         (save, stop), failure = self.alarm.due(), ""
@@ -94,6 +101,9 @@ class Keeper:
             except OSError as error:
                 failure = f"Cannot write {self.file}: {error.strerror}. Any earlier checkpoint stands. Make room."
                 warnings.warn(failure, stacklevel=4)
+            if self.store and runner.remaining and not failure and cluster.is_leader():
+                self.store.save(Prepared(self.problem, chains.planned_cycle(), self.header["identity"]))
+                self.store = None
             self.alarm.reset()
         if stop and runner.remaining:
             where = f"cycle {runner.history.cycles:,}, with a checkpoint in {self.file.parent}"

@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from jaxgen.design.problem import Problem
 from jaxgen.results.folder import PREPARED
@@ -57,21 +57,38 @@ class Store:
         return prepared._replace(problem=replace(prepared.problem, model=model))
 
     def save(self, prepared: Prepared) -> None:
-        """A run can do without it, so it is left out where there is no room."""
+        """A run can do without it, so it is left out where the next checkpoint may need the room."""
         self.clear()
         if self._inputs is None:
             return
-        stored = pickle.dumps(prepared, pickle.HIGHEST_PROTOCOL)
-        with suppress(OSError):
-            if shutil.disk_usage(self._file.parent).free > (1 + _ROOM) * len(stored):
-                self._receipt.parent.mkdir(parents=True, exist_ok=True)
-                self._receipt.write_text(f"{self._inputs} {hashlib.sha256(stored).hexdigest()}")
-                self._file.write_bytes(stored)
+        try:
+            with self._file.open("xb") as file:
+                stream = _Hashed(file)
+                pickle.dump(prepared, stream, pickle.HIGHEST_PROTOCOL)
+            self._receipt.parent.mkdir(parents=True, exist_ok=True)
+            self._receipt.write_text(f"{self._inputs} {stream.digest.hexdigest()}")
+            has_room = shutil.disk_usage(self._file).free > _ROOM * self._file.stat().st_size
+        except OSError:
+            has_room = False
+        if not has_room:
+            self.clear()
 
     def clear(self) -> None:
         with suppress(OSError):
             self._file.unlink(missing_ok=True)
             self._receipt.unlink(missing_ok=True)
+
+
+class _Hashed:
+    """A file that keeps the digest of what is written to it."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.digest = file, hashlib.sha256()
+
+    def write(self, data: Any) -> int:
+        data = pickle.PickleBuffer(data).raw()
+        self.digest.update(data)
+        return self._file.write(data)
 
 
 def _fingerprint(model: Model, precision: str) -> str | None:

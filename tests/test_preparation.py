@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import jaxgen
-from jaxgen import fitting, preparation
+from jaxgen import preparation
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
 PLAIN = {"trait": [{"formula": "y ~ sex + animal(id)"}], "save": [], "quiet": True}
@@ -19,7 +19,8 @@ def model(tmp_path, monkeypatch):
     shutil.copytree(Path(__file__).parent / "stored/format-1/model", tmp_path, dirs_exist_ok=True)
     monkeypatch.setattr(preparation, "_WORTH_KEEPING", 0)
     monkeypatch.setattr(preparation, "cache_folder", lambda: tmp_path / "cache")
-    jaxgen.fit(tmp_path / "model.toml", out=tmp_path / "run", cycles=20, **PLAIN)
+    with pytest.raises(jaxgen.Stopped):
+        jaxgen.fit(tmp_path / "model.toml", out=tmp_path / "run", max_time=0.001, **PLAIN)
     return tmp_path / "model.toml"
 
 
@@ -29,8 +30,8 @@ def resume(model, **keys):
 
 def test_a_resumed_run_neither_reads_nor_plans_and_a_converged_one_keeps_nothing(model, monkeypatch):
     whole = jaxgen.fit(model, cycles=60, **PLAIN)
-    for step in "read_problem", "plan_cycle":
-        monkeypatch.setattr(fitting, step, lambda *_, **__: pytest.fail("it was done again"))
+    for step in "fitting.read_problem", "sampler.chains.plan_cycle":
+        monkeypatch.setattr(f"jaxgen.{step}", lambda *_, **__: pytest.fail("it was done again"))
     xr.testing.assert_identical(resume(model, cycles=60).posterior, whole.posterior)
     with pytest.raises(jaxgen.InputError, match=r"chains \(it was 4\) changed"):
         resume(model, chains=5)

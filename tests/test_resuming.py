@@ -73,11 +73,20 @@ def test_a_run_cut_short_goes_on_to_convergence(model, keys):
     assert fit(model, "run", resume=True, ess=300, **keys).converged
 
 
-def test_a_checkpoint_stored_in_format_1_resumes(model):
-    shutil.copytree(STORED / "fit", model.parent / "run")
-    before, after = jaxgen.load(STORED / "fit"), fit(model, "run", resume=True, cycles=60)
+@pytest.mark.parametrize("stored", [STORED, STORED.with_name("format-2")], ids=lambda path: path.name)
+def test_a_stored_checkpoint_gives_its_results_again_and_goes_on(model, stored):
+    shutil.copytree(stored / "fit", model.parent / "run")
+    before, again = jaxgen.load(stored / "fit"), fit(model, "run", resume=True)
+    for name, table in jaxgen.load(model.parent / "run").tables.items():
+        pd.testing.assert_frame_equal(table, before.tables[name], atol=1e-4)
+    assert again.run["criteria"] == pytest.approx(before.run["criteria"], abs=1e-4)
+
+    after = fit(model, "run", resume=True, cycles=60)
     assert after.run["cycles"] == 60
     xr.testing.assert_allclose(after.posterior.isel(draw=slice(40)), before.posterior)
+    saved = after.posterior["y.animal"]
+    np.testing.assert_allclose(after.breeding_values()["mean"], saved.mean(["chain", "draw"]), atol=1e-4)
+    np.testing.assert_allclose(after.breeding_values()["sd"], saved.std(["chain", "draw"], ddof=1), atol=1e-4)
 
 
 def test_changed_inputs_are_refused_and_moved_ones_are_not(model):
@@ -116,7 +125,13 @@ def test_a_full_disk_leaves_the_last_checkpoint(model, monkeypatch):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_run_with_a_checkpoint(model, monkeypatch, number):
     due, handler = pausing.Alarm.due, signal.getsignal(number)
-    monkeypatch.setattr(pausing.Alarm, "due", lambda self: (signal.raise_signal(number), due(self))[1])
+
+    def signalled_once(alarm):
+        monkeypatch.setattr(pausing.Alarm, "due", due)
+        signal.raise_signal(number)
+        return due(alarm)
+
+    monkeypatch.setattr(pausing.Alarm, "due", signalled_once)
     result = command("fit", model, "--out", model.parent / "run")
     assert (result.exit_code, signal.getsignal(number)) == (4, handler)
     assert "Stopped after cycle 1," in result.stderr

@@ -3,7 +3,9 @@
 import numpy as np
 
 from jaxgen.data.inverse import Inverse
-from jaxgen.data.pedigree import UNKNOWN, Pedigree, respelt
+from jaxgen.data.labels import spelt_like
+from jaxgen.data.ordering import tally
+from jaxgen.data.pedigree import UNKNOWN, Pedigree
 from jaxgen.data.table import Column
 from jaxgen.design.population import Population
 from jaxgen.errors import InputError, listing, suggest
@@ -13,10 +15,11 @@ from jaxgen.spec.formula import Variable
 def look_up(column: Column, needed: np.ndarray, among: Pedigree | Inverse) -> np.ndarray:
     """Each row's animal, or UNKNOWN. Those of the `needed` rows must be there."""
     animals = among.find(column)
-    absent = (animals == UNKNOWN) & (np.bincount(column.codes[needed] + 1, minlength=len(animals) + 1)[1:] > 0)
+    absent = (animals == UNKNOWN) & (tally(column.codes[needed], len(animals)) > 0)
     if absent.any():
-        first, *others = column.labels[absent]
-        alike = [label for label in among.ids if respelt(label) == respelt(first)]
+        strangers = column.labels[absent]
+        alike = spelt_like(strangers[:1], among.ids).tolist()
+        others = strangers[1:].tolist()
         column.where(needed).refuse(
             absent[np.unique(column.codes[needed & column.present])],
             f"is not in {among.name}{f', though {alike[0]!r} is' if alike else ''}"

@@ -6,6 +6,7 @@ one offspring. The rest form a smaller pedigree with the same joint distribution
 
 import numpy as np
 
+from jaxgen.data.ordering import tally
 from jaxgen.data.pedigree import UNKNOWN, by_generation
 from jaxgen.design.descent import Descent
 from jaxgen.model.completion import Completion, Wave
@@ -18,28 +19,43 @@ _NARROWEST = 256  # a narrower tile costs more to start than to compute
 
 def prune(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, Completion]:
     """The levels that are left are the animals `with_records`, in that order, and then their ancestors."""
-    parents, shares, variance = descent.parents.copy(), descent.shares.copy(), descent.mendelian.copy()
-    recorded, generations = np.bincount(with_records, minlength=len(variance)) > 0, by_generation(descent.generation)
+    recorded = np.zeros(len(descent.mendelian), bool)
+    recorded[with_records] = True
+    held, waves = _without_barren(descent, recorded)
 
-    held = np.append(recorded, False)  # the spare slot takes unknown parents
-    for animals in reversed(generations):
-        held[parents[:, animals[held[animals]]]] = True
-    held = held[:-1]
-    barren = [animals[~held[animals] & (variance[animals] > 0)] for animals in generations]
-    waves = [
-        Wave(a, parents[:, a][[0, 1, 1]], shares[:, a][[0, 1, 1]] * [[1], [1], [0]], variance[a] ** 0.5) for a in barren
-    ]
-
+    parents = descent.parents.copy()
+    shares = descent.shares.copy()
+    variance = descent.mendelian.copy()
+    # Splicing leaves every other parent its number of offspring, so these are all that it can ever touch.
+    has_one_offspring = tally(parents.compress(held, 1), len(held)) == 1
+    is_lone_parent = np.append(held & ~recorded & has_one_offspring, False)
+    lone_parents = np.flatnonzero(is_lone_parent)
+    lone_offspring = np.flatnonzero(held & is_lone_parent[parents].any(axis=0))
     for _ in range(_MOST_ROUNDS):
-        spliced = [_splice(slot, held, recorded, parents, shares, variance) for slot in (0, 1)]
+        spliced = [_splice(slot, lone_parents, lone_offspring, held, parents, shares, variance) for slot in (0, 1)]
         if not any(len(wave.animal) for wave in spliced):
             break
         waves = spliced[::-1] + waves
 
-    kept, level = np.concatenate([with_records, np.flatnonzero(held & ~recorded)]), np.full(len(held) + 1, UNKNOWN)
-    level[kept] = np.arange(len(kept))
-    inheritance = Inheritance(level[parents[:, kept]], shares[:, kept], np.sqrt(variance[kept]))
-    return inheritance, Completion(kept, _tiled(waves), len(variance))
+    kept = np.concatenate([with_records, np.flatnonzero(held & ~recorded)], dtype=np.int32)
+    level = np.full(len(held) + 1, UNKNOWN)
+    level[kept] = np.arange(len(kept), dtype=np.int32)
+    parents = level[parents.take(kept, 1)]
+    shares = shares.take(kept, 1)
+    return Inheritance(parents, shares, np.sqrt(variance[kept])), Completion(kept, _tiled(waves), len(held))
+
+
+def _without_barren(descent: Descent, recorded: np.ndarray) -> tuple[np.ndarray, list[Wave]]:
+    """Which animals have a record or a recorded descendant, and the waves that draw the others from their parents."""
+    held = np.append(recorded, False)  # the spare slot takes unknown parents
+    waves = []
+    for animals in reversed(by_generation(descent.generation)):
+        held[descent.parents.take(animals[held[animals]], 1)] = True
+        barren = animals[~held[animals] & (descent.mendelian[animals] > 0)]
+        sources = descent.parents[:, barren][[0, 1, 1]]  # a wave has room for three
+        weights = descent.shares[:, barren][[0, 1, 1]] * [[1], [1], [0]]
+        waves.append(Wave(barren, sources, weights, np.sqrt(descent.mendelian[barren])))
+    return held[:-1], waves[::-1]
 
 
 def keep_all(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, Completion]:
@@ -49,13 +65,20 @@ def keep_all(descent: Descent, with_records: np.ndarray) -> tuple[Inheritance, C
 
 
 def _splice(
-    slot: int, held: np.ndarray, recorded: np.ndarray, parents: np.ndarray, shares: np.ndarray, variance: np.ndarray
+    slot: int,
+    lone_parents: np.ndarray,
+    lone_offspring: np.ndarray,
+    held: np.ndarray,
+    parents: np.ndarray,
+    shares: np.ndarray,
+    variance: np.ndarray,
 ) -> Wave:
     """Join offspring to grandparent across each needless parent in `slot`, in place. The wave draws those parents."""
-    offspring_count = np.bincount(parents[:, held].ravel() + 1, minlength=len(held) + 1)[1:]
-    needless = np.append(held & ~recorded & (offspring_count == 1) & (parents == UNKNOWN).any(axis=0), False)
-    needless[:-1] &= ~needless[parents.max(axis=0)]  # one link of a chain at a time
-    child = np.flatnonzero(held & needless[parents[slot]])
+    elders = parents[:, lone_parents]
+    needless = np.zeros(len(held) + 1, bool)
+    needless[lone_parents] = held[lone_parents] & (elders == UNKNOWN).any(axis=0)
+    needless[lone_parents] &= ~needless[elders.max(axis=0)]  # one link of a chain at a time
+    child = lone_offspring[held[lone_offspring] & needless[parents[slot, lone_offspring]]]
     animal, share = parents[slot, child], shares[slot, child]
     mate, mate_share = parents[1 - slot, child], shares[1 - slot, child]
     elder, elder_share = parents[:, animal].max(axis=0), shares[:, animal].sum(axis=0)

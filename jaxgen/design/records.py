@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from jaxgen.cores import in_parallel
+from jaxgen.data.labels import as_labels
 from jaxgen.data.reading import read_table
 from jaxgen.data.table import MISSING, Column, Table
 from jaxgen.design import amounts
@@ -83,7 +85,7 @@ class Records:
     def classes(self, term: Term, rows: np.ndarray | None = None) -> Classes:
         """The combinations of a term's classes, in all rows or in some. A term without classes has one level."""
         classes = [reading for reading in map(self.variables.get, term) if isinstance(reading, Classes)]
-        classes = classes or [Classes(np.zeros(len(self), int), np.array([""], object), np.zeros((0, 1), bool))]
+        classes = classes or [Classes(np.zeros(len(self), np.int32), np.array([""], object), np.zeros((0, 1), bool))]
         return cross_classes([c if rows is None or not len(c.is_base) else c.among(rows) for c in classes])
 
     def covariates(self, term: Term) -> Covariates:
@@ -99,11 +101,15 @@ class Records:
         columns = [self.table[name].sorted() for name in term.columns]
         return cross_classes([Classes.of(column.codes, column.labels) for column in columns])
 
-    def at(self, rows: np.ndarray, variables: list[Variable]) -> Self:
-        """These rows, which may repeat, with the variables read from them."""
-        table, names = self.table.at(rows), ("input_rows", "response", "weight", "items", "sides", "count")
-        arrays = {name: getattr(self, name)[..., rows] for name in names}
-        return replace(self, table=table, variables={v: read_variable(v, table[v.column]) for v in variables}, **arrays)
+    def at(self, rows: np.ndarray) -> Self:
+        """These rows, which may repeat. The variables are yet to be read from them."""
+        names = "input_rows", "response", "weight", "items", "sides", "count"
+        arrays = {name: getattr(self, name).take(rows, -1) for name in names}
+        return replace(self, table=self.table.at(rows), variables={}, **arrays)
+
+    def reading(self, variables: list[Variable]) -> Self:
+        readings = in_parallel(lambda variable: read_variable(variable, self.table[variable.column]), variables)
+        return replace(self, variables=dict(zip(variables, readings, strict=True)))
 
     def holding(self, values: dict[Variable, dict[str, float]]) -> Self:
         """As if some covariates had these values in every row."""
@@ -111,11 +117,21 @@ class Records:
         return replace(self, variables=self.variables | held)
 
 
-def read_records(model: Model, population: Population | None) -> Records:
+def read_data(model: Model) -> Table:
+    """The columns that the model reads from its data. Those that the pedigree may supply are empty if absent."""
+    supplied = _breed_variables(model)
+    names = (name for trait in model.trait for name in trait.columns if name not in supplied)
+    table = read_table(model.data, "data", {name: (name,) for name in names}, optional=model.inherited_columns)
+    for name in model.inherited_columns:
+        table.columns.setdefault(name, Column(name, table.origin, np.full(len(table), MISSING), as_labels([])))
+    return table
+
+
+def read_records(model: Model, table: Table, population: Population | None) -> Records:
     random = [term for trait in model.trait for _, term in trait.random]
     parents = {term.group for term in random if term.role in PARENT_ROLES}
     animals = {term.group for term in random if term.role == "animal"}
-    table = _read_columns(model, population)
+    table = _with_breed_columns(model, table, population)
     table = replace(table, columns=table.columns | {name: table[name].as_ids() for name in parents})
 
     dropped, outcomes, powers = list[str](), list[Outcome](), dict[int, Power]()
@@ -139,25 +155,23 @@ def read_records(model: Model, population: Population | None) -> Records:
     if empty := len(table) - np.any([table[trait.name].present for trait in model.trait], axis=0).sum():
         dropped.append(f"{empty:,} rows hold no record of any trait")
 
-    counted, used, rows = model.trait[0].count, weight.sum(axis=0) > 0, np.arange(len(table)) + 1
+    counted, used, rows = model.trait[0].count, weight.sum(axis=0) > 0, np.arange(len(table), dtype=np.int32) + 1
     count = amounts.read_counts(table[counted].where(used)) if counted else np.ones(len(table))
-    variables = [variable for trait in model.trait for variable in trait.variables]
+    variables = list(dict.fromkeys(variable for trait in model.trait for variable in trait.variables))
     records = Records(table, rows, response, weight, items, sides, count, outcomes, powers, {}, dropped)
-    records = records.at(np.flatnonzero(used), variables)
+    records = (records if used.all() else records.at(np.flatnonzero(used))).reading(variables)
     return _repeated(records, variables) if counted and _reads_residuals(model, records) else records
 
 
-def _read_columns(model: Model, population: Population | None) -> Table:
-    """With the columns that the pedigree's breeds supply."""
-    supplied = {v.column: (v, trait) for trait in model.trait for v in trait.variables if v.function in BREED_FUNCTIONS}
-    names = (name for trait in model.trait for name in trait.columns if name not in supplied)
-    table = read_table(model.data, "data", {name: (name,) for name in names}, optional=model.inherited_columns)
-    for name in model.inherited_columns:
-        table.columns.setdefault(name, Column(name, table.origin, np.full(len(table), MISSING), np.zeros(0, object)))
+def _breed_variables(model: Model) -> dict[str, tuple[Variable, Trait]]:
+    return {v.column: (v, trait) for trait in model.trait for v in trait.variables if v.function in BREED_FUNCTIONS}
+
+
+def _with_breed_columns(model: Model, table: Table, population: Population | None) -> Table:
     recorded = np.any([table[trait.name].present for trait in model.trait], axis=0)
     columns = {
         name: breed_column(variable, table[variable.animal or str(trait.animal_column)], recorded, population)
-        for name, (variable, trait) in supplied.items()
+        for name, (variable, trait) in _breed_variables(model).items()
     }
     return replace(table, columns=table.columns | columns)
 
@@ -175,7 +189,7 @@ def _repeated(records: Records, variables: list[Variable]) -> Records:
             f"{records.table.origin.name}: the counts add up to {total:,.0f} records, and this model needs a residual "
             f"for each; the limit is {MAX_REPEATS:,}. Check the column of counts."
         )
-    records = records.at(np.repeat(np.arange(len(records)), records.count.astype(int)), variables)
+    records = records.at(np.repeat(np.arange(len(records)), records.count.astype(int))).reading(variables)
     return replace(records, count=np.ones(len(records)))
 
 

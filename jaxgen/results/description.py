@@ -46,13 +46,15 @@ def _records(problem: Problem) -> Iterator[str]:
     records = problem.records
     yield f"{len(records):,} rows of {records.table.origin.name}"
     for at, (trait, observed) in enumerate(zip(problem.model.trait, records.observed, strict=True)):
-        own, count = records.response[at, observed], records.count[observed]
-        notes = [f"weighted by {trait.weight}"] * bool(trait.weight)
-        notes += [f"means of {np.mean(records.items[at, observed]):.3g} items on average"] * bool(trait.mean_of)
-        notes += [f"{np.count_nonzero(records.sides[at]):,} censored"] * bool(trait.censored)
-        yield ", ".join(
-            [f"{trait.name}: {count.sum():,.0f} records", *notes, records.outcomes[at].describe(own, count)]
-        )
+        count = records.count[observed]
+        notes = [f"{trait.name}: {count.sum():,.0f} records"]
+        if trait.weight:
+            notes.append(f"weighted by {trait.weight}")
+        if trait.mean_of:
+            notes.append(f"means of {np.mean(records.items[at][observed]):.3g} items on average")
+        if trait.censored:
+            notes.append(f"{np.count_nonzero(records.sides[at]):,} censored")
+        yield ", ".join([*notes, records.outcomes[at].describe(records.response[at][observed], count)])
 
 
 def _families(problem: Problem) -> Iterator[str]:
@@ -86,14 +88,18 @@ def _pedigree(problem: Problem) -> Iterator[str]:
         return
     pedigree, breeds = problem.population.pedigree, problem.population.breeds
     named = len(pedigree.ids)
-    parents, f = np.where(pedigree.parents < named, pedigree.parents, UNKNOWN)[:, :named], pedigree.inbreeding[:named]
-    known = np.bincount((parents != UNKNOWN).sum(axis=0), minlength=3)
+    parents = pedigree.parents[:, :named]
+    is_known = (parents != UNKNOWN) & (parents < named)
+    known = [np.count_nonzero(~is_known.any(axis=0)), np.count_nonzero(is_known[0] != is_known[1])]
+    f = pedigree.inbreeding[:named]
     generations, unlisted = pedigree.generation.max() + 1, named - pedigree.listed
     yield f"{named:,} animals of {pedigree.name}, by sire and {pedigree.second}, in {generations} generations"
     yield f"{known[0]:,} founders ({unlisted:,} of them parents without a row), {known[1]:,} with one parent known"
     yield f"{np.count_nonzero(f):,} inbred: mean F {f.mean():.4g}, highest {f.max():.4g}"
-    sires, dams = (np.bincount(own + 1, minlength=named + 1)[1:] > 0 for own in parents)
-    if pedigree.second == "dam" and len(both := np.flatnonzero(sires & dams)):
+    is_parent = np.zeros((2, len(pedigree) + 1), bool)
+    for side in range(2):
+        is_parent[side][parents[side]] = True
+    if pedigree.second == "dam" and len(both := np.flatnonzero(is_parent[:, :named].all(axis=0))):
         yield f"{len(both):,} are both a sire and a dam, like {pedigree.ids[both[0]]}: check that this is meant"
     if len(pedigree) > named:
         yield f"{len(pedigree) - named:,} unrelated founders stand in for the unknown parents of records"

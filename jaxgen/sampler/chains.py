@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxgen.cores import cores
+from jaxgen.cores import cores, in_parallel
 from jaxgen.design.problem import Problem
 from jaxgen.model.position import Errors, Position
 from jaxgen.sampler import cluster, devices, programs, schedule, tuning
@@ -87,7 +87,7 @@ class Chains:
         for problem in problems:
             generators = np.random.default_rng(problem.model.mcmc.seed).spawn(self._seating.chains)
             self._keys += [generator.integers(2**32, size=2, dtype=np.uint32) for generator in generators]
-            by_team = list(map(Starts(problem).draw, generators[: self._seating.teams]))
+            by_team = in_parallel(Starts(problem).draw, generators[: self._seating.teams])
             by_team = devices.cast(by_team, placement.precision)
             starts += [by_team[chain % len(by_team)] for chain in range(self._seating.chains)]
         self.positions = starts
@@ -136,6 +136,10 @@ class Chains:
     def estimates(self, problem: int = 0) -> Estimates:
         self.end_batch(problem)
         return Estimates(self.moments(problem), self.look_shapes, self._seating.teams < self._seating.chains)
+
+    def planned_cycle(self) -> Cycle:
+        """Of the only problem, on the host."""
+        return cluster.on_host(self._samplers[0].cycle)
 
     def tunings(self, problem: int = 0) -> list[Tuning]:
         return cluster.on_host(tuning.tunings(self._samplers[problem].cycle))

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxgen.cores import side_by_side
+from jaxgen.cores import concurrently
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, add_at, take
 from jaxgen.model.evidence import Evidence
@@ -100,7 +100,7 @@ class GaussSeidel(eqx.Module):
             indices = (layout.pad(index, -1) for index in (kind_and_place[later], kind_and_place[earlier], cell))
             return Pairs(*indices, weight=layout.pad(weight, 0)), layout.counts  # type: ignore[misc]
 
-        (ties, tie_counts), (pairs, pair_counts) = side_by_side(ties_by_tile, pairs_by_tile)
+        (ties, tie_counts), (pairs, pair_counts) = concurrently(ties_by_tile, pairs_by_tile)
         stacks = [Stack(ties, pairs, 0, int(widths[0]))] if is_looped else []
         for tile in range(0 if is_looped else tiling.tiles):
             its_ties = Ties(*(part[tile : tile + 1, : tie_counts[tile]].copy() for part in ties))

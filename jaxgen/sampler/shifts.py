@@ -37,8 +37,8 @@ class ShiftAgainstColumns(Move):
         cls, term: int, profiles: list[np.ndarray], mimics: np.ndarray, left: Columns | None, design: Design
     ) -> Self:
         """`profiles` are by component. Column k of `mimics` gives the fixed effects that mimic the k-th of all."""
-        precision = design.random[term].structure.precision()
-        pulls, leftover = [block @ precision for block in profiles], Regressors.plan(left, design) if left else None
+        pulls = list(map(design.random[term].structure.pulls, profiles))
+        leftover = Regressors.plan(left, design) if left else None
         products = np.concatenate(profiles) @ np.concatenate(pulls).T
         return cls(term, Columns.of(profiles), Columns.of(pulls), products, Directions.plan(-mimics, design), leftover)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
+from itertools import count
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -12,7 +13,7 @@ import pandas as pd
 from jaxtyping import Array, Float
 from scipy import sparse
 
-from jaxgen.cores import side_by_side
+from jaxgen.cores import concurrently
 from jaxgen.data.ordering import first_places
 from jaxgen.model import blocks
 from jaxgen.model.structures import Inheritance, Structure, weighted_sums
@@ -61,21 +62,20 @@ class Tiling(NamedTuple):
     @classmethod
     def plan(cls, term: RandomTerm, leaves: Leaves | None) -> Self:
         core, structure = _without_leaves(term, leaves)
-        inverse, reached = side_by_side(structure.precision, lambda: _reached(term, leaves, core))
-        reach = sum(reached[1:], reached[0])
-        edges = reach.tocoo()
+        inverse, reached = concurrently(structure.precision, lambda: _reached(term, leaves, core))
+        edges = sum(reached[1:], reached[0]).tocoo(copy=False)
+        entries = inverse.tocoo(copy=False)
 
         work = np.diff(inverse.indptr) + 3 * np.bincount(edges.col, minlength=len(core)) + 3
-        tile = colour(inverse.astype(bool) + _sharing_cells(reach), work)
-        kinds, kind, share = _kinds([link[edges.row, edges.col] if edges.nnz else np.zeros(0) for link in reached])
-        entries = inverse.tocoo()
+        tile = colour(_conflicts(entries, edges), work)
+        kinds, kind, share = _kinds(reached, edges)
         is_tie = entries.row != entries.col
         ties = Ties(entries.col[is_tie], entries.row[is_tie], entries.data[is_tie])
         return cls(core, tile, inverse.diagonal(), ties, Edges(edges.row, edges.col, kind, share), kinds)
 
     @property
     def tiles(self) -> int:
-        return self.tile.max(initial=0) + 1
+        return int(self.tile.max(initial=0)) + 1
 
 
 def by_kind(kinds: Float[Array, "kind link"], by_link: list[Array]) -> list[Array]:
@@ -90,34 +90,46 @@ def _without_leaves(term: RandomTerm, leaves: Leaves | None) -> tuple[np.ndarray
         return np.arange(structure.size), structure
     is_core = np.ones(structure.size, bool)
     is_core[term.levels[leaves.link][leaves.inheritance.deviation > 0]] = False
-    core = np.flatnonzero(is_core)
+    core = np.flatnonzero(is_core).astype(np.int32)
     return core, structure.among(core)
 
 
 def _reached(term: RandomTerm, leaves: Leaves | None, core: np.ndarray) -> list[sparse.csr_array]:
     """For each link, the share that each cell has of each level of the core. A leaf's parents stand in for it."""
-    place = np.full(term.structure.size + 1, -1)
+    place = np.full(term.structure.size + 1, -1, np.int32)
     place[core] = np.arange(len(core))
     reached = []
     for link, level in enumerate(term.levels):
-        levels = place[level][None]
-        shares = 1.0 * (levels >= 0)
+        levels = [place[level]]
+        shares = [levels[0] >= 0]
         if leaves is not None and link == leaves.link:
-            levels = np.vstack([levels, place[leaves.inheritance.parents]])
-            shares = np.vstack([shares, leaves.inheritance.shares])
+            levels += list(place[leaves.inheritance.parents])
+            shares += list(leaves.inheritance.shares)
         reached.append(weighted_sums(levels, shares, len(core)))
         reached[-1].sum_duplicates()  # a selfed leaf's parent has one edge
     return reached
 
 
-def _sharing_cells(reach: sparse.csr_array) -> sparse.csr_array:
-    """Which levels reach a cell together."""
-    reaches = reach.astype(bool)
-    return reaches.T.tocsr() @ reaches
+def _conflicts(inverse: sparse.coo_array, edges: sparse.coo_array) -> sparse.csr_array:
+    """Which levels share an entry of A⁻¹ or a cell. A cell's edges follow each other."""
+    ones, others = [inverse.row], [inverse.col]
+    for gap in count(1):
+        earlier = np.flatnonzero(edges.row[:-gap] == edges.row[gap:])
+        if not len(earlier):
+            break
+        one = edges.col[earlier]
+        other = edges.col[earlier + gap]
+        ones += [one, other]
+        others += [other, one]
+    pairs = np.concatenate(ones), np.concatenate(others)
+    return sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), inverse.shape)
 
 
-def _kinds(by_link: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _kinds(reached: list[sparse.csr_array], edges: sparse.coo_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The distinct proportions between the links' shares, and each edge's kind and largest share."""
+    if len(reached) == 1 or not edges.nnz:
+        return np.ones((1, len(reached))), np.zeros(edges.nnz, np.int32), edges.data
+    by_link = [link[edges.row, edges.col] for link in reached]
     share = reduce(np.maximum, by_link)
     kind = np.zeros(len(share), int)
     for shares in by_link:
@@ -125,4 +137,4 @@ def _kinds(by_link: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarra
         kind = pd.factorize(kind * len(distinct) + codes)[0]
     first = first_places(kind)
     kinds = np.transpose([shares[first] / share[first] for shares in by_link])
-    return kinds if len(kinds) else np.ones((1, len(by_link))), kind, share
+    return kinds, kind, share
