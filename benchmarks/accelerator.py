@@ -22,7 +22,7 @@ FIRST = ("national", "gain", "calving", "milk")
 CPU, DEFAULT = "cpu", "default"
 _DOUBTS = {
     "gain": ("chains-first", "host-loops", "barriers", "looped-tiles", "4", "32"),
-    "calving": ("chains-first", "host-loops", "barriers", "looped-tiles"),
+    "calving": ("chains-first", "host-loops", "barriers", "unrolled-tiles"),
     "national": ("4",),
 }
 _CORES_FOR_A_ROW = 2

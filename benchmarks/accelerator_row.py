@@ -35,6 +35,7 @@ OPTIONS: dict[str, Callable[[], object]] = {
     "host-loops": lambda: devices._GPU_OPTIONS.update(xla_gpu_enable_command_buffer="FUSION,CUBLAS,CUBLASLT"),
     "barriers": lambda: setattr(hardware, "on_cpu", lambda: True),
     "looped-tiles": lambda: setattr(gauss_seidel, "_MOST_UNROLLED", 0),
+    "unrolled-tiles": lambda: setattr(gauss_seidel, "_MOST_UNROLLED", 24),
 }
 """Each undoes one choice that the sampler makes on a GPU. A number in its place is a number of chains."""
 

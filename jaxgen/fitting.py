@@ -10,7 +10,7 @@ import jax
 
 from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import ConvergenceWarning, InputError
-from jaxgen.pausing import Alarm, Duration, Keeper
+from jaxgen.keeping import Keeper
 from jaxgen.preparation import Store
 from jaxgen.progress import Display
 from jaxgen.results.description import describe
@@ -19,6 +19,7 @@ from jaxgen.results.folder import CHECKPOINT, Folder, claimed
 from jaxgen.results.gathering import Harvest, gather_fit, inputs
 from jaxgen.results.result import Result
 from jaxgen.sampler import checkpoint, cluster, devices
+from jaxgen.sampler.alarm import Alarm, Duration
 from jaxgen.sampler.chains import Chains, never, plan_sampler
 from jaxgen.sampler.checkpoint_file import read_header
 from jaxgen.sampler.memory import give_back
@@ -108,8 +109,9 @@ def _sample(
         display.show(runner.status)
 
     show()
+    must_rest, must_stop = (keeper.alarm.rings, keeper.alarm.is_signalled) if keeper else (never, never)
     with keeper.alarm.listening() if keeper else nullcontext():
-        for _ in run_together([runner], chains, keeper.alarm.rings if keeper else never, show):
+        for _ in run_together([runner], chains, must_rest, must_stop, show):
             show()
             if keeper:
                 keeper.pause(runner, chains)

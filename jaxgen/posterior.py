@@ -14,6 +14,7 @@ from jaxgen.errors import InputError
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
 from jaxgen.sampler import devices, tuning
+from jaxgen.sampler.explore import Trials
 from jaxgen.sampler.move import Cycle, Move, State
 from jaxgen.sampler.plan import plan_cycle
 from jaxgen.sampler.start import Starts
@@ -50,7 +51,9 @@ class Posterior:
         Do this a few times during warm-up, and never after it.
         """
         fit = devices.compiled(tuning.fitted, self._setting[1].platform)
-        self.cycle = tuning.with_tunings(self.cycle, fit(jax.random.key(seed), self.cycle, positions, self.design))
+        self.cycle = tuning.with_tunings(
+            self.cycle, fit(jax.random.key(seed), self.cycle, positions, self.design, Trials())
+        )
 
     def log_density(self, position: Position) -> Float[Array, ""]:
         """The joint log density of the position's entries, up to a constant. It can be differentiated."""

@@ -12,11 +12,11 @@ from typing import Any
 import jax
 
 from jaxgen.errors import InputError, Stopped
-from jaxgen.pausing import Alarm, Duration
 from jaxgen.progress import Display
 from jaxgen.results.files import write_table
 from jaxgen.results.folder import REPORT, Folder, check_destination, locked, staged
 from jaxgen.sampler import cluster, devices
+from jaxgen.sampler.alarm import Alarm, Duration
 from jaxgen.sampler.placement import place_replicates
 from jaxgen.sweeps.plan import Job, Plan, read_plan
 from jaxgen.sweeps.replicates import Outcome, fit_together

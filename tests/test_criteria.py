@@ -25,7 +25,7 @@ def test_streamed_extremes_give_the_harmonic_mean_and_arvizs_smoothing():
         extremes = Extremes.empty(1, 48, 6, float)
         for piece in np.split(-whole, [1, 30, 140], axis=1):
             extremes = add(extremes, piece)
-        extremes = jax.device_get(extremes.with_batch_ended(np.ones(1, bool)))
+        extremes = jax.device_get(extremes.with_batch_ended(np.ones(1, bool))).pooled(1)
     total = np.logaddexp(special.logsumexp(extremes.largest[0], axis=0), extremes.dropped_earlier[0])
     np.testing.assert_allclose(total, special.logsumexp(-whole, axis=1))
 

@@ -176,7 +176,7 @@ def test_a_second_fit_finds_its_compiled_code(tmp_path, monkeypatch):
     logs = [
         subprocess.run([*words, tmp_path / out], capture_output=True, text=True, check=False).stderr for out in "ab"
     ]
-    assert ["cache hit for 'jit_run_group'" in log for log in logs] == [False, True]
+    assert ["cache hit for 'jit_run_chunk'" in log for log in logs] == [False, True]
 
 
 @pytest.mark.parametrize(("script", "shown"), [("from_python.py", "Converged after"), ("own_scan.py", "by chain: [0.")])

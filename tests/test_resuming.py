@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ import pytest
 import xarray as xr
 
 import jaxgen
-from jaxgen import pausing
 from jaxgen.results.folder import locked
 from jaxgen.sampler import pace, schedule
+from jaxgen.sampler.alarm import Alarm
+from jaxgen.sampler.alarm import seconds as to_seconds
 from tests.running import command
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
@@ -124,17 +126,32 @@ def test_a_full_disk_leaves_the_last_checkpoint(model, monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_run_with_a_checkpoint(model, monkeypatch, number):
-    due, handler = pausing.Alarm.due, signal.getsignal(number)
+    due, handler = Alarm.due, signal.getsignal(number)
 
     def signalled_once(alarm):
-        monkeypatch.setattr(pausing.Alarm, "due", due)
+        monkeypatch.setattr(Alarm, "due", due)
         signal.raise_signal(number)
         return due(alarm)
 
-    monkeypatch.setattr(pausing.Alarm, "due", signalled_once)
+    monkeypatch.setattr(Alarm, "due", signalled_once)
     result = command("fit", model, "--out", model.parent / "run")
     assert (result.exit_code, signal.getsignal(number)) == (4, handler)
     assert "Stopped after cycle 1," in result.stderr
+
+
+def test_a_signal_during_tuning_gives_it_up_and_loses_nothing(model, monkeypatch):
+    whole, asked = fit(model, "whole", warmup=40, cycles=20), count()
+    is_signalled = Alarm.is_signalled
+
+    def signalled_in_the_second_tuning(alarm):
+        if next(asked) == 11:
+            signal.raise_signal(signal.SIGTERM)
+        return is_signalled(alarm)
+
+    monkeypatch.setattr(Alarm, "is_signalled", signalled_in_the_second_tuning)
+    with pytest.raises(jaxgen.Stopped, match="after cycle 10,"):
+        fit(model, "run", warmup=40, cycles=20)
+    assert_same(whole, fit(model, "run", resume=True))
 
 
 def test_a_killed_run_goes_on_from_its_timed_checkpoint_and_no_other_may_share_its_folder(model):
@@ -158,6 +175,6 @@ def test_a_killed_run_goes_on_from_its_timed_checkpoint_and_no_other_may_share_i
     ("text", "seconds"), [("600", 600), ("90m", 5400), ("2h", 7200), ("1:30:00", 5400), (0.5, 0.5)]
 )
 def test_lengths_of_time(text, seconds):
-    assert pausing.seconds(text, "max_time") == seconds
+    assert to_seconds(text, "max_time") == seconds
     with pytest.raises(jaxgen.InputError, match="'soon' is not a length of time"):
-        pausing.seconds("soon", "max_time")
+        to_seconds("soon", "max_time")

@@ -122,7 +122,7 @@ def test_a_sweep_compiles_each_model_once_splits_resumes_and_tabulates(tmp_path,
     (study := tmp_path / "study.toml").write_text(STUDY)
     with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
         whole = jaxgen.sweep(study, out=tmp_path / "whole", quiet=True)
-    assert sum("Compiling jit(run_group)" in line for line in caplog.messages) == 2
+    assert sum("Compiling jit(run_chunk)" in line for line in caplog.messages) == 2
 
     words = "sweep", study, "--out", tmp_path / "parts"
     assert command(*words, "--shard", "2/2", "--max-time", 0.001).exit_code == 4

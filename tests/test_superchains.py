@@ -6,6 +6,7 @@ from arviz_stats.base import array_stats
 from scipy import signal, stats
 
 import jaxgen
+from benchmarks import superchains
 from jaxgen.sampler.diagnostics import diagnose, standard_error
 from jaxgen.sampler.superchains import nested_rhat
 from tests import cases
@@ -45,3 +46,12 @@ def test_arviz_sees_the_superchains(tmp_path):
     theirs = array_stats.rhat_nested(draws.values, draws["superchain"].values, method="identity")
     assert theirs == pytest.approx(nested_rhat(np.float64(draws)[None])[0], abs=1e-6)
     assert fit.summary()["ess_bulk"].min() >= fit.run["mixing"]["ess"] >= 400
+
+
+@pytest.mark.validation
+@pytest.mark.parametrize("name", superchains.MODELS)
+def test_fits_that_stop_by_the_rule_have_the_errors_that_they_claim(name):
+    seeds = 30
+    for chains, label, z in superchains.standardised_errors(name, superchains.CHAINS, seeds):
+        # At worst all means err together, so that each seed gives one independent z.
+        assert (z**2).mean(axis=None) < stats.chi2.isf(1e-3, seeds) / seeds, (chains, label)

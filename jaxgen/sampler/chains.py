@@ -19,7 +19,7 @@ from jaxgen.model.position import Errors, Position
 from jaxgen.sampler import cluster, devices, programs, schedule, tuning
 from jaxgen.sampler.chunk import FOR_TUNING, Group, Lanes, Sampler, Span, Traces, key_for
 from jaxgen.sampler.estimates import Estimates
-from jaxgen.sampler.explore import Tuning
+from jaxgen.sampler.explore import TRIALS, Trials, Tuning
 from jaxgen.sampler.extremes import Extremes, kept_extremes
 from jaxgen.sampler.memory import give_back
 from jaxgen.sampler.moments import Moments
@@ -31,6 +31,7 @@ from jaxgen.sampler.seating import EMPTY, Seating
 from jaxgen.sampler.start import Starts
 
 _TUNED_ON = 4  # chains
+_TRIALS_AT_ONCE = 6
 
 
 class Progress(NamedTuple):
@@ -131,7 +132,7 @@ class Chains:
     def end_batch(self, problem: int = 0) -> None:
         for group in self._seating.groups_of(problem):
             ends = self.placement.by_slot(self._seating.problem[group] == problem)
-            self._moments[group] = programs.batch_ended(self.placement)(self._moments[group], ends)
+            self._moments[group] = self._end_batch(self._moments[group], ends)
 
     def estimates(self, problem: int = 0) -> Estimates:
         self.end_batch(problem)
@@ -148,32 +149,45 @@ class Chains:
         cycle = tuning.with_tunings(self._samplers[problem].cycle, self.placement.shared(tunings))
         self._samplers[problem], self._arrays = replace(self._samplers[problem], cycle=cycle), []
 
-    def tune(self, problem: int = 0) -> None:
-        if tuning.tunings(self._samplers[problem].cycle):
-            self.retune(cluster.on_host(self._tune(*self._tuning_arguments(problem))), problem)
+    def tune(self, problem: int = 0, must_stop: Callable[[], bool] = never) -> bool:
+        """False if it had to stop, which leaves the tunings as they were."""
+        cycle = self._samplers[problem].cycle
+        if not tuning.tunings(cycle):
+            return True
+        for first in range(0, TRIALS, _TRIALS_AT_ONCE):
+            if must_stop():
+                return False
+            fitted = self._tune(cycle, Trials(first, first + _TRIALS_AT_ONCE), *self._tuning_arguments(problem))
+            cycle = tuning.with_tunings(cycle, jax.block_until_ready(fitted))
+        self.retune(cluster.on_host(fitted), problem)
+        return True
 
     def _tuning_arguments(self, problem: int) -> tuple[Any, ...]:
         first, sampler = problem * self._seating.chains, self._samplers[problem]
         places = [self._seating.place_of(first + k) for k in range(min(self._seating.chains, _TUNED_ON))]
         lanes = [(self._positions[group], np.int32(lane)) for group, lane in places]
-        return key_for(FOR_TUNING, self._keys[first], np.int32(self.cycles)), sampler.cycle, lanes, sampler.design
+        return key_for(FOR_TUNING, self._keys[first], np.int32(self.cycles)), lanes, sampler.design
 
     def deviance(self, errors: Errors, problem: int = 0) -> float:
         design = self._samplers[problem].design
         return float(programs.deviance(self.placement)(design, devices.cast(errors, self.placement.precision)))
 
     def compile(self) -> None:
-        """The chunk and the tuning, at the same time if there are cores for both."""
+        """All that the chains will run, two programs at a time if there are cores for both."""
         give_back()
         shared, lanes = self._arguments(())
         group = Group(self._positions[0], self._moments[0])
         pool = ThreadPoolExecutor(min(cores(), 2))
         try:
             chunk = pool.submit(programs.chunk(self.placement, shared, lanes[0], group).compile)
+            ends = self.placement.by_slot(self._seating.problem[0] == 0)
+            end_batch = pool.submit(programs.batch_ended(self.placement).lower(group.moments, ends).compile)
             if tuning.tunings(self._samplers[0].cycle):
-                tune = programs.tunings(self.placement).lower(*self._tuning_arguments(0))
+                tune = programs.tunings(self.placement).lower(
+                    self._samplers[0].cycle, Trials(), *self._tuning_arguments(0)
+                )
                 self._tune = pool.submit(tune.compile).result()
-            self._run_chunk = chunk.result()
+            self._run_chunk, self._end_batch = chunk.result(), end_batch.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C need not wait for the compiler
         give_back()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import jax
@@ -15,13 +14,13 @@ from jaxgen.model.evidence import Evidence
 from jaxgen.model.joint import Design
 from jaxgen.model.priors import Conjugate, Structured, log_root_density
 from jaxgen.model.terms import Effects, RandomTerm
-from jaxgen.sampler.metropolis import Proposal, chisquare_step
+from jaxgen.sampler.metropolis import Proposal, chisquare_step, normal_step
 from jaxgen.sampler.move import Move, State, gaussian_step
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.random_terms import Step
 
-ROOT_RELAXATION = -0.95
-COVARIANCE_RELAXATION = -0.9
+ROOT_RELAXATION = -0.9
+COVARIANCE_RELAXATION = -0.95
 _STRETCH_RELAXATION = 0.5  # a second overshoot would undo the first
 
 
@@ -41,7 +40,7 @@ def draw_root_factor(
     scale_root = blocks.cholesky(scatter + blocks.square(blocks.solve_lower(root, prior.scale_given(root, mixing))))
 
     pivots = chisquare_step(noise, blocks.diagonal(scale_root) ** 2, fresh, freedom[1], COVARIANCE_RELAXATION)
-    normals = COVARIANCE_RELAXATION * scale_root + math.sqrt(1 - COVARIANCE_RELAXATION**2) * noise.normal((p, p))
+    normals = normal_step(noise, scale_root, COVARIANCE_RELAXATION)
     bartlett = blocks.identity(root) * jnp.sqrt(pivots) + np.tri(p, k=-1, dtype=root.dtype) * normals
     return blocks.product(scale_root, blocks.inverse_root(bartlett))
 

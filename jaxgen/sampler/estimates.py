@@ -51,7 +51,7 @@ class Estimates:
 
     def extremes(self) -> tuple[np.ndarray, np.ndarray]:
         """By team, each record's largest log importance ratios in falling order, and the log sum of its others."""
-        extremes = [team.extremes for team in self.teams]
+        extremes = [team.extremes.pooled(1) if team.extremes.waiting else team.extremes for team in self.teams]
         largest = np.concatenate([team.largest for team in extremes])
         return largest, np.concatenate([team.dropped_earlier for team in extremes], dtype=float)
 

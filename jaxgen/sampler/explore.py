@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data
 from jaxgen.model.forms import sandwich
 from jaxgen.model.joint import Design
+from jaxgen.model.loops import only_if
 from jaxgen.model.position import Position
 from jaxgen.sampler.chart import Chart, Moved, Point, Widening
 from jaxgen.sampler.location import Atlas
@@ -24,7 +24,7 @@ from jaxgen.sampler.traits import Distinct, TraitStep
 
 _JITTER = 0.25  # the SD of the log step size
 _LONGEST_STEP = 1.1
-_TRIALS = 48
+TRIALS = 48
 _REFUSALS = 0.5  # over the number of leapfrog steps: a longer path can afford to be finer
 _NUDGE = 0.01  # for differences that stand in for derivatives
 
@@ -35,6 +35,13 @@ class Tuning(NamedTuple):
     axes: Float[Data, "point free"]
     step_size: Float[Data, ""]
     typical: Float[Data, ""]
+
+
+class Trials(NamedTuple):
+    """Some of a tuning's trial steps. On a large model, all at once would keep a stop signal waiting."""
+
+    first: Int[Data, ""] = 0
+    end: Int[Data, ""] = TRIALS
 
 
 class Explore(TraitStep):
@@ -71,28 +78,27 @@ class Explore(TraitStep):
         step_size = tuning.step_size * jnp.exp(_JITTER * noise.normal(()))
         return hamiltonian_step(noise, log_density, tuning.axes, step_size, self.leapfrog_steps)
 
-    def tune(self, key: Array, distinct: Distinct, positions: Position, design: Design) -> Tuning:
+    def tune(self, key: Array, distinct: Distinct, positions: Position, design: Design, trials: Trials) -> Tuning:
         """From a stack of positions: the metric from their records' scores, then the step size by Robbins-Monro."""
 
         def chart_of(position: Position) -> Chart:
             return Chart(self.atlas, self.widening, distinct, position, design)
 
-        information, typical = jax.lax.map(lambda position: self._information(chart_of(position), distinct), positions)
-        root = blocks.cholesky(sandwich(self.free.T, information.mean(axis=0) + self.stiffness))
-        axes = jnp.matmul(self.free, blocks.inverse_root(root).T, precision="highest")
-        tuning = Tuning(axes, self.tuning.step_size, typical.mean())
+        def with_metric(tuning: Tuning) -> Tuning:
+            information, typical = jax.lax.map(lambda each: self._information(chart_of(each), distinct), positions)
+            root = blocks.cholesky(sandwich(self.free.T, information.mean(axis=0) + self.stiffness))
+            axes = jnp.matmul(self.free, blocks.inverse_root(root).T, precision="highest")
+            return Tuning(axes, tuning.step_size, typical.mean())
 
-        def trial(log_step: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-            key, turn = inputs
-            chart = chart_of(jax.tree.map(lambda x: x[turn % len(x)], positions))
-            _, info = self._transition(
-                Noise(key, root.dtype), chart, distinct, tuning._replace(step_size=jnp.exp(log_step))
-            )
-            log_step += (info.acceptance_rate - 1 + _REFUSALS / self.leapfrog_steps) * 3 / (3 + turn).astype(root.dtype)
-            return jnp.minimum(log_step, math.log(_LONGEST_STEP)), None
+        def after_trial(turn: Array, tuning: Tuning) -> Tuning:
+            chart, dtype = chart_of(jax.tree.map(lambda x: x[turn % len(x)], positions)), tuning.step_size.dtype
+            _, decision = self._transition(Noise(key, dtype).for_turn(turn), chart, distinct, tuning)
+            surplus = decision.acceptance_rate - 1 + _REFUSALS / self.leapfrog_steps
+            step_size = tuning.step_size * jnp.exp(surplus * 3 / (3 + turn).astype(dtype))
+            return tuning._replace(step_size=jnp.minimum(step_size, _LONGEST_STEP))
 
-        turns = jax.random.split(key, _TRIALS), jnp.arange(_TRIALS)
-        return tuning._replace(step_size=jnp.exp(jax.lax.scan(trial, jnp.log(tuning.step_size), turns)[0]))
+        tuning = only_if(jnp.equal(trials.first, 0), with_metric, self.tuning)
+        return jax.lax.fori_loop(trials.first, trials.end, after_trial, tuning)
 
     def _information(self, chart: Chart, distinct: Distinct) -> tuple[Array, Array]:
         """The outer product of the scores of records and levels, and the records' mean log likelihood."""

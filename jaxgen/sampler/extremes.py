@@ -74,21 +74,19 @@ class Extremes(NamedTuple):
         )
 
     def with_batch_ended(self, ends: Bool[Array, " slot"]) -> Extremes:
-        """Nothing is then waiting."""
-        flushed = self._flushed()
-        ended = flushed._replace(
-            dropped_in_batch=jnp.full_like(self.dropped_in_batch, -jnp.inf),
-            dropped_earlier=_log_sum([self.dropped_earlier, flushed.dropped_in_batch]),
+        ended = jnp.where(ends[:, None], self.dropped_in_batch, -jnp.inf)
+        return self._replace(
+            dropped_in_batch=jnp.where(ends[:, None], -jnp.inf, self.dropped_in_batch),
+            dropped_earlier=_log_sum([self.dropped_earlier, ended]),
         )
-        return jax.tree.map(lambda new, old: jnp.where(ends, new.T, old.T).T, ended, self)
 
     def pooled(self, teams: int) -> Extremes:
-        """Of each team, whose slots are neighbours."""
-        kept, records = self.largest.shape[1:]
-        ratios = jnp.concatenate([self.largest, self.recent], axis=1).reshape(teams, -1, records)
-        falling = jnp.sort(ratios, axis=1, descending=True)
+        """Of each team, whose slots are neighbours, with nothing left waiting. NumPy's arrays stay on the host."""
+        library, (kept, records) = self.largest.__array_namespace__(), self.largest.shape[1:]
+        ratios = library.concatenate([self.largest, self.recent], axis=1).reshape(teams, -1, records)
+        falling = library.sort(ratios, axis=1)[:, ::-1]
         sums = [part.reshape(teams, -1, records) for part in (self.dropped_in_batch, self.dropped_earlier)]
-        dropped = jax.nn.logsumexp(jnp.concatenate([falling[:, kept:], *sums], axis=1), axis=1)
+        dropped = library.logaddexp.reduce(library.concatenate([falling[:, kept:], *sums], axis=1), axis=1)
         empty = Extremes.empty(teams, kept, records, falling.dtype)
         return empty._replace(largest=falling[:, :kept], dropped_earlier=dropped)
 

@@ -26,7 +26,9 @@ from jaxgen.sampler.move import Overrelaxation
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.tiles import Edges, Tiling, by_kind
 
-_MOST_UNROLLED = 16  # tiles. More are padded to one shape and run in a loop, which compiles once.
+# Tiles that each have code of their own need no padding, but take longer to compile than a loop over them.
+_MOST_UNROLLED, _MOST_UNROLLED_IF_LARGE = 8, 24
+_LARGE = 200_000  # edges
 
 
 class Ties(NamedTuple):
@@ -80,7 +82,7 @@ class GaussSeidel(eqx.Module):
     @classmethod
     def plan(cls, tiling: Tiling, cells: int) -> Self:
         slots, edges = Layout(tiling.tile, tiling.tiles), tiling.edges
-        is_looped = tiling.tiles > _MOST_UNROLLED
+        is_looped = tiling.tiles > (_MOST_UNROLLED if len(edges.cell) < _LARGE else _MOST_UNROLLED_IF_LARGE)
         widths = np.full(tiling.tiles, slots.shape[1]) if is_looped else np.maximum(slots.counts, 1)
         firsts, places = np.cumsum(widths) - widths, int(widths.sum())
         place = (firsts[tiling.tile] + slots.slot).astype(np.int32)

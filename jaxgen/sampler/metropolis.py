@@ -49,6 +49,13 @@ class Proposal(NamedTuple):
         return 0.5 * (blocks.log_determinant(root) - ((normal / self.deviation) ** 2).sum(axis=0))
 
 
+def normal_step(noise: Noise, value: Array, relaxation: float) -> Array:
+    """Overrelax standard normals. From far out they would swing for long, so there a fresh draw comes first."""
+    fresh = noise.normal(value.shape)
+    value = jnp.where(jnp.maximum(jnp.abs(value), jnp.abs(fresh)) < _TYPICAL, value, fresh)
+    return relaxation * value + math.sqrt(1 - relaxation**2) * noise.normal(value.shape)
+
+
 def chisquare_step(noise: Noise, value: Array, fresh: Array, df: Array, relaxation: float) -> Array:
     """Overrelax chi-squares, given an independent draw of each.
 

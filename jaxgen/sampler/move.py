@@ -16,7 +16,7 @@ from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
 from jaxgen.sampler.noise import Noise
 
-RELAXATION = -0.8
+RELAXATION = -0.75
 """The correlation of a new value with the old, about their conditional mean. 0 would be a plain Gibbs draw."""
 
 

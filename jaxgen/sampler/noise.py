@@ -89,16 +89,16 @@ class Noise:
         self._streams += 1
         return np.uint32(self._streams)
 
+    def for_turn(self, turn: Array) -> Noise:
+        """Fresh noise for each turn of a loop."""
+        words = jnp.stack(threefry(self._key, jnp.uint32(0), jnp.asarray(self._stream())))
+        return Noise(words + turn.astype(words.dtype) * np.array([0, 1], words.dtype), self._dtype)
+
     def repeat(self, count: int, step: Callable[[Noise, Carry], Carry], carry: Carry) -> Carry:
-        """Take a step `count` times, compiled once, with fresh noise each time."""
+        """Take a step `count` times, compiled once."""
         if count == 1:
             return step(self, carry)
-        words = jnp.stack(threefry(self._key, jnp.uint32(0), jnp.asarray(self._stream())))
-
-        def turn(at: Array, carry: Carry) -> Carry:
-            return step(Noise(words + at.astype(words.dtype) * np.array([0, 1], words.dtype), self._dtype), carry)
-
-        return jax.lax.fori_loop(0, np.int32(count), turn, carry)
+        return jax.lax.fori_loop(0, np.int32(count), lambda turn, carry: step(self.for_turn(turn), carry), carry)
 
     def normal(self, shape: tuple[int, ...]) -> Float[Array, "..."]:
         size = math.prod(shape)

@@ -13,7 +13,7 @@ from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
 from jaxgen.sampler import devices, tuning
 from jaxgen.sampler.chunk import Group, Lanes, Sampler, Span, Traces, run_chunk
-from jaxgen.sampler.explore import Tuning
+from jaxgen.sampler.explore import Trials, Tuning
 from jaxgen.sampler.moments import Moments
 from jaxgen.sampler.move import Cycle
 from jaxgen.sampler.placement import BY_SLOT, SHARED, Placement, by_lane
@@ -53,10 +53,12 @@ def tunings(placement: Placement) -> Any:
     return devices.compiled(_tunings, placement.platform, out_shardings=placement.sharding(SHARED))
 
 
-def _tunings(key: Array, cycle: Cycle, lanes: list[tuple[Position, Array]], design: Design) -> list[Tuning]:
+def _tunings(
+    cycle: Cycle, trials: Trials, key: Array, lanes: list[tuple[Position, Array]], design: Design
+) -> list[Tuning]:
     """From a few chains, each given as its group's positions and its lane."""
     chains = [jax.tree.map(partial(jnp.take, indices=lane, axis=-1, mode="clip"), group) for group, lane in lanes]
-    return tuning.fitted(key, cycle, jax.tree.map(lambda *x: jnp.stack(x), *chains), design)
+    return tuning.fitted(key, cycle, jax.tree.map(lambda *x: jnp.stack(x), *chains), design, trials)
 
 
 def deviance(placement: Placement) -> Any:

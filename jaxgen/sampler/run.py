@@ -86,6 +86,10 @@ class Runner:
         return self.history.until - self.history.cycles
 
     @property
+    def is_over(self) -> bool:
+        return self.is_sampling and not self.remaining
+
+    @property
     def status(self) -> Status:
         history = self.history
         mixing = history.mixing if history.mixing.slowest else None
@@ -106,13 +110,14 @@ class Runner:
         else:
             history.window.add([progress.trace], _WINDOW_DRAWS)
 
-    def decide(self) -> None:
-        """Sets the next stretch of cycles, or none if the run is over."""
+    def decide(self, must_stop: Callable[[], bool] = never) -> None:
+        """Sets the next stretch of cycles, or none if the run is over. A stop in warm-up leaves that undecided."""
         history = self.history
         if self.is_sampling:
             self._chains.end_batch(self._at)
         else:
-            self._chains.tune(self._at)
+            if not self._chains.tune(self._at, must_stop):
+                return
             history.until, history.window = self._end_of_window(), Draws.empty(1)
             history.expected = self._mcmc.warmup or max(history.until, 2 * _FIRST_WINDOW)
             if self.remaining:
@@ -187,25 +192,27 @@ def run_together(
     runners: Sequence[Runner],
     chains: Chains,
     must_rest: Callable[[], bool] = never,
+    must_stop: Callable[[], bool] = never,
     after_chunk: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
     """Run until all are over, pausing after each decision and whenever the chains `must_rest`.
 
-    At a pause, the histories and the chains make a whole checkpoint.
+    At a pause, the histories and the chains make a whole checkpoint. If they `must_stop`, a tuning is given up too.
     """
     for runner in runners:
         if not runner.remaining:
-            runner.decide()
-    while active := {at: runner for at, runner in enumerate(runners) if runner.remaining}:
+            runner.decide(must_stop)
+    while active := {at: runner for at, runner in enumerate(runners) if not runner.is_over}:
         began = time.perf_counter()
         sampling = [at for at, runner in active.items() if runner.is_sampling]
-        for progress in chains.advance(min(runner.remaining for runner in active.values()), sampling, must_rest):
+        cycles = min(runner.remaining for runner in active.values())
+        for progress in chains.advance(cycles, sampling, must_rest) if cycles else ():
             for at, runner in active.items():
                 runner.take(progress[at])
             after_chunk()
         for runner in active.values():
             if not runner.remaining:
-                runner.decide()
+                runner.decide(must_stop)
         for at, runner in active.items():
             runner.history.seconds["sample" if at in sampling else "warmup"] += time.perf_counter() - began
         yield

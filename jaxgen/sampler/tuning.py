@@ -5,7 +5,7 @@ from jaxtyping import Array
 
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
-from jaxgen.sampler.explore import Explore, Tuning
+from jaxgen.sampler.explore import Explore, Trials, Tuning
 from jaxgen.sampler.move import Cycle
 from jaxgen.sampler.traits import Distinct, DrawTrait
 
@@ -23,6 +23,6 @@ def with_tunings(cycle: Cycle, new: list[Tuning]) -> Cycle:
     return eqx.tree_at(tunings, cycle, new) if new else cycle
 
 
-def fitted(key: Array, cycle: Cycle, positions: Position, design: Design) -> list[Tuning]:
+def fitted(key: Array, cycle: Cycle, positions: Position, design: Design, trials: Trials) -> list[Tuning]:
     """`positions` is a stack of a few chains' positions."""
-    return [step.tune(key, distinct, positions, design) for step, distinct in _tunable(cycle)]
+    return [step.tune(key, distinct, positions, design, trials) for step, distinct in _tunable(cycle)]

@@ -9,10 +9,10 @@ import pandas as pd
 
 from jaxgen.design.problem import Problem
 from jaxgen.errors import InputError, SamplingError
-from jaxgen.pausing import Alarm
 from jaxgen.results.criteria import Criteria
 from jaxgen.results.effects import EffectTables
 from jaxgen.results.summary import summary_table
+from jaxgen.sampler.alarm import Alarm
 from jaxgen.sampler.chains import Chains, plan_sampler
 from jaxgen.sampler.chunk import Sampler
 from jaxgen.sampler.placement import Placement
@@ -58,7 +58,7 @@ def _fit(replicates: list[_Replicate], placement: Placement, alarm: Alarm) -> It
     runners = [Runner(own.problem, chains, at) for at, own in enumerate(replicates)]
     try:
         with alarm.listening():
-            for _ in run_together(runners, chains, alarm.is_signalled):
+            for _ in run_together(runners, chains, alarm.is_signalled, alarm.is_signalled):
                 if alarm.is_signalled():
                     return
         outcomes = [

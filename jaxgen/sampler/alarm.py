@@ -4,23 +4,13 @@ import math
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from jaxgen.design.problem import Problem
-from jaxgen.errors import InputError, Stopped
-from jaxgen.preparation import Prepared, Store
+from jaxgen.errors import InputError
 from jaxgen.sampler import cluster
-from jaxgen.sampler.chains import Chains
-from jaxgen.sampler.checkpoint import snapshot
-from jaxgen.sampler.checkpoint_file import write_checkpoint
-from jaxgen.sampler.run import Runner
 
 Duration = float | str
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -75,36 +65,3 @@ class Alarm:
 
     def reset(self) -> None:
         self._saved = time.monotonic()
-
-
-@dataclass
-class Keeper:
-    """Writes a run's checkpoints. A full disk does not stop the chains, since there may be room again by their end.
-
-    With the first checkpoint of an unfinished run, it saves the prepared problem in the `store`.
-    """
-
-    file: Path
-    header: dict[str, Any]
-    alarm: Alarm
-    is_resumed: bool
-    problem: Problem
-    store: Store | None
-
-    def pause(self, runner: Runner, chains: Chains) -> None:
-        (save, stop), failure = self.alarm.due(), ""
-        if save or not runner.remaining:
-            arrays = snapshot(runner, chains)
-            try:
-                if cluster.is_leader():
-                    write_checkpoint(self.file, self.header, arrays)
-            except OSError as error:
-                failure = f"Cannot write {self.file}: {error.strerror}. Any earlier checkpoint stands. Make room."
-                warnings.warn(failure, stacklevel=4)
-            if self.store and runner.remaining and not failure and cluster.is_leader():
-                self.store.save(Prepared(self.problem, chains.planned_cycle(), self.header["identity"]))
-                self.store = None
-            self.alarm.reset()
-        if stop and runner.remaining:
-            where = f"cycle {runner.history.cycles:,}, with a checkpoint in {self.file.parent}"
-            raise InputError(failure) if failure else Stopped(f"Stopped after {where}. Go on with --resume.")
