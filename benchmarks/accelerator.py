@@ -16,14 +16,14 @@ from benchmarks.bench import Bench
 from benchmarks.process import python
 from benchmarks.tables import Row
 from benchmarks.workloads import Workload
-from jaxgen.cores import cores
+from jaxgen.cores import cores, spans
 
 FIRST = ("national", "gain", "calving", "milk")
 CPU, DEFAULT = "cpu", "default"
 _DOUBTS = {
-    "gain": ("chains-first", "host-loops", "barriers", "looped-tiles", "4", "32"),
-    "calving": ("chains-first", "host-loops", "barriers", "unrolled-tiles"),
-    "national": ("4",),
+    "gain": ("chains-first", "host-loops", "barriers", "looped-tiles"),
+    "calving": ("chains-first", "host-loops", "barriers", "looped-tiles"),
+    "national": ("chains-first", "4"),
 }
 _CORES_FOR_A_ROW = 2
 _WITHOUT_A_MEAN = ("nu[", "alpha[", "cv[")
@@ -67,8 +67,11 @@ def table(bench: Bench, wanted: list[Job], seconds: float) -> Iterator[Row]:
         except RuntimeError as error:
             return f"failed: {str(error).strip().splitlines()[-1][:100]}"
 
-    with ThreadPoolExecutor(max(cores() // _CORES_FOR_A_ROW, 1)) as pool:
-        found = dict(zip(wanted, pool.map(figures, wanted), strict=True))
+    # Rows go in waves, since one that began to compile would keep all the others from being timed.
+    found, at_once = dict[Job, Figures | str](), max(cores() // _CORES_FOR_A_ROW, 1)
+    with ThreadPoolExecutor(at_once) as pool:
+        for wave in (wanted[some] for some in spans(len(wanted), at_once)):
+            found |= zip(wave, pool.map(figures, wave), strict=True)
     for job, row in found.items():
         yield _row(job, row, None if job.option == CPU else found.get(job._replace(option=CPU)))
 
@@ -96,12 +99,15 @@ def _row(job: Job, found: Figures | str, on_cpu: Figures | str | None) -> Row:
     row = {"workload": job.work.name, "size": f"{job.scale:g}", "option": job.option}
     if isinstance(found, str):
         return row | dict.fromkeys(_COLUMNS, "") | {"disagreement": found}
+    speeds = [
+        found.get(name, np.nan) * unit for name, unit in (("chain_cycle", 1e6), ("host", 1e6), ("ess_per_second", 1))
+    ]
     cells = (
         str(found["chains"]),
         f"{found['reading']:.1f}",
         f"{found['compiling']:.0f}",
         f"{'' if found['converged'] else '>'}{found['seconds']:.1f}",
-        *map(_three_digits, (1e6 * found["chain_cycle"], 1e6 * found["host"], found["ess_per_second"])),
+        *("" if np.isnan(speed) else _three_digits(speed) for speed in speeds),
     )
     apart = f"{disagreement(found, on_cpu):.2f}" if isinstance(on_cpu, dict) else ""
     return row | dict(zip(_COLUMNS, cells, strict=True)) | {"disagreement": apart}

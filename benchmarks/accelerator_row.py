@@ -1,23 +1,22 @@
 """One row of the accelerator's table, in a process of its own: accelerator_row FOLDER OPTION LOCK RESULT.
 
-Rows read and compile at the same time, and then take the device in turn.
+Rows read and compile at the same time. Each is then timed alone, since the others would disturb both host and device.
 """
 
+import fcntl
 import json
 import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-import filelock
 import jax
 import numpy as np
 
 from benchmarks.measure import DISPERSION
+from jaxgen import hardware
 from jaxgen.design.problem import Problem, read_problem
-from jaxgen.model import hardware
 from jaxgen.results.summary import summary_table
 from jaxgen.sampler import chunk, devices, gauss_seidel
 from jaxgen.sampler.chains import Chains
@@ -25,7 +24,7 @@ from jaxgen.sampler.diagnostics import diagnose
 from jaxgen.sampler.placement import default_chains, place
 from jaxgen.sampler.run import Runner, run_together
 
-_TIMED_SECONDS, _TIMED_CYCLES = 1.5, (100, 2000)
+_TIMED_SECONDS, _TIMED_CYCLES = 2, (100, 4000)
 _MOST_SECONDS = 100  # of the run to convergence
 _CHAINS_JUDGED_TOGETHER = 16
 
@@ -33,9 +32,8 @@ OPTIONS: dict[str, Callable[[], object]] = {
     "default": lambda: None,
     "chains-first": lambda: setattr(chunk, "side_by_side", lambda function: jax.vmap(function, -1, -1)),
     "host-loops": lambda: devices._GPU_OPTIONS.update(xla_gpu_enable_command_buffer="FUSION,CUBLAS,CUBLASLT"),
-    "barriers": lambda: setattr(hardware, "on_cpu", lambda: True),
+    "barriers": lambda: setattr(hardware, "on_cpu", lambda: True),  # which only `unfused` looks up there
     "looped-tiles": lambda: setattr(gauss_seidel, "_MOST_UNROLLED", 0),
-    "unrolled-tiles": lambda: setattr(gauss_seidel, "_MOST_UNROLLED", 24),
 }
 """Each undoes one choice that the sampler makes on a GPU. A number in its place is a number of chains."""
 
@@ -87,7 +85,7 @@ def _steady_speed(problem: Problem, chains: Chains, cycles: int) -> dict[str, fl
     }
 
 
-def measure(folder: Path, option: str, lock: Path) -> dict[str, Any]:
+def measure(folder: Path, option: str, lock: TextIO) -> dict[str, Any]:
     began, found = time.perf_counter(), jax.devices()
     OPTIONS.get(option, OPTIONS["default"])()
     problem = read_problem(folder / "model.toml")
@@ -95,12 +93,16 @@ def measure(folder: Path, option: str, lock: Path) -> dict[str, Any]:
     chains, ready = Chains([problem], place(problem, "float32", found)), time.perf_counter()
     chains.compile()
     row = {"chains": problem.model.mcmc.chains, "reading": ready - began, "compiling": time.perf_counter() - ready}
-    with nullcontext() if found[0].platform == "cpu" else filelock.FileLock(lock):
-        row |= _to_convergence(problem, chains)
-        cycles = int(np.clip(_TIMED_SECONDS * row["cycles"] / row["seconds"], *_TIMED_CYCLES))
-        return row | _steady_speed(problem, chains, cycles)
+    if option == "cpu":  # a reference for the means, which does not wait to be timed
+        return row | _to_convergence(problem, chains)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    row |= _to_convergence(problem, chains)
+    cycles = int(np.clip(_TIMED_SECONDS * row["cycles"] / row["seconds"], *_TIMED_CYCLES))
+    return row | _steady_speed(problem, chains, cycles)
 
 
 if __name__ == "__main__":
     folder, option, lock, result = sys.argv[1:]
-    Path(result).write_text(json.dumps(measure(Path(folder), option, Path(lock))))
+    with Path(lock).open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_SH)
+        Path(result).write_text(json.dumps(measure(Path(folder), option, file)))

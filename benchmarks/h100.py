@@ -70,12 +70,12 @@ def absent_h100() -> Any:
     return topologies.get_topology_desc(platform="cuda", topology="1x1x1", target_config=target).devices[0]
 
 
-def chunk_arguments(problem: Problem, precision: str, slots: int, members: int) -> tuple[Any, ...]:
+def chunk_arguments(problem: Problem, placement: Placement) -> tuple[Any, ...]:
     """On the host, with the shapes that a run's have."""
-    sampler, lanes = plan_sampler(problem, precision), slots * members
-    start = devices.cast(Starts(problem).draw(np.random.default_rng(0)), precision)
+    sampler, lanes = plan_sampler(problem, placement), placement.lanes
+    start = devices.cast(Starts(problem).draw(np.random.default_rng(0)), placement.precision)
     positions = jax.tree.map(lambda x: np.broadcast_to(x[..., None], (*x.shape, lanes)), start)
-    moments = no_moments(sampler, start, teams(problem.model.mcmc.chains), slots)
+    moments = no_moments(sampler, start, teams(problem.model.mcmc.chains), placement.slots)
     by_lane = Lanes(eqx.filter(sampler, False), np.zeros((2, lanes), np.uint32), np.ones(lanes, bool))
     return sampler, by_lane, Group(positions, moments)
 
@@ -84,13 +84,14 @@ def compile_for(device: Any, problem: Problem, precision: str) -> Compiled:
     """With all chains side by side."""
     chains = problem.model.mcmc.chains
     slots, members, _ = arrangement(chains, replicates=1, devices=1, lanes=chains + teams(chains))
+    placement = Placement(precision, (device,), slots, members)
     sharding = jax.sharding.SingleDeviceSharding(device)
     arguments = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-        chunk_arguments(problem, precision, slots, members),
+        chunk_arguments(problem, placement),
     )
     with tempfile.TemporaryDirectory() as dump, jax.enable_x64(precision == "float64"):
-        lowered = programs.chunk(Placement(precision, (device,), slots, members), *arguments)
+        lowered = programs.chunk(placement, *arguments)
         compiled = lowered.compile({"xla_dump_to": dump})
         (thunks,) = (file.read_text() for file in Path(dump).glob("*run_chunk.thunk_sequence_after_thunk_passes.txt"))
     steps = re.findall(r"^\d+: k(\w+)", thunks, re.MULTILINE)

@@ -80,7 +80,7 @@ def fit(
             held.enter_context(made_ready(problem, out, overwrite or bool(earlier)))
         with Display(quiet or not cluster.is_leader()) as display:
             display.say(describe(problem, _memory(problem, placement)))
-            chains = Chains([problem], placement, [plan_sampler(problem, precision, found.cycle if found else None)])
+            chains = Chains([problem], placement, [plan_sampler(problem, placement, found.plan if found else None)])
             unsaved = None if found else store
             keeper = Keeper(file, header, alarm, bool(earlier), problem, unsaved) if file else None
             del found  # the devices have their own copy of its cycle

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxgen.design.problem import read_problem
 from jaxgen.errors import InputError
+from jaxgen.hardware import aimed_at
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
 from jaxgen.sampler import devices, tuning
@@ -33,7 +34,8 @@ class Posterior:
         if precision == "float64" and jax.dtypes.canonicalize_dtype(precision) != precision:
             raise InputError("JAX's 64-bit mode is off. First call jax.config.update('jax_enable_x64', True).")
         self.problem = read_problem(model, **keys)
-        arrays: tuple[Design, Cycle] = devices.put((self.problem.design, plan_cycle(self.problem)), *self._setting)
+        cycle = aimed_at(self._setting[1].platform, plan_cycle)(self.problem)
+        arrays: tuple[Design, Cycle] = devices.put((self.problem.design, cycle), *self._setting)
         self.design, self.cycle = arrays
 
     @property

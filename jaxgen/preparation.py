@@ -34,6 +34,10 @@ class Prepared(NamedTuple):
     cycle: Cycle
     identity: dict[str, Any]
 
+    def plan(self, problem: Problem) -> Cycle:
+        """Stands in for planning."""
+        return self.cycle
+
 
 class Store:
     """The prepared model of one run. Small files and data frames are always read afresh."""

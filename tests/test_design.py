@@ -21,6 +21,7 @@ LAYERS = [
     "cores",
     "spec",
     "data",
+    "hardware",
     "lanes",
     "model",
     "families",

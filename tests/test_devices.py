@@ -13,7 +13,7 @@ import pytest
 import jaxgen
 from benchmarks.h100 import chunk_arguments
 from jaxgen.design.problem import read_problem
-from jaxgen.model.hardware import traced_for
+from jaxgen.hardware import aimed_at
 from jaxgen.sampler import cluster, memory, placement
 from jaxgen.sampler.chains import Chains
 from jaxgen.sampler.chunk import Span, run_chunk
@@ -146,11 +146,9 @@ def test_a_run_that_cannot_fit_is_refused_before_it_starts(tmp_path):
 
 def lowered(model, **keys):
     problem = read_problem(model, **keys)
-    sampler, lanes, group = chunk_arguments(problem, "float32", slots=2, members=2)
+    sampler, lanes, group = chunk_arguments(problem, Placement("float32", (Accelerator(None),), 2, 2))
     leaves, structure = jax.tree.flatten((sampler, Span.of(0, 10, 5), lanes, group))
-    flat = jax.jit(
-        traced_for("gpu", lambda *leaves: jax.tree.leaves(run_chunk(*jax.tree.unflatten(structure, leaves))))
-    )
+    flat = jax.jit(aimed_at("gpu", lambda *leaves: jax.tree.leaves(run_chunk(*jax.tree.unflatten(structure, leaves)))))
     return jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
 
 

@@ -7,9 +7,9 @@ from scipy import stats
 
 import jaxgen
 from jaxgen.design.problem import read_problem
-from jaxgen.model.hardware import traced_for
+from jaxgen.hardware import aimed_at
 from jaxgen.sampler import devices
-from jaxgen.sampler.chains import Chains
+from jaxgen.sampler.chains import Chains, plan_sampler
 from jaxgen.sampler.placement import Placement
 from jaxgen.simulation.examples import write_example
 from tests import cases
@@ -22,11 +22,11 @@ CHAINS, CYCLES = 16, 2
 
 
 def as_on_a_gpu(function, platform, lanes=1, **options):
-    return jax.jit(traced_for("gpu", function), compiler_options=devices.compiler_options("cpu"), **options)
+    return jax.jit(aimed_at("gpu", function), compiler_options=devices.compiler_options("cpu"), **options)
 
 
-def first_cycles(problem, placement):
-    chains = Chains([problem], placement)
+def first_cycles(problem, placement, sampler):
+    chains = Chains([problem], placement, [sampler])
     chains.compile()
     return np.hstack([progress.trace for (progress,) in chains.advance(CYCLES)])
 
@@ -37,10 +37,13 @@ def first_cycles(problem, placement):
 def test_chains_side_by_side_take_the_steps_of_one_chain_on_a_cpu(name, monkeypatch):
     """Without a GPU, the CPU runs the GPU's form of the program."""
     problem = read_problem(cases.case(name).model(), chains=CHAINS)
-    alone = first_cycles(problem, Placement("float32", (jax.devices("cpu")[0],)))
+    one_by_one = Placement("float32", (jax.devices("cpu")[0],))
+    side_by_side = Placement("float32", (jax.devices()[0],), slots=CHAINS)
+    sampler = plan_sampler(problem, side_by_side)
+    alone = first_cycles(problem, one_by_one, sampler)
     if jax.default_backend() == "cpu":
         monkeypatch.setattr(devices, "compiled", as_on_a_gpu)
-    together = first_cycles(problem, Placement("float32", (jax.devices()[0],), slots=CHAINS))
+    together = first_cycles(problem, side_by_side, sampler)
     # Rounding may turn one of a chain's many Metropolis decisions, after which it goes its own way.
     assert np.isclose(together, alone, atol=2e-3, rtol=2e-3).all(axis=(1, 2)).sum() >= CHAINS - 1
 

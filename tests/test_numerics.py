@@ -8,9 +8,9 @@ from arviz_stats.base import array_stats
 from jax.extend.random import threefry_2x32
 from scipy import signal, stats
 
+from jaxgen.hardware import aimed_at
 from jaxgen.model import blocks
 from jaxgen.model.evidence import Evidence
-from jaxgen.model.hardware import traced_for
 from jaxgen.sampler.diagnostics import diagnose, standard_error
 from jaxgen.sampler.metropolis import chisquare_step
 from jaxgen.sampler.noise import Noise, threefry
@@ -73,7 +73,7 @@ def test_a_gpus_panels_give_the_librarys_root_and_solutions(size):
 
     columns, right = np.split(np.random.default_rng(size).normal(size=(size, 5 * size)), [-3], axis=1)
     root = np.linalg.cholesky(columns @ columns.T)
-    found = jax.jit(traced_for("gpu", solved))(columns @ columns.T, right)
+    found = jax.jit(aimed_at("gpu", solved))(columns @ columns.T, right)
     expected = root, np.linalg.solve(root, right[:, 0]), np.linalg.solve(root.T, right)
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5 * abs(theirs).max())

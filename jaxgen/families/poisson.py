@@ -16,8 +16,8 @@ from scipy import special
 from jaxgen.data.table import Column
 from jaxgen.errors import InputError
 from jaxgen.families.outcome import Hidden
+from jaxgen.hardware import unfused
 from jaxgen.model.arrays import Data, add_at, take
-from jaxgen.model.hardware import unfused
 from jaxgen.model.normal import LOG_PEAK
 from jaxgen.model.observation import Observation, Uniform
 from jaxgen.model.tails import Law

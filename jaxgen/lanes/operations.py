@@ -15,8 +15,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.layout import Layout, with_layout_constraint
 from jax.extend.core import JaxprEqn
 from jaxtyping import Array
+
+from jaxgen.hardware import on_cpu
 
 _LONG = 256  # elements, below which a kernel's own speed does not matter
 
@@ -101,6 +104,17 @@ def _kept_from_tiled_emitter(shared: Any) -> Any:
 
 def _along_named_axes(operation: Operation) -> Any:
     return operation.on(*map(operation.in_lanes, range(len(operation.operands))))
+
+
+def _reduction(operation: Operation) -> Array:
+    return operation.on(_as_written(operation.operands[0]))
+
+
+def _as_written(array: Array) -> Array:
+    """Left to itself, XLA lays an array out on a GPU to suit a sum along it, which puts the lanes first again."""
+    if on_cpu() or array.size < _LONG * array.shape[-1]:
+        return array
+    return with_layout_constraint(array, Layout(major_to_minor=tuple(range(array.ndim))))
 
 
 def _unchanged(operation: Operation) -> Any:
@@ -188,12 +202,12 @@ _ELEMENTWISE = (
     "stop_gradient sub tanh xor"
 )
 _ALONG_NAMED_AXES = (
-    "argmax argmin concatenate cumsum reduce_and reduce_max reduce_min reduce_or reduce_sum rev split squeeze stack "
-    "unstack"
+    "argmax argmin concatenate cumsum reduce_and reduce_max reduce_min reduce_or rev split squeeze stack unstack"
 )
 _RULES: dict[str, Callable[[Operation], Any]] = {
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(_ALONG_NAMED_AXES.split(), _along_named_axes),
+    "reduce_sum": _reduction,
     "optimization_barrier": _unchanged,
     "broadcast_in_dim": _broadcast,
     "reshape": _reshape,

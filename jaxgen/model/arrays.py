@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
 
-from jaxgen.model.hardware import unfused
+from jaxgen.hardware import unfused
 
 Data: TypeAlias = Any
 """An array that is NumPy's while a design is being built, and JAX's once it is on a device."""

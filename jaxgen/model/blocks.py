@@ -11,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxgen.hardware import on_cpu, unfused
 from jaxgen.model.arrays import Data
-from jaxgen.model.hardware import on_cpu, unfused
 
 _FEW_PRODUCTS, _FOLDS = 64, 8
+_SUMMED_TOGETHER, _SUMMED_APART = 4, 16  # products, on an accelerator
 # A lone matrix that is larger than these is not unrolled, which would be slow to compile. A CPU calls the library.
 # On a GPU that call would split a chunk's command buffer, so all but the largest go a panel of columns at a time.
 _UNROLLED_ON_CPU, _PANEL, _MOST_IN_PANELS = 3, 8, 256
@@ -53,6 +54,11 @@ def inner(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Ar
     length, (left, right) = left.shape[1], unfused((left, right))
     if len(right) > 1 and len(left) * len(right) > _FEW_PRODUCTS:
         return jnp.matmul(left, right.T, precision="highest")
+    if not on_cpu() and len(left) * len(right) > _SUMMED_TOGETHER:
+        # As one sum, each product would compute its two rows again, gathers and all.
+        if len(left) * len(right) <= _SUMMED_APART:
+            return jnp.array([[(a * b).sum() for b in right] for a in left])
+        left, right = jax.lax.optimization_barrier((left, right))
     if length < _FOLDS * 1024 or not on_cpu():
         return (left[:, None] * right).sum(axis=-1)
     # XLA's sums are not vectorised on a CPU, and its thin products are slow. Adding slices first is four times faster.

@@ -8,11 +8,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from jaxgen.hardware import unfused
 from jaxgen.model import blocks, normal
 from jaxgen.model.arrays import Data, pick
 from jaxgen.model.evidence import Evidence, Spread
 from jaxgen.model.family import Family
-from jaxgen.model.hardware import unfused
 from jaxgen.model.likelihood import Given
 from jaxgen.model.mixture import chosen
 from jaxgen.model.position import Errors, Position

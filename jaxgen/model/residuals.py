@@ -6,10 +6,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxgen.hardware import unfused
 from jaxgen.model import blocks, forms
 from jaxgen.model.arrays import Data, sum_by, take
 from jaxgen.model.evidence import Evidence
-from jaxgen.model.hardware import unfused
 from jaxgen.model.priors import Prior
 
 _PARTIAL_SUMS = 256  # a long float32 sum is taken in up to this many parts, so that it keeps its digits

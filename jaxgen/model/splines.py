@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxgen.hardware import unfused
 from jaxgen.model.arrays import Data, take
-from jaxgen.model.hardware import unfused
 
 _PIECES, _SHAPES = 256, 48
 _COARSE = 8  # comparing with every eighth knot vectorises, and beats five steps of bisection

@@ -11,9 +11,9 @@ from jaxtyping import Array, Float, Int
 from scipy import sparse
 
 from jaxgen.cores import spans
+from jaxgen.hardware import unfused
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, Sparse, add_at, take
-from jaxgen.model.hardware import unfused
 
 _LEVELS_AT_ONCE = 2**16  # in passes on the host, so that they need no fresh memory
 

@@ -19,8 +19,8 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import special
 
+from jaxgen.hardware import unfused
 from jaxgen.model import normal
-from jaxgen.model.hardware import unfused
 from jaxgen.model.mixing import Exponential, LogInverseGamma, Mixing
 from jaxgen.model.splines import Curve, Surface
 from jaxgen.spec.trait import MAX_NU

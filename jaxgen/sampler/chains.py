@@ -15,6 +15,7 @@ import numpy as np
 
 from jaxgen.cores import cores, in_parallel
 from jaxgen.design.problem import Problem
+from jaxgen.hardware import aimed_at
 from jaxgen.model.position import Errors, Position
 from jaxgen.sampler import cluster, devices, programs, schedule, tuning
 from jaxgen.sampler.chunk import FOR_TUNING, Group, Lanes, Sampler, Span, Traces, key_for
@@ -46,17 +47,17 @@ def never() -> bool:
     return False
 
 
-def plan_sampler(problem: Problem, precision: str, cycle: Cycle | None = None) -> Sampler:
+def plan_sampler(problem: Problem, placement: Placement, plan: Callable[[Problem], Cycle] | None = None) -> Sampler:
     length = schedule.chunk_length(problem)
     sampler = Sampler(
-        cycle=cycle or plan_cycle(problem),
+        cycle=aimed_at(placement.platform, plan or plan_cycle)(problem),
         design=problem.design,
         report=problem.reporting.report,
         saved=tuple(problem.saved.values()),
         length=length,
         looks=schedule.most_looks(problem, length),
     )
-    return devices.cast(sampler, precision)
+    return devices.cast(sampler, placement.precision)
 
 
 def no_moments(sampler: Sampler, position: Position, teams: int, slots: int) -> Moments:
@@ -75,7 +76,7 @@ class Chains:
         self.placement, self.cycles = placement, 0
         self._stride = schedule.stride(problems[0])
         self._seating = Seating(len(problems), problems[0].model.mcmc.chains, placement)
-        samplers = samplers or [plan_sampler(problem, placement.precision) for problem in problems]
+        samplers = samplers or [plan_sampler(problem, placement) for problem in problems]
         self._samplers = placement.shared(list(samplers))
         # Indices that replicates have in common stay single, since gathers by a stack of them are slow.
         self._differs = jax.tree.map(

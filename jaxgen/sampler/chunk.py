@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
+from jaxgen.hardware import unfused
 from jaxgen.lanes import side_by_side
 from jaxgen.model.arrays import Data
-from jaxgen.model.hardware import unfused
 from jaxgen.model.joint import Design
 from jaxgen.model.loops import only_if
 from jaxgen.model.position import Position

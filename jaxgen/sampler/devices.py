@@ -11,8 +11,8 @@ import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
 from jaxgen.errors import InputError, suggest
+from jaxgen.hardware import aimed_at
 from jaxgen.model.arrays import elided
-from jaxgen.model.hardware import traced_for
 
 PRECISIONS = ("float32", "float64")
 DEVICES = ("cpu", "gpu", "tpu")
@@ -60,7 +60,7 @@ def compiler_options(platform: str, lanes: int = 1) -> dict[str, Any]:
 
 
 def jitted(function: Callable[..., Any], platform: str, lanes: int = 1, **options: Any) -> Any:
-    return jax.jit(traced_for(platform, function), compiler_options=compiler_options(platform, lanes), **options)
+    return jax.jit(aimed_at(platform, function), compiler_options=compiler_options(platform, lanes), **options)
 
 
 compiled = cache(jitted)

@@ -17,18 +17,18 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxgen.cores import concurrently
+from jaxgen.hardware import on_cpu, unfused
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, add_at, take
 from jaxgen.model.evidence import Evidence
-from jaxgen.model.hardware import unfused
 from jaxgen.model.layout import Layout
 from jaxgen.sampler.move import Overrelaxation
 from jaxgen.sampler.noise import Noise
 from jaxgen.sampler.tiles import Edges, Tiling, by_kind
 
-# Tiles that each have code of their own need no padding, but take longer to compile than a loop over them.
-_MOST_UNROLLED, _MOST_UNROLLED_IF_LARGE = 8, 24
-_LARGE = 200_000  # edges
+# Tiles that each have code of their own need no padding and fewer kernels, but take longer to compile than a loop.
+_MOST_UNROLLED = 24
+_MOST_UNROLLED_IF_BRIEF, _BRIEF = 8, 200_000  # on a CPU, with fewer edges than this, compiling outweighs running
 
 
 class Ties(NamedTuple):
@@ -82,7 +82,8 @@ class GaussSeidel(eqx.Module):
     @classmethod
     def plan(cls, tiling: Tiling, cells: int) -> Self:
         slots, edges = Layout(tiling.tile, tiling.tiles), tiling.edges
-        is_looped = tiling.tiles > (_MOST_UNROLLED if len(edges.cell) < _LARGE else _MOST_UNROLLED_IF_LARGE)
+        is_brief = on_cpu() and len(edges.cell) < _BRIEF
+        is_looped = tiling.tiles > (_MOST_UNROLLED_IF_BRIEF if is_brief else _MOST_UNROLLED)
         widths = np.full(tiling.tiles, slots.shape[1]) if is_looped else np.maximum(slots.counts, 1)
         firsts, places = np.cumsum(widths) - widths, int(widths.sum())
         place = (firsts[tiling.tile] + slots.slot).astype(np.int32)
@@ -156,12 +157,14 @@ class GaussSeidel(eqx.Module):
 
     def _by_level(self, cells: Evidence) -> Evidence:
         """With axes of kind and place."""
-        shape = len(self.kinds), len(self.diagonal)
-        precision, gradient = (jnp.zeros((*part.shape[:-1], math.prod(shape)), part.dtype) for part in cells)
+        features, shape = len(cells.gradient), (len(self.kinds), len(self.diagonal))
+        precision = cells.precision.reshape(features**2, -1)
+        sums = jnp.zeros((features**2 + features, math.prod(shape)), precision.dtype)
         for edge, share in zip(self.edges, self.shares, strict=True):
-            precision = add_at(precision, edge, share**2 * cells.precision)
-            gradient = add_at(gradient, edge, share * cells.gradient)
-        return Evidence(*(part.reshape(*part.shape[:-1], *shape) for part in (precision, gradient)))
+            sums = add_at(sums, edge, jnp.concatenate([share**2 * precision, share * cells.gradient]))
+        return Evidence(
+            sums[:-features].reshape(features, features, *shape), sums[-features:].reshape(features, *shape)
+        )
 
 
 def _through(stack: Stack, draw_tile: Data, progress: _Progress) -> _Progress:

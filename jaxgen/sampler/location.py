@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxgen.hardware import unfused
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, take
-from jaxgen.model.hardware import unfused
 from jaxgen.model.joint import Design
 from jaxgen.model.likelihood import Given
 from jaxgen.model.position import Position

@@ -17,7 +17,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, UInt32
 
-from jaxgen.model.hardware import unfused
+from jaxgen.hardware import unfused
 
 Carry = TypeVar("Carry")
 

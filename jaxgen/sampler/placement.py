@@ -19,7 +19,7 @@ from jaxgen.sampler.schedule import teams, work
 
 _AXIS = "chains"
 SHARED, BY_SLOT = PartitionSpec(), PartitionSpec(_AXIS)
-_FILLING_WORK = 2e7  # of a cycle of all its chains, which keeps an accelerator busy
+_FILLING_WORK = 1e8  # of a cycle of all its chains, which keeps an accelerator busy
 _FEWEST_DEFAULT_CHAINS, _MOST_DEFAULT_CHAINS, _MOST_LANES = 4, 256, 512
 _CPU_LANES = 16  # fewer do not fill a vector register, and then run no faster than one chain after another
 

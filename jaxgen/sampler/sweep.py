@@ -6,10 +6,10 @@ from typing import Self
 
 import numpy as np
 
+from jaxgen.hardware import unfused
 from jaxgen.model import blocks
 from jaxgen.model.arrays import add_at
 from jaxgen.model.evidence import Evidence
-from jaxgen.model.hardware import unfused
 from jaxgen.model.structures import Inheritance
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.sampler.gauss_seidel import GaussSeidel

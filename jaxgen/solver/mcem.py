@@ -46,8 +46,8 @@ class Averaged(NamedTuple):
 class MonteCarloEM:
     def __init__(self, problem: Problem, start: Values, precision: str, device: Any) -> None:
         self._problem, self._setting = problem, (precision, device)
-        sampler = plan_sampler(problem, precision, plan_effects(problem))
-        self._chains = Chains([problem], place(problem, precision, [device]), [sampler])
+        placement = place(problem, precision, [device])
+        self._chains = Chains([problem], placement, [plan_sampler(problem, placement, plan_effects)])
         self._design = devices.put(problem.design, precision, device)
         self._coordinates = Coordinates.about(problem, start, Shape._fields)
         self._point, self._inverse = np.zeros(self._coordinates.size), np.zeros(0)

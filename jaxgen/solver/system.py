@@ -11,11 +11,11 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
+from jaxgen.hardware import unfused
 from jaxgen.lanes import side_by_side
 from jaxgen.model import blocks
 from jaxgen.model.arrays import Data, sum_by
 from jaxgen.model.evidence import Evidence
-from jaxgen.model.hardware import unfused
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
 from jaxgen.model.terms import Effects

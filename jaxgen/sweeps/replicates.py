@@ -1,6 +1,7 @@
 """Fitting replicates side by side, and holding each fit against its truth."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -41,7 +42,7 @@ def fit_together(plan: Plan, jobs: Sequence[Job], placement: Placement, alarm: A
         except InputError as error:
             yield job, {"error": str(error)}
             continue
-        sampler = plan_sampler(problem, placement.precision, plan_cycle(problem, padded=True))
+        sampler = plan_sampler(problem, placement, partial(plan_cycle, padded=True))
         leaves, structure = jax.tree.flatten(sampler)
         by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(
             _Replicate(job, simulated, problem, sampler)

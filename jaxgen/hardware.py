@@ -11,17 +11,19 @@ Arrays = TypeVar("Arrays")
 _platform = jax.make_user_context(None)  # JAX's caches of traced functions tell its values apart
 
 
-def traced_for(platform: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def aimed_at(platform: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, as it plans or traces code for this kind of device."""
+
     @wraps(function)
-    def traced(*arguments: Any) -> Any:
+    def aimed(*arguments: Any) -> Any:
         with _platform(platform):
             return function(*arguments)
 
-    return traced
+    return aimed
 
 
 def on_cpu() -> bool:
-    """Whether the code now being traced will run on one."""
+    """Whether the code now being planned or traced will run on one."""
     return (_platform.value or jax.default_backend()) == "cpu"
 
 
