@@ -94,6 +94,8 @@ def compile_for(device: Any, problem: Problem, precision: str) -> Compiled:
         lowered = programs.chunk(placement, *arguments)
         compiled = lowered.compile({"xla_dump_to": dump})
         (thunks,) = (file.read_text() for file in Path(dump).glob("*run_chunk.thunk_sequence_after_thunk_passes.txt"))
+    if "No thunks" in thunks:
+        raise RuntimeError("A loop's test computes nothing, which is unsafe in a CUDA graph. See `only_if`.")
     steps = re.findall(r"^\d+: k(\w+)", thunks, re.MULTILINE)
     memory, text = compiled.memory_analysis(), compiled.as_text()
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes

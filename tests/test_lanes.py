@@ -1,5 +1,7 @@
 """`side_by_side` against `jax.vmap`, and whole cycles side by side against one chain at a time."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -66,4 +68,4 @@ def test_the_lanes_stay_last_and_shared_indices_are_not_copied():
 
     program = jax.jit(side_by_side(step)).lower(np.ones((2, 300, 5), "float32")).as_text()
     assert "transpose" not in program
-    assert "5xi32" not in program
+    assert not re.search(r"x5(x1)?xi32", program), "an index has lanes"

@@ -69,7 +69,7 @@ def claimed(folder: Path, overwrite: bool, inputs: list[str]) -> Iterator[None]:
     """A run's folder, for this run alone, without what a killed one left half written."""
     check_destination(folder, True, inputs, FILES)
     with locked(folder):
-        check_destination(folder, overwrite, inputs, (*FILES, CHECKPOINT))
+        check_destination(folder, overwrite, inputs, (*FILES, CHECKPOINT, PREPARED))
         for scratch in folder.glob(".writing-*/"):
             shutil.rmtree(scratch, ignore_errors=True)
         yield
