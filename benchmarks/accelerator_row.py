@@ -70,7 +70,7 @@ def _to_convergence(problem: Problem, chains: Chains) -> dict[str, Any]:
 
 def _steady_speed(problem: Problem, chains: Chains, cycles: int) -> dict[str, float]:
     """Of a further run of the same chains, with its looks and its decisions. The ESS is ArviZ's, as on a CPU."""
-    runner, host = Runner(problem.with_mcmc(warmup=0, cycles=cycles), chains), Stopwatch()
+    runner, host = Runner(problem.with_mcmc(warmup=0, cycles=cycles, thin=1), chains), Stopwatch()
     runner.decide()
     runner.take, runner.decide, chains._progress = map(host.around, (runner.take, runner.decide, chains._progress))
     for _ in run_together([runner], chains):
