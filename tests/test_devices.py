@@ -31,7 +31,9 @@ SHORT = ("--warmup", "0", "--cycles", "20", "--chains", "3", "--quiet")
 def test_replicates_side_by_side_as_on_an_accelerator_follow_their_own_paths(chains, slots, members):
     """Both arrangements leave lanes empty, and the second splits each superchain among several slots and groups."""
     case = cases.case("animal")
-    problems = [read_problem(case.model(), data=case.data.assign(y=case.data[y]), chains=chains, cycles=20) for y in "yw"]
+    problems = [
+        read_problem(case.model(), data=case.data.assign(y=case.data[y]), chains=chains, cycles=20) for y in "yw"
+    ]
 
     def paths(problems, slots, members):
         group = Chains(problems, Placement("float32", (jax.devices()[0],), slots, members))
