@@ -151,7 +151,7 @@ def lowered(model, **keys):
     sampler, lanes, group = chunk_arguments(problem, Placement("float32", (Accelerator(None),), 2, 2))
     leaves, structure = jax.tree.flatten((sampler, Span.of(0, 10, 5), lanes, group))
     flat = jax.jit(aimed_at("gpu", lambda *leaves: jax.tree.leaves(run_chunk(*jax.tree.unflatten(structure, leaves)))))
-    return jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
+    return flat.trace(*leaves).lower(lowering_platforms=("cuda", "tpu")).as_text()
 
 
 @pytest.mark.parametrize("name", [*EXAMPLES, "limits", "counts"])
