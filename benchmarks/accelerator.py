@@ -16,7 +16,7 @@ from benchmarks.bench import Bench
 from benchmarks.process import python
 from benchmarks.tables import Row
 from benchmarks.workloads import Workload
-from jaxgen.cores import cores, spans
+from jaxgen.runtime.cores import cores, spans
 
 FIRST = ("national", "gain", "calving", "milk")
 CPU, DEFAULT = "cpu", "default"

@@ -15,14 +15,15 @@ import jax
 import numpy as np
 
 from benchmarks.measure import DISPERSION
-from jaxgen import hardware
-from jaxgen.design.problem import Problem, read_problem
-from jaxgen.results.summary import summary_table
-from jaxgen.sampler import chunk, devices, gauss_seidel
-from jaxgen.sampler.chains import Chains
-from jaxgen.sampler.diagnostics import diagnose
-from jaxgen.sampler.placement import default_chains, place
-from jaxgen.sampler.run import Runner, run_together
+from jaxgen.mcmc.chains import chunk
+from jaxgen.mcmc.chains.chains import Chains
+from jaxgen.mcmc.chains.placement import default_chains, place
+from jaxgen.mcmc.convergence.diagnostics import diagnose
+from jaxgen.mcmc.run import Runner, run_together
+from jaxgen.moves.tiles import gauss_seidel
+from jaxgen.problem.problem import Problem, read_problem
+from jaxgen.results.tables.summary import summary_table
+from jaxgen.runtime import devices, hardware
 
 _TIMED_SECONDS, _TIMED_CYCLES = 2, (100, 4000)
 _MOST_SECONDS = 100  # of the run to convergence

@@ -15,8 +15,8 @@ import numpy as np
 import jaxgen
 from benchmarks.process import lanes
 from benchmarks.tables import Row, show
-from jaxgen.sampler import devices
-from jaxgen.sampler.noise import Noise
+from jaxgen.distributions.noise import Noise
+from jaxgen.runtime import devices
 
 _TURNS = 500
 

@@ -15,14 +15,15 @@ import numpy as np
 from jax.experimental import topologies
 
 from benchmarks.hlo import Program
-from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import InputError
-from jaxgen.sampler import devices, programs
-from jaxgen.sampler.chains import no_moments, plan_sampler
-from jaxgen.sampler.chunk import Group, Lanes
-from jaxgen.sampler.placement import Placement, arrangement, default_chains
-from jaxgen.sampler.schedule import teams
-from jaxgen.sampler.start import Starts
+from jaxgen.mcmc.chains import programs
+from jaxgen.mcmc.chains.chains import no_moments, plan_sampler
+from jaxgen.mcmc.chains.chunk import Group, Lanes
+from jaxgen.mcmc.chains.placement import Placement, arrangement, default_chains
+from jaxgen.mcmc.schedule import superchain_count
+from jaxgen.mcmc.start import Starts
+from jaxgen.problem.problem import Problem, read_problem
+from jaxgen.runtime import devices, transfer
 
 _H100_SXM = {
     "core_count": 132,
@@ -73,9 +74,9 @@ def absent_h100() -> Any:
 def chunk_arguments(problem: Problem, placement: Placement) -> tuple[Any, ...]:
     """On the host, with the shapes that a run's have."""
     sampler, lanes = plan_sampler(problem, placement), placement.lanes
-    start = devices.cast(Starts(problem).draw(np.random.default_rng(0)), placement.precision)
+    start = transfer.cast(Starts(problem).draw(np.random.default_rng(0)), placement.precision)
     positions = jax.tree.map(lambda x: np.broadcast_to(x[..., None], (*x.shape, lanes)), start)
-    moments = no_moments(sampler, start, teams(problem.model.mcmc.chains), placement.slots)
+    moments = no_moments(sampler, start, superchain_count(problem.model.mcmc.chains), placement.slots)
     by_lane = Lanes(eqx.filter(sampler, False), np.zeros((2, lanes), np.uint32), np.ones(lanes, bool))
     return sampler, by_lane, Group(positions, moments)
 
@@ -83,7 +84,7 @@ def chunk_arguments(problem: Problem, placement: Placement) -> tuple[Any, ...]:
 def compile_for(device: Any, problem: Problem, precision: str) -> Compiled:
     """With all chains side by side."""
     chains = problem.model.mcmc.chains
-    slots, members, _ = arrangement(chains, replicates=1, devices=1, lanes=chains + teams(chains))
+    slots, members, _ = arrangement(chains, replicates=1, devices=1, lanes=chains + superchain_count(chains))
     placement = Placement(precision, (device,), slots, members)
     sharding = jax.sharding.SingleDeviceSharding(device)
     arguments = jax.tree.map(

@@ -5,19 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxgen import theory
+    from jaxgen.commands.fit import check, fit
+    from jaxgen.commands.posterior import Posterior
+    from jaxgen.commands.simulate import simulate
+    from jaxgen.commands.solve import solve
+    from jaxgen.commands.sweep import sweep
     from jaxgen.errors import ConvergenceWarning, InputError, SamplingError, Stopped
-    from jaxgen.fitting import check, fit
-    from jaxgen.posterior import Posterior
     from jaxgen.results.comparison import Comparison, compare
     from jaxgen.results.fit import Fit
     from jaxgen.results.loading import load
     from jaxgen.results.solution import Solution
-    from jaxgen.simulating import simulate
-    from jaxgen.solving import solve
     from jaxgen.spec.model import Mcmc, Model
     from jaxgen.spec.priors import Covariance
     from jaxgen.spec.trait import Trait
-    from jaxgen.sweeping import sweep
 
 __version__ = "0.2.0"
 
@@ -50,11 +50,11 @@ _MODULES = (
     "spec.model",
     "results.loading",
     "results.comparison",
-    "fitting",
-    "solving",
-    "posterior",
-    "simulating",
-    "sweeping",
+    "commands.fit",
+    "commands.solve",
+    "commands.posterior",
+    "commands.simulate",
+    "commands.sweep",
 )
 
 

@@ -1,3 +1,3 @@
-from jaxgen.cli import run
+from jaxgen.commands.cli import run
 
 run()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import jaxgen
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.problem import read_problem
 from jaxgen.simulation.herdbook import breed
 
 FORMULA = "weight ~ sex + herd + linear(age) + animal(id)"

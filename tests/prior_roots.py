@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from jaxgen.model.priors import Conjugate, Structured
+from jaxgen.model.covariances.priors import Conjugate, Structured
 from tests import dense
 
 _STEPS = 300

@@ -6,7 +6,7 @@ import numpy as np
 from typer.testing import CliRunner
 
 import jaxgen
-from jaxgen.cli import app
+from jaxgen.commands.cli import app
 
 
 def command(*words):

@@ -14,7 +14,7 @@ from scipy import optimize, stats
 
 import jaxgen
 from jaxgen.blupf90.conversion import convert
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.problem import read_problem
 from tests import dense
 from tests.conftest import SHARED
 from tests.running import command

@@ -6,7 +6,7 @@ from scipy import linalg
 
 import jaxgen
 from jaxgen.blupf90.conversion import convert
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.problem import read_problem
 from tests.blupf90_dense import Solved
 from tests.blupf90_models import raw_model, renumbered_model
 
@@ -31,7 +31,7 @@ def solve_densely(model_file):
     genetic = None
     for term in problem.terms:
         root = term.matrix.known_root
-        g = np.kron(root @ root.T, np.linalg.inv(term.term.structure.precision().toarray()))
+        g = np.kron(root @ root.T, np.linalg.inv(term.arrays.precision.as_sparse().toarray()))
         z = np.hstack([_incidence(term, k, traits, rows) for k in range(len(root))]) * records.units[traits, None]
         v += z @ g @ z.T
         if term.is_genetic:
@@ -45,10 +45,10 @@ def solve_densely(model_file):
 
 
 def _incidence(term, component, traits, rows):
-    covariates = term.term.grouping.covariates
-    values = np.ones(len(rows)) if covariates is None else covariates[term.term.features[component], rows]
+    covariates = term.arrays.grouping.covariates
+    values = np.ones(len(rows)) if covariates is None else covariates[term.arrays.features[component], rows]
     values = values * (traits == term.matrix.components[component].trait)
-    return values[:, None] * (term.by_row(component)[rows, None] == np.arange(term.term.structure.size))
+    return values[:, None] * (term.by_row(component)[rows, None] == np.arange(term.arrays.precision.size))
 
 
 def _fixed_columns(basis):

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxgen
-from jaxgen.data.strays import stray_faults
-from jaxgen.data.table import Column, Origin
-from jaxgen.design.problem import read_problem
+from jaxgen.io.tables.strays import stray_faults
+from jaxgen.io.tables.table import Column, TableOrigin
+from jaxgen.problem.problem import read_problem
 from jaxgen.results.description import describe
 from tests.herdbooks import assert_read_alike, cured, lines_of, read, refusal, sound_tables
 
@@ -19,7 +19,7 @@ SOUND = read(DATA, PEDIGREE)
 
 
 def strays(values, **keys):
-    column = Column.from_values("y", Origin("data", "row", np.arange(len(values))), pd.Series(values))
+    column = Column.from_values("y", TableOrigin("data", "row", np.arange(len(values))), pd.Series(values))
     return [row for fault in stray_faults(column, **keys) for row in fault.lines]
 
 
@@ -119,7 +119,7 @@ def test_zeros_are_honest_in_counts_in_a_covariate_of_one_class_and_as_a_limit()
     large = rng.poisson(200, 90) * (np.arange(90) % 9 > 0)
     assert read_problem("y ~ 1", family="poisson", data={"y": large}).records.response.min() == 0
     censored = {"y": large, "side": np.where(large == 0, "right", "")}
-    assert read_problem("y ~ 1", censored="side", data=censored).records.sides.sum() == 10
+    assert read_problem("y ~ 1", censored="side", data=censored).records.censoring.sum() == 10
     assert len(read(DATA.assign(age=DATA["age"].where(DATA["sex"] == "M", "0")), PEDIGREE).records) == 90
 
 

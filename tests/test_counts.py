@@ -11,8 +11,8 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import jaxgen
-from jaxgen.families.poisson import Poisson
-from jaxgen.sampler.noise import Noise
+from jaxgen.distributions.noise import Noise
+from jaxgen.families.outcomes.poisson import Poisson
 from tests.test_peers import assert_parameters_agree
 
 CASES = list(product([0, 1, 4, 60, 200_000], [-6.0, 0.0, 3.0], [0.003, 0.3, 1.0, 2.0]))

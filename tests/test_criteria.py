@@ -9,9 +9,9 @@ from scipy import special, stats
 from typer.testing import CliRunner
 
 import jaxgen
-from jaxgen.cli import app
-from jaxgen.results.pareto import left_out
-from jaxgen.sampler.extremes import Extremes
+from jaxgen.commands.cli import app
+from jaxgen.mcmc.summaries.extremes import Extremes
+from jaxgen.results.criteria.pareto import left_out
 from jaxgen.simulation.herdbook import breed
 from tests import cases, dense
 from tests.conftest import quick_only

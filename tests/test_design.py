@@ -9,29 +9,37 @@ import pandas as pd
 from scipy import sparse
 
 import jaxgen
-from jaxgen.design.pruning import keep_all
-from jaxgen.model.arrays import Data, add_at, take
-from jaxgen.model.structures import Inheritance, Structure
+from jaxgen.linalg.arrays import Data, add_at, take
+from jaxgen.model.precision import Precision
+from jaxgen.relationships.pedigree.inheritance import Inheritance
+from jaxgen.relationships.pedigree.pruning import keep_all
 from tests import cases, dense
 from tests.test_known_variances import assert_matches_dense_solve, run
 
 PACKAGE = Path(jaxgen.__file__).parent
 LAYERS = [
     "errors",
-    "cores",
     "spec",
-    "data",
-    "hardware",
-    "lanes",
-    "model",
+    "runtime",
+    "linalg",
+    "io",
+    "distributions",
+    "parameters",
     "families",
+    "model",
+    "moves",
+    "records",
+    "relationships",
     "design",
-    "sampler",
-    "solver",
+    "estimands",
+    "problem",
+    "mcmc",
+    "mme",
     "results",
     "simulation",
-    "sweeps",
+    "studies",
     "blupf90",
+    "commands",
 ]
 
 
@@ -48,7 +56,7 @@ def test_only_the_registry_knows_the_poisson_module():
     assert knowing == {"poisson.py", "registry.py", "trait.py"}
 
 
-class SingleStep(Structure):
+class SingleStep(Precision):
     """H⁻¹ is A⁻¹ plus G⁻¹ − A₂₂⁻¹ among the genotyped (Aguilar et al. 2010)."""
 
     pedigree: Inheritance
@@ -59,16 +67,16 @@ class SingleStep(Structure):
     def size(self):
         return self.pedigree.size
 
-    def precision_times(self, effects):
+    def times(self, effects):
         own = jnp.matmul(take(effects, self.genotyped), self.correction, precision="highest")
-        return add_at(self.pedigree.precision_times(effects), self.genotyped, own)
+        return add_at(self.pedigree.times(effects), self.genotyped, own)
 
-    def scatter(self, effects):
-        return jnp.matmul(effects, self.precision_times(effects).T, precision="highest")
+    def quadratic_form(self, effects):
+        return jnp.matmul(effects, self.times(effects).T, precision="highest")
 
-    def precision(self):
+    def as_sparse(self):
         chosen = sparse.eye_array(self.size, format="csr")[self.genotyped]
-        return self.pedigree.precision() + chosen.T @ sparse.csr_array(self.correction) @ chosen
+        return self.pedigree.as_sparse() + chosen.T @ sparse.csr_array(self.correction) @ chosen
 
 
 def test_single_step_genomic_evaluation_enters_as_one_more_structure(monkeypatch):

@@ -12,13 +12,14 @@ import pytest
 
 import jaxgen
 from benchmarks.h100 import chunk_arguments
-from jaxgen.design.problem import read_problem
-from jaxgen.hardware import aimed_at
-from jaxgen.sampler import cluster, memory, placement
-from jaxgen.sampler.chains import Chains
-from jaxgen.sampler.chunk import Span, run_chunk
-from jaxgen.sampler.memory import memory_needs
-from jaxgen.sampler.placement import Placement
+from jaxgen.mcmc.chains import placement
+from jaxgen.mcmc.chains.chains import Chains
+from jaxgen.mcmc.chains.chunk import Span, run_chunk
+from jaxgen.mcmc.chains.memory_needs import memory_needs
+from jaxgen.mcmc.chains.placement import Placement
+from jaxgen.problem.problem import read_problem
+from jaxgen.runtime import cluster, memory
+from jaxgen.runtime.hardware import aimed_at
 from jaxgen.simulation.examples import EXAMPLES, write_example
 from tests import cases
 
@@ -42,7 +43,7 @@ def test_replicates_side_by_side_as_on_an_accelerator_follow_their_own_paths(cha
         found = []
         for at in range(len(problems)):
             estimates = group.estimates(at)
-            summaries = estimates.looks, estimates.effects()[:2], estimates.averages().errors
+            summaries = estimates.recorded_draws, estimates.effects()[:2], estimates.averages().errors
             parts = [np.hstack([chunk[at].trace for chunk in chunks]), *jax.tree.leaves(summaries)]
             found.append(np.hstack([np.ravel(part) for part in parts]))
         return found

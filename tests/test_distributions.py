@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from jaxgen.model import mixing, normal
-from jaxgen.model.tails import Slash, StudentT
-from jaxgen.sampler import devices
-from jaxgen.sampler.noise import Noise
+from jaxgen.distributions import multipliers, normal
+from jaxgen.distributions.heavy_tails import Slash, StudentT
+from jaxgen.distributions.noise import Noise
+from jaxgen.runtime import transfer
 
 LEVEL, FAR = 1e-4, normal.FAR
 INTERVALS = [(-FAR, FAR), (-1, 2), (0, FAR), (4, FAR), (-FAR, -13), (-FAR, 6), (12, 12.5), (40, FAR), (-3, -2.99)]
@@ -22,7 +22,7 @@ def uniform():
 
 
 def tabulated(tails):
-    return devices.put(tails.tabulate(), "float32", jax.devices()[0])
+    return transfer.put(tails.tabulate(), "float32", jax.devices()[0])
 
 
 def assert_follows(draws, cdf, low, high):
@@ -50,7 +50,7 @@ def test_a_truncated_normal_is_finite_absurdly_far_out(uniform):
 @pytest.mark.parametrize("nu", [1, 2.05, 4, 60, 1000])
 @pytest.mark.parametrize(("lower", "upper"), [(-FAR, FAR), (-0.5, 1), (30, FAR), (-200, -20)])
 def test_truncated_t(uniform, nu, lower, upper):
-    law, exact = tabulated(StudentT).law(jnp.float32(nu)), stats.t(nu)
+    law, exact = tabulated(StudentT).distribution(jnp.float32(nu)), stats.t(nu)
     scores = [law.score(0 * uniform + bound) for bound in (lower, upper)]
     side = 1 if lower + upper > 0 else -1
     beyond = lambda x: exact.sf(side * x)  # noqa: E731
@@ -76,7 +76,7 @@ def test_densities_and_tail_areas_and_their_slopes_in_nu(nu):
     for tails, expected in exact.items():
 
         def found(nu, tails=tails):
-            law, at = tabulated(tails).law(nu), jnp.float32(x)
+            law, at = tabulated(tails).distribution(nu), jnp.float32(x)
             return jnp.stack([law.log_density(at), normal.log_mass(law.score(at), 0 * at + FAR)])
 
         value, slope = jax.jvp(found, (jnp.float32(nu),), (jnp.float32(1),))
@@ -101,7 +101,7 @@ def test_weights_are_gamma_and_truncated_gamma(uniform, nu, x):
 @pytest.mark.parametrize("alpha", [1.01, 3, 7.9, 8.1, 1e5])
 def test_the_density_of_log_scalings(alpha):
     values = np.linspace(-3, 3, 7) / np.sqrt(alpha)
-    found = mixing.scaling_prior(jnp.float32(np.log(alpha - 1))).log_density(jnp.float32(values))
+    found = multipliers.scaling_prior(jnp.float32(np.log(alpha - 1))).log_density(jnp.float32(values))
     np.testing.assert_allclose(
         found, stats.invgamma.logpdf(np.exp(values), alpha, scale=alpha - 1) + values, rtol=1e-5, atol=2e-4
     )

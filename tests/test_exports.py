@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxgen
-from jaxgen.data.dates import read_dates
-from jaxgen.data.table import Column, Origin
-from jaxgen.design.publishing import base_weights
+from jaxgen.estimands.publishing import base_weights
+from jaxgen.io.tables.dates import read_dates
+from jaxgen.io.tables.table import Column, TableOrigin
 from tests import test_reading
 from tests.herdbooks import assert_read_alike, cured, read, refusal, sound_tables
 
@@ -22,7 +22,7 @@ SOUND = read(DATA, PEDIGREE)
 
 
 def column_of(labels, **keys):
-    return Column.from_values("y", Origin("data", "row", np.arange(len(labels)) + 1, **keys), pd.Series(labels))
+    return Column.from_values("y", TableOrigin("data", "row", np.arange(len(labels)) + 1, **keys), pd.Series(labels))
 
 
 @given(

@@ -7,8 +7,8 @@ import pytest
 from scipy import integrate, optimize, stats
 
 import jaxgen
-from jaxgen.design.problem import read_problem
-from jaxgen.results.summary import summary_table
+from jaxgen.problem.problem import read_problem
+from jaxgen.results.tables.summary import summary_table
 from jaxgen.simulation.herdbook import breed
 from tests import cases
 from tests.conftest import quick_only
@@ -78,7 +78,7 @@ def test_the_likelihood_against_numerical_integration(name):
         found = -0.5 * float(jax.jit(lambda own: design.deviance(design.errors(own)))(position))
     dense, records = Dense(case, posterior, position), posterior.problem.records
     expected = sum(np.log(dense.probability("y", row)) for row in range(len(case.data)))
-    assert found - (records.sides == 0).sum() * np.log(records.units[0]) == pytest.approx(expected, abs=1e-3)
+    assert found - (records.censoring == 0).sum() * np.log(records.units[0]) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_records_density_given_the_other_traits():
@@ -86,7 +86,7 @@ def test_a_records_density_given_the_other_traits():
     with jax.enable_x64(True):
         posterior = jaxgen.Posterior(case.model(), precision="float64")
         position, design = somewhere(posterior), posterior.design
-        found = jax.jit(lambda own: design.given(0, design.errors(own)).log_predictive(own.traits[0]))(
+        found = jax.jit(lambda own: design.conditional_likelihood(0, design.errors(own)).log_predictive(own.traits[0]))(
             position
         ).tolist()
     dense, units = Dense(case, posterior, position), posterior.problem.records.units

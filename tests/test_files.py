@@ -153,7 +153,7 @@ def test_a_newer_format_and_a_folder_without_a_run_are_refused(tmp_path):
 
 
 def test_help_loads_no_numerical_library():
-    code = "import sys, jaxgen.cli; print(sorted({'jax', 'numpy', 'pandas', 'pydantic'} & set(sys.modules)))"
+    code = "import sys, jaxgen.commands.cli; print(sorted({'jax', 'numpy', 'pandas', 'pydantic'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 

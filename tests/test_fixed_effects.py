@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxgen
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.problem import read_problem
 
 TERMS = ["a", "b", "big", "wide", "nest", "x", "twice", "a:b", "a:x", "big:a", "wide:x", "b:x"]
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from jaxgen import InputError
 from jaxgen.spec.arithmetic import parse_expression
-from jaxgen.spec.formula import INTERCEPT, RandomTerm, Variable, parse_formula, term_name
+from jaxgen.spec.formula import INTERCEPT, RandomTermSpec, Variable, parse_formula, term_name
 
 
 @pytest.mark.parametrize(
@@ -29,10 +29,10 @@ def test_fixed_terms_expand_as_in_r(right, terms):
 def test_random_terms():
     formula = parse_formula("y ~ (1 | herd:year) + (0 + x | id) + maternal(dam) + animal(legendre(t, 2, -5, 9) | id)")
     assert formula.random == (
-        RandomTerm("independent", ("herd", "year")),
-        RandomTerm("independent", ("id",), ((Variable("x"),),)),
-        RandomTerm("maternal", ("dam",)),
-        RandomTerm("animal", ("id",), (INTERCEPT, (Variable("t", "legendre", (2, -5, 9)),))),
+        RandomTermSpec("independent", ("herd", "year")),
+        RandomTermSpec("independent", ("id",), ((Variable("x"),),)),
+        RandomTermSpec("maternal", ("dam",)),
+        RandomTermSpec("animal", ("id",), (INTERCEPT, (Variable("t", "legendre", (2, -5, 9)),))),
     )
 
 

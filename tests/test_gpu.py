@@ -6,11 +6,11 @@ import pytest
 from scipy import stats
 
 import jaxgen
-from jaxgen.design.problem import read_problem
-from jaxgen.hardware import aimed_at
-from jaxgen.sampler import devices
-from jaxgen.sampler.chains import Chains, plan_sampler
-from jaxgen.sampler.placement import Placement
+from jaxgen.mcmc.chains.chains import Chains, plan_sampler
+from jaxgen.mcmc.chains.placement import Placement
+from jaxgen.problem.problem import read_problem
+from jaxgen.runtime import devices
+from jaxgen.runtime.hardware import aimed_at
 from jaxgen.simulation.examples import write_example
 from tests import cases
 from tests.conftest import quick_only

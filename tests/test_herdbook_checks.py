@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxgen
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.problem import read_problem
 from tests import dense
 from tests.herdbooks import FORMULA, assert_read_alike, cured, lines_of, read, refusal, sound_tables
 from tests.running import command

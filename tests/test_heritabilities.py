@@ -6,8 +6,8 @@ import pytest
 from scipy import special
 
 import jaxgen
-from jaxgen.design.given import Given, dispersion_from
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.given_values import GivenValues, dispersion_from
+from jaxgen.problem.problem import read_problem
 
 COWS = 200
 PEDIGREE = pd.DataFrame({"id": [f"c{k}" for k in range(COWS)], "sire": [f"s{k % 10}" for k in range(COWS)], "dam": ""})
@@ -51,7 +51,7 @@ def genetic(matrix, *slopes):
 def parameters(trait, values, data=None, **keys):
     keys = {"data": lactations() if data is None else data, "pedigree": PEDIGREE} | keys
     problem = read_problem(jaxgen.Model(trait, **keys))
-    found = problem.parameters(dispersion_from(problem, Given(values, "The test", strict=False)))
+    found = problem.parameters(dispersion_from(problem, GivenValues(values, "The test", strict=False)))
     return {name: pytest.approx(float(value), rel=1e-5) for name, value in found.items()}
 
 
@@ -187,6 +187,8 @@ def test_repeatability_counts_the_permanent_environment_and_not_dominance():
 
 def test_the_heritability_of_a_first_test_day(shared):
     problem = read_problem(shared / "cases/answers/test_days/model.toml")
-    found = problem.parameters(dispersion_from(problem, Given(problem.parameters.known, "The model", strict=True)))
+    found = problem.parameters(
+        dispersion_from(problem, GivenValues(problem.parameters.known, "The model", strict=True))
+    )
     assert found["residual_variance[m1.dim=5]"] == pytest.approx(16)
     assert found["h2[m1.dim=5]"] == pytest.approx(0.197, abs=5e-4)

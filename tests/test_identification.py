@@ -12,11 +12,11 @@ from scipy import linalg
 
 import jaxgen
 from jaxgen import Trait
-from jaxgen.design import identification
-from jaxgen.design.identification import require_identified
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.identification import trials
+from jaxgen.problem.identification.trials import require_identified
+from jaxgen.problem.problem import read_problem
 from jaxgen.simulation.examples import EXAMPLES, write_example
-from jaxgen.sweeps.plan import SHIPPED, read_plan
+from jaxgen.studies.plan import SHIPPED, read_plan
 from tests import cases, dense
 
 ROWS = 480
@@ -221,13 +221,13 @@ def test_every_command_that_estimates_refuses_and_blup_runs():
 def test_a_sample_proves_a_large_model_identified_but_never_refuses_one(monkeypatch):
     rows = 24_000
     sizes = []
-    trial = identification._Trial
+    trial = trials._Trial
 
     def counted(problem, estimated, chosen, count, rng):
         sizes.append(len(chosen))
         return trial(problem, estimated, chosen, count, rng)
 
-    monkeypatch.setattr(identification, "_Trial", counted)
+    monkeypatch.setattr(trials, "_Trial", counted)
     keys = {"data": records(rows), "pedigree": pedigree("sire", rows=rows)}
     require_identified(read_problem("y ~ herd + animal(id) + (1 | cow)", **keys))
     assert max(sizes) < rows / 4

@@ -13,13 +13,20 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from jaxgen.model import blocks, boxcox, forms, liability, mixing, pooling, priors
-from jaxgen.sampler import chart, covariances, devices, metropolis
-from jaxgen.sampler.explore import Explore
-from jaxgen.sampler.move import Move, Repeat, State
-from jaxgen.sampler.noise import Noise
-from jaxgen.sampler.random_terms import DrawSpread, DrawTerm, Step
-from jaxgen.sampler.traits import DrawTrait, TraitStep
+from jaxgen.distributions import multipliers
+from jaxgen.distributions.noise import Noise
+from jaxgen.families import boxcox, pooling
+from jaxgen.linalg import blocks
+from jaxgen.model import location_priors
+from jaxgen.model.covariances import forms, priors
+from jaxgen.moves import metropolis
+from jaxgen.moves.move import Move, Repeat, State
+from jaxgen.moves.terms import covariances
+from jaxgen.moves.terms.steps import DrawLogVarianceTerm, DrawTerm, Step
+from jaxgen.moves.traits import reparameterisation
+from jaxgen.moves.traits.hamiltonian import HamiltonianStep
+from jaxgen.moves.traits.latent import DrawTrait, TraitStep
+from jaxgen.runtime import devices
 from tests import cases
 from tests.conftest import quick_only
 from tests.worlds import total_sd, worlds
@@ -34,15 +41,15 @@ EACH_KIND = {
     "repeated": ["DrawFactor", "DrawIndependent", "ShiftNested", "Sweep"],
     "maternal": ["Rescale"],
     "singles": ["RescaleResiduals"],
-    "scores": ["Explore"],
+    "scores": ["HamiltonianStep"],
     "crossed_scores": ["DrawFactor"],
-    "binary": ["Walk"],
+    "binary": ["RandomWalkMetropolis"],
     "small_classes": ["DrawCovariance", "Rescale"],
-    "limits": ["Walk", "Explore"],
+    "limits": ["RandomWalkMetropolis", "HamiltonianStep"],
     "crosses": ["ShiftAgainstColumns"],
-    "recursive": ["ExploreMatrices", "RescaleStructured"],
-    "infected": ["Explore"],
-    "uniform": ["Within", "WalkIndependent", "RescaleSpread", "Explore"],
+    "recursive": ["HamiltonianCovariances", "RescaleStructured"],
+    "infected": ["HamiltonianStep"],
+    "uniform": ["Within", "MetropolisIndependent", "RescaleLogVariances", "HamiltonianStep"],
 }
 
 
@@ -50,7 +57,7 @@ def statistics(problem, positions, residual):
     """Bounded functions of everything, and of their products, by world. The residuals come scaled."""
     parts, totals, white = [], [], []
     for term, (z, _) in zip(problem.terms, positions.random, strict=True):
-        white.append(z @ np.linalg.cholesky(term.term.structure.precision().toarray()))
+        white.append(z @ np.linalg.cholesky(term.arrays.precision.as_sparse().toarray()))
     for root in positions.dispersion.roots:
         own = np.linalg.norm(root, axis=2)
         correlation = root @ root.swapaxes(1, 2) / own[:, None] / own[..., None]
@@ -76,7 +83,7 @@ def statistics(problem, positions, residual):
 def _under_priors(problem, positions):
     """The fixed effects that have a prior, in about its SDs."""
     for prior in problem.design.location_priors:
-        if isinstance(prior, liability.EffectsPrior) and (count := len(prior.columns)):
+        if isinstance(prior, location_priors.EffectsPrior) and (count := len(prior.columns)):
             scale = total_sd(prior, positions.dispersion.roots, positions.traits[prior.trait])
             yield (positions.fixed[:, prior.columns] / scale - prior.centre[:count]) * np.sqrt(prior.precision[:count])
     for trait, basis in enumerate(problem.fixed.bases):
@@ -105,7 +112,7 @@ def excess(name, move):
     first, end, last, stale = jax.tree.map(np.float64, run(move, posterior.design, keys, positions, records))
     assert np.quantile(np.abs(stale).max(axis=(1, 2)), 0.99) < 1e-3, "the residuals are stale"
 
-    redraws_only = isinstance(move, DrawTrait) and not any(isinstance(step, Explore) for step in move.steps)
+    redraws_only = isinstance(move, DrawTrait) and not any(isinstance(step, HamiltonianStep) for step in move.steps)
     watched = (lambda own: own) if redraws_only else lambda own: (own.fixed, own.random, own.dispersion)
     pairs = zip(*(jax.tree.leaves(watched(own)) for own in (positions, end)), strict=True)
     assert np.any([(a != b).reshape(len(keys), -1).any(axis=1) for a, b in pairs], axis=0).mean() > 0.25, (
@@ -128,7 +135,7 @@ def single_moves(name):
     """Each move of a cycle, with the steps of a random term or a trait taken one at a time."""
     found = {}
     for at, move in enumerate(_flat(worlds(name)[0].moves)):
-        if isinstance(move, DrawTerm | DrawSpread | DrawTrait):
+        if isinstance(move, DrawTerm | DrawLogVarianceTerm | DrawTrait):
             found |= {
                 f"{at}.{k} {type(step).__name__}": replace(move, steps=(step,)) for k, step in enumerate(move.steps)
             }
@@ -164,7 +171,14 @@ def test_every_move_leaves_the_distribution_unchanged(name):
 
 def test_every_kind_of_move_is_tried_alone():
     kinds = {kind for base in (Move, Step, TraitStep) for kind in base.__subclasses__() if "jaxgen" in kind.__module__}
-    holders = {"Cycle", "Repeat", "DrawTerm", "DrawSpread", "DrawTrait", "WalkTiles"}  # the last is inside `Within`
+    holders = {
+        "Cycle",
+        "Repeat",
+        "DrawTerm",
+        "DrawSpread",
+        "DrawTrait",
+        "MetropolisByTile",
+    }  # the last is inside `Within`
     assert {kind.__name__ for kind in kinds} - holders == {kind for own in EACH_KIND.values() for kind in own}
 
 
@@ -173,17 +187,17 @@ def _move(name, kind):
 
 
 def test_a_missing_jacobian_of_the_scalings_is_caught(monkeypatch):
-    restored = chart._restored
+    restored = reparameterisation._restored
     monkeypatch.setattr(
-        chart, "_restored", lambda z, prior: (values := restored(z, prior)[0], prior.log_density(values))
+        reparameterisation, "_restored", lambda z, prior: (values := restored(z, prior)[0], prior.log_density(values))
     )
-    assert excess("limits", _move("limits", "Explore")) > 1
+    assert excess("limits", _move("limits", "HamiltonianStep")) > 1
 
 
 def test_scalings_whose_mean_is_not_1_are_caught(monkeypatch):
-    wrong = lambda log_excess: mixing.LogInverseGamma(*[1 + jax.numpy.exp(log_excess)] * 2)  # noqa: E731
-    monkeypatch.setattr("jaxgen.sampler.traits.scaling_prior", wrong)
-    assert excess("limits", _move("limits", "Walk")) > 1
+    wrong = lambda log_excess: multipliers.LogInverseGamma(*[1 + jax.numpy.exp(log_excess)] * 2)  # noqa: E731
+    monkeypatch.setattr("jaxgen.moves.traits.latent.scaling_prior", wrong)
+    assert excess("limits", _move("limits", "RandomWalkMetropolis")) > 1
 
 
 def test_a_missing_jacobian_is_caught(monkeypatch):
@@ -193,13 +207,13 @@ def test_a_missing_jacobian_is_caught(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["DrawCovariance", "Rescale"])
 def test_a_covariance_that_ignores_the_priors_that_it_scales_is_caught(monkeypatch, kind):
-    monkeypatch.setattr(liability.Locations, "log_density", lambda self, total_variance: 0 * total_variance)
+    monkeypatch.setattr(location_priors.Locations, "log_density", lambda self, total_variance: 0 * total_variance)
     assert excess("small_classes", _move("small_classes", kind)) > 1
 
 
 def test_a_step_that_ignores_the_prior_of_pooled_classes_is_caught(monkeypatch):
     monkeypatch.setattr(pooling.PooledClasses, "log_density", lambda self, predictors, counts: 0)
-    assert excess("scores", _move("scores", "Explore")) > 1
+    assert excess("scores", _move("scores", "HamiltonianStep")) > 1
 
 
 def test_a_wrong_degree_of_freedom_is_caught(monkeypatch):
@@ -233,14 +247,14 @@ def test_a_slightly_wrong_relationship_is_caught():
 
 def test_a_missing_proposal_ratio_of_log_variances_is_caught(monkeypatch):
     monkeypatch.setattr(metropolis.Proposal, "log_ratio", lambda self, step, here, there: 0 * step[0])
-    assert excess("uniform", _move("uniform", "WalkIndependent")) > 1
+    assert excess("uniform", _move("uniform", "MetropolisIndependent")) > 1
 
 
 def test_a_missing_box_cox_jacobian_is_caught(monkeypatch):
     monkeypatch.setattr(boxcox.BoxCox, "log_jacobian", lambda self, power: 0 * self.logs)
-    assert excess("uniform", _move("uniform", "Explore")) > 1
+    assert excess("uniform", _move("uniform", "HamiltonianStep")) > 1
 
 
 def test_a_missing_jacobian_of_a_path_is_caught(monkeypatch):
     monkeypatch.setattr(forms.Form, "log_standardising", lambda self, coordinates: 0 * coordinates[self.size :])
-    assert excess("recursive", _move("recursive", "ExploreMatrices")) > 1
+    assert excess("recursive", _move("recursive", "HamiltonianCovariances")) > 1

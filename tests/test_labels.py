@@ -12,12 +12,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import jaxgen
-from jaxgen import cores
-from jaxgen.data import delimited, numbering
-from jaxgen.data.labels import as_labels, joined
-from jaxgen.data.spellings import respelt
-from jaxgen.data.table import Column, Origin
-from jaxgen.results import files
+from jaxgen.io.tables.table import Column, TableOrigin
+from jaxgen.io.text import delimited, numbering
+from jaxgen.io.text.labels import as_labels, joined
+from jaxgen.io.text.spellings import respelt
+from jaxgen.results.storage import files
+from jaxgen.runtime import cores
 from tests.test_reading import cells, read
 
 
@@ -86,7 +86,7 @@ def test_respelling_drops_case_signs_and_what_a_number_would_lose(labels):
 def test_levels_go_by_number_and_then_by_text_whatever_its_case():
     expected = ["-2", "-0", "0", "01", "1", "9", "10", "a", "B", "b", "ss", "st", "Z", "ß", "É", "é", "ΑΣ", "ασ"]
     shuffled = np.random.default_rng(0).permutation(np.array(expected, object))
-    column = Column.from_values("herd", Origin("data", "row", np.arange(len(expected))), shuffled).sorted()
+    column = Column.from_values("herd", TableOrigin("data", "row", np.arange(len(expected))), shuffled).sorted()
     assert column.labels.tolist() == expected
     assert cells(column) == shuffled.tolist()
 

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from jaxgen.lanes import side_by_side
-from jaxgen.model.arrays import add_at, take
-from jaxgen.model.loops import only_if
+from jaxgen.linalg.arrays import add_at, take
+from jaxgen.runtime.control_flow import only_if
+from jaxgen.runtime.lanes import side_by_side
 
 SHARED = np.linspace(0.5, 2, 300, dtype="float32")
 INDEX = np.array([3, -1, 0, 3, 299, 7], "int32")

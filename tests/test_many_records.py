@@ -10,11 +10,11 @@ import pytest
 from scipy import special, stats
 
 import jaxgen
-from jaxgen.results import criteria
-from jaxgen.results.criteria import DOUBTFUL_K
-from jaxgen.results.pareto import left_out
-from jaxgen.sampler import extremes
-from jaxgen.sampler.extremes import Extremes, extremes_bytes, kept_extremes, needs_compacting
+from jaxgen.mcmc.summaries import extremes
+from jaxgen.mcmc.summaries.extremes import Extremes, extremes_bytes, kept_extremes, needs_compacting
+from jaxgen.results.criteria import criteria
+from jaxgen.results.criteria.criteria import DOUBTFUL_K
+from jaxgen.results.criteria.pareto import left_out
 from tests.running import fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")

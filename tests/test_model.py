@@ -3,7 +3,7 @@
 import pytest
 
 import jaxgen
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.problem import read_problem
 from jaxgen.spec.modelfile import resolve_model
 from tests import cases
 

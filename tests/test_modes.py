@@ -8,11 +8,12 @@ import xarray as xr
 from scipy import optimize, special, stats
 
 import jaxgen
-from jaxgen.design.problem import read_problem
-from jaxgen.sampler import pace, schedule, start
-from jaxgen.sampler.modes import find_modes
-from jaxgen.sampler.visits import PATIENCE, Visits
-from jaxgen.solver import mcem
+from jaxgen.mcmc import schedule, start
+from jaxgen.mcmc.mixtures.modes import find_modes
+from jaxgen.mcmc.mixtures.visits import PATIENCE, Visits
+from jaxgen.mme.mixtures import mcem
+from jaxgen.problem.problem import read_problem
+from jaxgen.runtime import pace
 from tests.conftest import quick_only
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")

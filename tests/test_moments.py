@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from scipy import special
 
-from jaxgen.model.report import Look
-from jaxgen.sampler.estimates import Estimates
-from jaxgen.sampler.extremes import Extremes
-from jaxgen.sampler.moments import Moments
+from jaxgen.estimands.effects.report import RecordedDraw
+from jaxgen.mcmc.summaries.estimates import Estimates
+from jaxgen.mcmc.summaries.extremes import Extremes
+from jaxgen.mcmc.summaries.moments import RunningMoments
 
 pytestmark = pytest.mark.gpu
 EFFECTS, AVERAGES, RECORDS, KEPT = 3, 2, 7, 48
-SHAPES = Look(np.zeros(EFFECTS), np.zeros(AVERAGES), None, None)
+SHAPES = RecordedDraw(np.zeros(EFFECTS), np.zeros(AVERAGES), None, None)
 
 
 @jax.jit
@@ -23,7 +23,7 @@ def with_batch(moments, values, log_densities, counted):
 
 def streamed(values, log_densities, counted, teams):
     """From arrays of (batch, look, value or record, slot, member)."""
-    moments = Moments.empty(EFFECTS, AVERAGES, Extremes.empty(len(counted), KEPT, RECORDS, "float32"))
+    moments = RunningMoments.empty(EFFECTS, AVERAGES, Extremes.empty(len(counted), KEPT, RECORDS, "float32"))
     for batch in zip(values, log_densities, strict=True):
         moments = with_batch(moments, *batch, counted)
     moments = jax.device_get(moments.pooled(teams) if teams < len(counted) else moments)

@@ -8,13 +8,13 @@ from arviz_stats.base import array_stats
 from jax.extend.random import threefry_2x32
 from scipy import signal, stats
 
-from jaxgen.hardware import aimed_at
-from jaxgen.model import blocks
-from jaxgen.model.evidence import Evidence
-from jaxgen.sampler.diagnostics import diagnose, standard_error
-from jaxgen.sampler.metropolis import chisquare_step
-from jaxgen.sampler.noise import Noise, threefry
-from jaxgen.sampler.storage import Draws
+from jaxgen.distributions.noise import Noise, threefry
+from jaxgen.linalg import blocks
+from jaxgen.mcmc.convergence.diagnostics import diagnose, standard_error
+from jaxgen.mcmc.summaries.draws import Draws
+from jaxgen.model.working_likelihood import WorkingLikelihood
+from jaxgen.moves.metropolis import chisquare_step
+from jaxgen.runtime.hardware import aimed_at
 
 LEVEL = 1e-4
 
@@ -102,12 +102,12 @@ def test_long_sums_keep_their_digits(rows, length):
 def test_integrating_out_holds_for_singular_precisions_of_any_size(information):
     d, loading = information * np.array([[2.0, 0], [0, 0]]), np.array([[1.0, 0], [0.5, 0.8]])
     gradient, own = np.array([3 * information**0.5, 0]), np.array([0.3, -1.0])
-    found = Evidence(jnp.asarray(d)[..., None], jnp.asarray(gradient)[:, None]).integrating(
+    found = WorkingLikelihood(jnp.asarray(d)[..., None], jnp.asarray(gradient)[:, None]).integrating(
         jnp.asarray(loading), jnp.asarray(own)[:, None]
     )
     damping = np.linalg.inv(np.eye(2) + d @ loading @ loading.T)
-    np.testing.assert_allclose(found.precision[..., 0], damping @ d, rtol=1e-5, atol=1e-12)
-    np.testing.assert_allclose(found.gradient[:, 0], damping @ (gradient + d @ loading @ own), rtol=1e-5, atol=1e-9)
+    np.testing.assert_allclose(found.weights[..., 0], damping @ d, rtol=1e-5, atol=1e-12)
+    np.testing.assert_allclose(found.score[:, 0], damping @ (gradient + d @ loading @ own), rtol=1e-5, atol=1e-9)
 
 
 def test_diagnostics_are_arvizs():

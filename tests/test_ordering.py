@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxgen import cores
-from jaxgen.data.ordering import at_ranks, first_places, renumbered, stable_order, tally
-from jaxgen.model import layout
+from jaxgen.linalg import tile_layout
+from jaxgen.linalg.ordering import at_ranks, first_places, renumbered, stable_order, tally
+from jaxgen.runtime import cores
 
 
 @given(st.lists(st.sampled_from([0, 1, 2, 2**40, 2**62, 2**62 + 1]) | st.integers(0, 2**63 - 1)))
@@ -40,7 +40,7 @@ def test_a_few_ranks_are_those_of_a_stable_sort(values):
 
 
 def test_a_tiles_items_go_by_region_of_their_source_and_then_take_turns_at_their_targets(monkeypatch):
-    monkeypatch.setattr(layout, "_NEARBY", 10)
+    monkeypatch.setattr(tile_layout, "_NEARBY", 10)
     source, target = np.random.default_rng(0).integers(40, size=(2, 300))
     tile = target % 3
     turns = Counter()
@@ -49,15 +49,15 @@ def test_a_tiles_items_go_by_region_of_their_source_and_then_take_turns_at_their
         precedence.append((region_and_target[0], turns[region_and_target]))
         turns[region_and_target] += 1
 
-    padded = layout.Layout(tile, 4, (source, target)).pad(np.arange(300), -1)
+    padded = tile_layout.TileLayout(tile, 4, (source, target)).pad(np.arange(300), -1)
     for at, row in enumerate(padded):
         expected = sorted(np.flatnonzero(tile == at), key=precedence.__getitem__)
         assert row.tolist() == expected + [-1] * (len(row) - len(expected))
 
 
 def test_items_placed_a_part_at_a_time_leave_no_gaps(monkeypatch):
-    monkeypatch.setattr(layout, "_ITEMS_AT_ONCE", 3)
-    padded = layout.Layout(np.array([1, 0, 1, 1, 1, 1, 0]), 2).pad(np.arange(7), -1)
+    monkeypatch.setattr(tile_layout, "_ITEMS_AT_ONCE", 3)
+    padded = tile_layout.TileLayout(np.array([1, 0, 1, 1, 1, 1, 0]), 2).pad(np.arange(7), -1)
     assert padded.tolist() == [[1, 6, -1, -1, -1], [0, 2, 3, 4, 5]]
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import jaxgen
-from jaxgen.solver import equations
+from jaxgen.mme.equations import assembled
 from tests import cases, dense
 from tests.test_known_variances import bound
 
@@ -52,7 +52,7 @@ def test_the_groups_common_level_is_no_error_with_or_without_a_base(publish, mon
     assert error(jaxgen.solve(model, quiet=True)) < 1e-7
     # A PEV is at most 1.5 times the genetic variance here, and each draw of it a chi-square.
     assert error(jaxgen.fit(model, cycles=50_000, quiet=True)) < bound(25) * 1.5 * np.sqrt(2 / 20_000)
-    monkeypatch.setattr(equations, "MOST_UNKNOWNS", 0)
+    monkeypatch.setattr(assembled, "MOST_UNKNOWNS", 0)
     assert error(jaxgen.solve(model, draws=2000, quiet=True)) < bound(25) * 1.5 * np.sqrt(2 / 2000)
 
 

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import jaxgen
-from jaxgen.data import compiled, inbreeding
-from jaxgen.data.pedigree import read_pedigree
-from jaxgen.design.problem import read_problem
-from jaxgen.design.pruning import prune
-from jaxgen.sampler.colouring import colour
+from jaxgen.io.pedigree import inbreeding
+from jaxgen.io.pedigree.pedigree import read_pedigree
+from jaxgen.linalg.colouring import colour
+from jaxgen.problem.problem import read_problem
+from jaxgen.relationships.pedigree.pruning import prune
+from jaxgen.runtime import numba_loops
 from jaxgen.simulation.herdbook import breed
 from jaxgen.spec.values import PedigreeSource, Source
 from tests import dense
@@ -67,7 +68,7 @@ def test_the_passes_over_a_pedigree_agree_with_its_dense_relationships(table):
     inheritance = prune(pedigree, np.arange(len(pedigree)))[0]
     relationships = dense.relationships(table).loc[pedigree.ids, pedigree.ids].to_numpy()
     inverse = np.linalg.inv(relationships)
-    np.testing.assert_allclose(inheritance.precision().toarray(), inverse, atol=1e-7)
+    np.testing.assert_allclose(inheritance.as_sparse().toarray(), inverse, atol=1e-7)
     np.testing.assert_allclose(inheritance.diagonal(), np.diag(inverse))
     np.testing.assert_allclose(inheritance.pulls(relationships), np.eye(len(pedigree)), atol=1e-9)
     root = inheritance.passed_down(np.diag(inheritance.deviation))
@@ -85,7 +86,7 @@ def test_no_tile_holds_two_levels_that_conflict(size, seed):
 def test_the_compiled_passes_agree_with_the_plain_ones(monkeypatch, cores):
     monkeypatch.setattr(inbreeding, "cores", lambda: cores)
     table = breed(np.random.default_rng(0), births=40, years=6, herds=1, sires=4).table()
-    monkeypatch.setattr(compiled, "_WORTH_COMPILING", 0)
+    monkeypatch.setattr(numba_loops, "_WORTH_COMPILING", 0)
     expected = np.diag(dense.relationships(table).loc[table["id"], table["id"]]) - 1
     assert expected.max() > 0.1
     np.testing.assert_allclose(read_pedigree(Source(path=table)).inbreeding, expected, atol=1e-12)
@@ -130,7 +131,7 @@ def test_recorded_animals_without_a_row_can_be_founders():
         (term,) = read_problem(formula, False, data=data, pedigree=pedigree).terms
         named = term.held < len(term.levels)
         ids = term.levels[term.held[named]]
-        matrix = np.linalg.inv(term.term.structure.precision().toarray())[np.ix_(named, named)]
+        matrix = np.linalg.inv(term.arrays.precision.as_sparse().toarray())[np.ix_(named, named)]
         return pd.DataFrame(matrix, ids, ids).sort_index().sort_index(axis=1)
 
     with pytest.raises(jaxgen.InputError, match=r"'a3' .* unlisted = \"founders\""):

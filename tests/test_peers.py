@@ -13,7 +13,7 @@ from arviz_stats.base import array_stats
 from scipy import optimize, stats
 
 import jaxgen
-from jaxgen.data.pedigree import read_pedigree
+from jaxgen.io.pedigree.pedigree import read_pedigree
 from jaxgen.spec.values import Source
 from tests.conftest import quick_only
 

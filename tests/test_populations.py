@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxgen
-from jaxgen.design.problem import read_problem
+from jaxgen.problem.problem import read_problem
 from tests import cases, dense
 from tests.running import fit_example
 from tests.test_known_variances import assert_matches_dense_solve, bound, run
@@ -22,7 +22,7 @@ def relationships(problem):
     """Each term's matrix among the named levels that the chain holds."""
     for term in problem.terms:
         named = term.held < len(term.levels)
-        ids, matrix = term.levels[term.held[named]], np.linalg.inv(term.term.structure.precision().toarray())
+        ids, matrix = term.levels[term.held[named]], np.linalg.inv(term.arrays.precision.as_sparse().toarray())
         yield term.matrix.components[0].source, pd.DataFrame(matrix[np.ix_(named, named)], ids, ids)
 
 

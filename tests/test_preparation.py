@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import jaxgen
-from jaxgen import preparation
+from jaxgen.commands import preparation
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
 PLAIN = {"trait": [{"formula": "y ~ sex + animal(id)"}], "save": [], "quiet": True}
@@ -30,7 +30,7 @@ def resume(model, **keys):
 
 def test_a_resumed_run_neither_reads_nor_plans_and_a_converged_one_keeps_nothing(model, monkeypatch):
     whole = jaxgen.fit(model, cycles=60, **PLAIN)
-    for step in "fitting.read_problem", "sampler.chains.plan_cycle":
+    for step in "commands.fit.read_problem", "mcmc.chains.chains.plan_cycle":
         monkeypatch.setattr(f"jaxgen.{step}", lambda *_, **__: pytest.fail("it was done again"))
     xr.testing.assert_identical(resume(model, cycles=60).posterior, whole.posterior)
     with pytest.raises(jaxgen.InputError, match=r"chains \(it was 4\) changed"):

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxgen
-from jaxgen.data.reading import read_table
-from jaxgen.design.problem import read_problem
+from jaxgen.io.tables.reading import read_table
+from jaxgen.problem.problem import read_problem
 from jaxgen.spec.values import Source
 
 CLEAN = "id,sex,gain\n007,M,1.5\nNa,F,NA\n7,F,-2.25\n"

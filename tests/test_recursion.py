@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import jaxgen
-from jaxgen.model.forms import Form, regress
+from jaxgen.model.covariances.forms import Form, regress
 from jaxgen.simulation.examples import write_example
 from tests import cases
 from tests.running import fit_example

@@ -11,8 +11,8 @@ from playwright.sync_api import sync_playwright
 from scipy import stats
 
 import jaxgen
-from jaxgen.design.problem import read_problem
-from jaxgen.results.priors import SHARES, prior_dataset
+from jaxgen.problem.problem import read_problem
+from jaxgen.results.tables.priors import QUANTILE_SHARES, prior_dataset
 from tests import cases
 from tests.running import command
 
@@ -124,7 +124,7 @@ def test_the_priors_that_are_drawn_are_those_of_the_model(structure):
         "var[score.herd]": stats.f(1, 2),
         "threshold[score.2]": gap,
     }
-    found = pd.DataFrame({name: law.cdf(quantiles.sel(parameter=name)) - SHARES for name, law in laws.items()})
+    found = pd.DataFrame({name: law.cdf(quantiles.sel(parameter=name)) - QUANTILE_SHARES for name, law in laws.items()})
     assert found.abs().max(axis=None) < stats.kstwo.isf(
         1e-4, 4000
     )  # resampling keeps at least that many effective draws

@@ -15,10 +15,11 @@ import pytest
 import xarray as xr
 
 import jaxgen
-from jaxgen.results.folder import locked
-from jaxgen.sampler import pace, schedule
-from jaxgen.sampler.alarm import Alarm
-from jaxgen.sampler.alarm import seconds as to_seconds
+from jaxgen.mcmc import schedule
+from jaxgen.results.storage.folder import locked
+from jaxgen.runtime import pace
+from jaxgen.runtime.alarm import Alarm
+from jaxgen.runtime.alarm import seconds as to_seconds
 from tests.running import command, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")

@@ -11,11 +11,11 @@ import pytest
 
 import jaxgen
 from jaxgen import Trait
-from jaxgen.design.earlier_run import BASIS, EarlierRun
-from jaxgen.design.given import Given, dispersion_from
-from jaxgen.design.problem import read_problem
-from jaxgen.design.reuse import carried_over
-from jaxgen.design.stored_basis import basis_record
+from jaxgen.problem.earlier_run import BASIS, EarlierRun
+from jaxgen.problem.given_values import GivenValues, dispersion_from
+from jaxgen.problem.problem import read_problem
+from jaxgen.problem.reuse.estimates import carried_over
+from jaxgen.problem.reuse.stored_basis import basis_record
 from jaxgen.results.description import sections
 from tests import cases
 
@@ -90,7 +90,7 @@ def earlier_run(*traits, values=(), has_basis=True, **keys):
     problem = read_problem(jaxgen.Model(*traits, data=january(), **keys))
     defaults = {name: float(value) for name, value in problem.parameters(problem.parameters.template).items()}
     values = defaults | {name: 1.0 for name in defaults if name.startswith("var[")} | dict(values)
-    named = problem.parameters(dispersion_from(problem, Given(values, "The test", strict=False)))
+    named = problem.parameters(dispersion_from(problem, GivenValues(values, "The test", strict=False)))
     record = {"model": problem.model.model_dump(mode="json"), "description": sections(problem, with_priors=False)}
     record[BASIS] = basis_record(problem, named)
     estimates = {name: float(f"{value:.9g}") for name, value in named.items()}
@@ -100,7 +100,7 @@ def earlier_run(*traits, values=(), has_basis=True, **keys):
 def reused(run, *traits, data=None, takes_all=False, **keys):
     problem = read_problem(jaxgen.Model(*traits, data=january() if data is None else data, **keys), False, run)
     estimates = carried_over(problem, run, takes_all) | problem.parameters.known
-    return problem, dispersion_from(problem, Given(estimates, run.source, strict=True))
+    return problem, dispersion_from(problem, GivenValues(estimates, run.source, strict=True))
 
 
 def residual_variances(problem, dispersion):
@@ -131,7 +131,7 @@ def test_each_record_keeps_its_residual_variance_whatever_the_base(variance, val
     values = values | {"cov[y.residual,w.residual]": 0.5}
     run = earlier_run(trait, "w ~ 1", values=values, has_basis=has_basis)
     problem = read_problem(jaxgen.Model(trait, "w ~ 1", data=january()))
-    before = residual_variances(problem, dispersion_from(problem, Given(run.estimates | values, "", strict=True)))
+    before = residual_variances(problem, dispersion_from(problem, GivenValues(run.estimates | values, "", strict=True)))
     data = january().query(kept)
     problem, dispersion = reused(run, trait, "w ~ 1", data=data)
     np.testing.assert_allclose(residual_variances(problem, dispersion), before[data.index], rtol=1e-6)

@@ -9,9 +9,10 @@ import pytest
 from scipy import stats
 
 import jaxgen
-from jaxgen.sampler import chains, placement, schedule
-from jaxgen.sampler.diagnostics import standard_error
-from jaxgen.sampler.move import Cycle, Move
+from jaxgen.mcmc import schedule
+from jaxgen.mcmc.chains import chains, placement
+from jaxgen.mcmc.convergence.diagnostics import standard_error
+from jaxgen.moves.move import Cycle, Move
 from tests import cases
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")

@@ -11,7 +11,7 @@ from scipy import stats
 
 import jaxgen
 from jaxgen.simulation.examples import EXAMPLES, write_example
-from jaxgen.sweeps.plan import SHIPPED, read_plan
+from jaxgen.studies.plan import SHIPPED, read_plan
 from tests.running import command
 
 LEVEL = 1e-4

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from scipy import linalg, optimize, sparse, special, stats
 
 import jaxgen
-from jaxgen.data import factor
+from jaxgen.linalg import sparse_cholesky
+from jaxgen.mme.equations import assembled
 from jaxgen.simulation.examples import write_example
-from jaxgen.solver import equations
 from tests import cases, dense
 from tests.running import command
 from tests.test_known_variances import bound
@@ -26,12 +26,14 @@ def test_a_factorisation_against_a_dense_one(size, density, seed):
     root = sparse.random_array((size, size), density=density, rng=seed).ceil() + 2 * sparse.eye_array(size)
     matrix = sparse.csr_array(root @ root.T + sparse.eye_array(size))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(factor, "_ALL_DENSE", 0)
-        patch.setattr(factor, "_DENSE_ADVANTAGE", 3)
-        factorisation = factor.Factorisation(factor.Elimination(matrix), matrix)
+        patch.setattr(sparse_cholesky, "_ALL_DENSE", 0)
+        patch.setattr(sparse_cholesky, "_DENSE_ADVANTAGE", 3)
+        factorisation = sparse_cholesky.Factorisation(sparse_cholesky.Elimination(matrix), matrix)
     inverse, coloured = np.linalg.inv(matrix.toarray()), factorisation.coloured(np.eye(size))
     np.testing.assert_allclose(factorisation.solve(np.eye(size)), inverse, atol=1e-10)
-    np.testing.assert_allclose(factorisation.sandwiches(root.T, root.T), np.diag(root.T @ inverse @ root), atol=1e-10)
+    np.testing.assert_allclose(
+        factorisation.inverse_between(root.T, root.T), np.diag(root.T @ inverse @ root), atol=1e-10
+    )
     np.testing.assert_allclose(coloured.T @ coloured, matrix.toarray(), atol=1e-9)
     assert factorisation.log_determinant == pytest.approx(-np.linalg.slogdet(inverse)[1])
 
@@ -58,7 +60,7 @@ def test_blup_and_its_standard_errors(name):
 
 
 def test_steps_in_float32_reach_the_same_solution(monkeypatch):
-    monkeypatch.setattr("jaxgen.solver.mode._BEYOND_CACHE", 0)
+    monkeypatch.setattr("jaxgen.mme.equations.mode._BEYOND_CACHE", 0)
     case = cases.case("repeated")
     solution, (expected, _) = jaxgen.solve(case.model(known=True), quiet=True), dense_solve(case)
     assert solution.converged
@@ -76,8 +78,8 @@ def test_standard_errors_from_draws_agree_with_exact_ones_about_a_base(monkeypat
     top = case.top | {"publish": {"base": list("cde"), "by": "s"}, "known": {"nu[y]": 30}}
     model = replace(case, priors={}, sections=known, top=top).model()
     exact = jaxgen.solve(model, quiet=True)
-    monkeypatch.setattr(equations, "MOST_UNKNOWNS", 0)
-    monkeypatch.setattr("jaxgen.solver.mode._CPU_LANES", lanes)
+    monkeypatch.setattr(assembled, "MOST_UNKNOWNS", 0)
+    monkeypatch.setattr("jaxgen.mme.equations.mode._CPU_LANES", lanes)
     drawn = jaxgen.solve(model, draws=1500, quiet=True)
     assert "from 1,500 draws" in drawn.verdict()
     assert abs(exact.breeding_values().query("id in ['c', 'd', 'e']").groupby("component")["mean"].mean()).max() < 1e-9

@@ -7,7 +7,8 @@ from scipy import optimize, special, stats
 import jaxgen
 from benchmarks.awkward import records
 from benchmarks.awkward.designs import DESIGNS
-from jaxgen.solver import run, soundness
+from jaxgen.mme import run
+from jaxgen.mme.variances import soundness
 from tests import cases
 from tests.test_peers import workload
 from tests.test_recursion import two_traits

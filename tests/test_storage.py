@@ -15,10 +15,10 @@ import pytest
 import xarray as xr
 
 import jaxgen
-from jaxgen.data.compiled import compiled_when_large
-from jaxgen.progress import Display
-from jaxgen.results import locks
-from jaxgen.results.folder import locked
+from jaxgen.commands.progress import Display
+from jaxgen.results.storage import locks
+from jaxgen.results.storage.folder import locked
+from jaxgen.runtime.numba_loops import compiled_when_large
 from tests.running import command
 
 fcntl = pytest.importorskip("fcntl")
@@ -63,7 +63,8 @@ def test_a_full_disk_is_an_error_that_spoils_nothing(tmp_path):
 
 
 def test_output_that_finds_no_room_is_an_error(tmp_path):
-    code = "import resource, jaxgen.cli; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0)); jaxgen.cli.run()"
+    no_room = "resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))"
+    code = f"import resource; from jaxgen.commands import cli; {no_room}; cli.run()"
     with (tmp_path / "output.txt").open("w") as output:
         ended = subprocess.run([sys.executable, "-c", code, "--help"], stdout=output, stderr=subprocess.PIPE, text=True)
     assert (ended.returncode, ended.stderr) == (1, "Error: Cannot write the output: File too large. Make room.\n")

@@ -7,8 +7,8 @@ from scipy import signal, stats
 
 import jaxgen
 from benchmarks import superchains
-from jaxgen.sampler.diagnostics import diagnose, standard_error
-from jaxgen.sampler.superchains import nested_rhat
+from jaxgen.mcmc.convergence.diagnostics import diagnose, standard_error
+from jaxgen.mcmc.convergence.superchains import nested_rhat
 from tests import cases
 
 RUNS = 1000

@@ -10,15 +10,17 @@ import numpy as np
 from scipy import special
 
 import jaxgen
-from jaxgen.design import beliefs, families, fixed, latent_priors, side_terms
-from jaxgen.families.continuous import censored
-from jaxgen.model.boxcox import BoxCox
-from jaxgen.model.liability import EffectsPrior, MembershipPrior, TotalVariance
+from jaxgen.design import beliefs, families, location_priors
+from jaxgen.design.fixed import effects as fixed_effects
+from jaxgen.design.fixed import submodel_terms
+from jaxgen.families.boxcox import BoxCox
+from jaxgen.families.outcomes.gaussian import censored
+from jaxgen.families.state import PseudoRecords, Shape, TraitState
+from jaxgen.mcmc.plan.tuning import _tunable
+from jaxgen.model.location_priors import EffectsPrior, MembershipPrior, TotalVariance
 from jaxgen.model.position import Position
 from jaxgen.model.terms import Effects
-from jaxgen.model.unknowns import Phantoms, Shape, Unknowns
-from jaxgen.sampler.explore import Tuning
-from jaxgen.sampler.tuning import _tunable
+from jaxgen.moves.traits.hamiltonian import Tuning
 from tests import cases
 from tests.prior_roots import draw_roots
 
@@ -28,7 +30,7 @@ GAP_SD = 1.5
 
 def _proper_priors(records, effects, terms, labelled_families):
     """A Box-Cox scale, a mixture and censoring all make the fixed effects' values matter, so they need a prior."""
-    yield from latent_priors.location_priors(records, effects, terms, labelled_families)
+    yield from location_priors.location_priors(records, effects, terms, labelled_families)
     if any(labelled.trait.is_transformed or labelled.trait.mixed > 1 for labelled in labelled_families):
         for trait in sorted(set(range(len(labelled_families))) - set(effects.with_priors)):
             columns = effects.dense_columns(trait)
@@ -39,12 +41,12 @@ def _proper_priors(records, effects, terms, labelled_families):
 def _posterior(case):
     """With Hamiltonian steps long enough to tell."""
     with (
-        mock.patch.multiple(fixed, POOLED_MEAN_VARIANCE=1, POOLED_SQUARES=2, POOLED_DF=8),
-        mock.patch.multiple(latent_priors, COLUMN_SD=SD, GAP_SD=GAP_SD, SIDE_SD=SD),
+        mock.patch.multiple(fixed_effects, POOLED_MEAN_VARIANCE=1, POOLED_SQUARES=2, POOLED_DF=8),
+        mock.patch.multiple(location_priors, COLUMN_SD=SD, GAP_SD=GAP_SD, SUBMODEL_SD=SD),
         mock.patch.multiple(families, GAP_SD=GAP_SD, SHIFT_SD=2),
-        mock.patch.object(side_terms, "SIDE_SD", SD),
+        mock.patch.object(submodel_terms, "SUBMODEL_SD", SD),
         mock.patch.object(beliefs, "COMPONENT_RATIO_SD", SD),
-        mock.patch("jaxgen.design.problem.location_priors", _proper_priors),
+        mock.patch("jaxgen.problem.problem.location_priors", _proper_priors),
     ):
         posterior = jaxgen.Posterior(case.model())
     tunings = []
@@ -86,9 +88,9 @@ def _shape(labelled, rng, count):
 
 def _unknowns(labelled, shape, sides, rng):
     """A trait's own unknowns, what its components add to its rows' means, and the multipliers of their variances."""
-    family, size = labelled.family, (len(shape.variance), len(labelled.family.count))
+    family, size = labelled.arrays, (len(shape.variance), len(labelled.arrays.count))
     multiplier = np.exp(shape.variance @ family.variance_columns + sides.get("logvar", 0))
-    own, offset, scalings = Unknowns(shape, (), None, None), 0.0, []
+    own, offset, scalings = TraitState(shape, (), None, None), 0.0, []
     for excess, cell in zip(np.exp(shape.log_excess.T[..., None]), family.scalings, strict=True):
         scalings.append(excess / rng.gamma(1 + excess, size=(size[0], cell.max() + 1)))
         multiplier *= scalings[-1][:, cell]
@@ -142,7 +144,7 @@ def _stacked(trees):
 def _effects(problem, roots, rng):
     random = []
     for term, root in zip(problem.terms, roots, strict=True):
-        a = np.linalg.cholesky(np.linalg.inv(term.term.structure.precision().toarray()))
+        a = np.linalg.cholesky(np.linalg.inv(term.arrays.precision.as_sparse().toarray()))
         random.append(Effects(rng.standard_normal((*root.shape[:2], len(a))) @ a.T, root))
     return np.zeros((len(roots[0]), problem.fixed.size)), tuple(random)
 
@@ -197,7 +199,7 @@ def _with_pooled_classes(trait, problem, predictors, effects, rng):
         values -= ((values - classes.centre) @ regression - mean) @ x
         precision = precision + (classes.covariate != 0) / row_variance
         weighted_values = weighted_values + values * (classes.covariate != 0) / row_variance
-    return Phantoms(precision, weighted_values), predictors
+    return PseudoRecords(precision, weighted_values), predictors
 
 
 def _errors(problem, root, rng):
@@ -228,7 +230,7 @@ def worlds(name):
     for at, labelled in enumerate(problem.families):
         shape = _shape(labelled, rng, count)
         shape = case.shape(shape, labelled.variance.contrasts, rng) if case.shape and not at else shape
-        sides = {side: predictors[:, channel] for side, channel in labelled.family.sides}
+        sides = {side: predictors[:, channel] for side, channel in labelled.arrays.other_predictors}
         for prior in _priors(problem, at, MembershipPrior):
             scale = total_sd(prior, roots)
             shape = shape._replace(membership=scale * shape.membership, cuts=scale * shape.cuts)
@@ -236,12 +238,12 @@ def worlds(name):
         for prior in _priors(problem, at, EffectsPrior):
             own, gained = _with_locations(prior, problem, roots, own, positions.fixed, rng)
             predictors[:, at] += gained
-        if labelled.family.pooled:
+        if labelled.arrays.pooled:
             phantoms, predictors[:, at] = _with_pooled_classes(at, problem, predictors[:, at], positions.fixed, rng)
-            own = own._replace(phantoms=phantoms)
-        latent = (predictors[:, at] + offset + errors[:, at] * multiplier**0.5) * (labelled.family.count > 0)
-        traits.append(own if labelled.family.observation is None else own._replace(latent=latent))
-        records.append(_observe(labelled.family, problem.records.outcomes[at], own, latent, rng))
+            own = own._replace(pseudo_records=phantoms)
+        latent = (predictors[:, at] + offset + errors[:, at] * multiplier**0.5) * (labelled.arrays.count > 0)
+        traits.append(own if labelled.arrays.observation is None else own._replace(latent=latent))
+        records.append(_observe(labelled.arrays, problem.records.outcomes[at], own, latent, rng))
     possible = np.all(
         [(abs(boxcox.logs) < 3).all(axis=1) for *_, boxcox in records if boxcox] or [[True] * count], axis=0
     )

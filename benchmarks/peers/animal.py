@@ -23,10 +23,10 @@ from benchmarks.peers.pieces import (
     standard,
     variance,
 )
-from jaxgen.data.breeds import read_breeds
-from jaxgen.data.pedigree import read_pedigree
-from jaxgen.model.mixture import log_add
-from jaxgen.model.normal import log_mass
+from jaxgen.distributions.normal import log_mass
+from jaxgen.families.mixture import log_add
+from jaxgen.io.pedigree.breeds import read_breeds
+from jaxgen.io.pedigree.pedigree import read_pedigree
 from jaxgen.spec.values import Source
 
 

@@ -13,8 +13,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
-from jaxgen.data.pedigree import read_pedigree
-from jaxgen.solver.mode import TOLERANCES
+from jaxgen.io.pedigree.pedigree import read_pedigree
+from jaxgen.mme.equations.mode import TOLERANCES
 from jaxgen.spec.values import Source
 
 

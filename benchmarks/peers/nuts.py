@@ -17,8 +17,8 @@ import numpyro
 from numpyro.infer import NUTS, init_to_value
 
 from benchmarks.peers import animal, threshold
-from jaxgen.sampler.devices import compiler_options
-from jaxgen.sampler.diagnostics import diagnose
+from jaxgen.mcmc.convergence.diagnostics import diagnose
+from jaxgen.runtime.devices import compiler_options
 
 # Each model with its cycles of warm-up, and its seconds of sampling.
 MODELS = {

@@ -6,7 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 
-from jaxgen.data.pedigree import by_generation
+from jaxgen.io.pedigree.pedigree import by_generation
 
 
 def deviation(name, shape=()):

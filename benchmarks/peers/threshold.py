@@ -15,9 +15,9 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from benchmarks.peers.pieces import codes, deviation, flat, shape_parameter, standard
-from jaxgen.data.pedigree import read_pedigree
-from jaxgen.model.normal import log_mass
-from jaxgen.model.tails import StudentT
+from jaxgen.distributions.heavy_tails import StudentT
+from jaxgen.distributions.normal import log_mass
+from jaxgen.io.pedigree.pedigree import read_pedigree
 from jaxgen.spec.values import Source
 
 
@@ -88,7 +88,7 @@ def t_link(folder):
         numpyro.deterministic("=var", spread**2)
         numpyro.deterministic("=threshold", cuts[2:-1])
         margin = cuts[1:-1] - (5 * unit * standard("intercept") + spread * standard("sire", len(counts)))[:, None]
-        below = ndtr(tails.law(nu).score(margin.ravel())).reshape(margin.shape)
+        below = ndtr(tails.distribution(nu).score(margin.ravel())).reshape(margin.shape)
         numpyro.factor("scores", (counts * jnp.log(jnp.diff(below, prepend=0, append=1))).sum())
 
     return model

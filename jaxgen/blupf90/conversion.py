@@ -4,26 +4,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxgen.blupf90.blocks import Keywords, read_blocks
-from jaxgen.blupf90.columns import Columns
-from jaxgen.blupf90.covariances import (
+from jaxgen.blupf90.inputs.columns import Columns
+from jaxgen.blupf90.inputs.records import Records
+from jaxgen.blupf90.parameter_file.blocks import Keywords, read_blocks
+from jaxgen.blupf90.parameter_file.draft import Draft
+from jaxgen.blupf90.parameter_file.options import apply_options
+from jaxgen.blupf90.parameter_file.raw import read_raw
+from jaxgen.blupf90.parameter_file.renumbered import read_renumbered
+from jaxgen.blupf90.translation.covariances import (
     known_thresholds,
     matrix_keys,
     random_covariances,
     residual_covariances,
     trait_units,
 )
-from jaxgen.blupf90.draft import Draft
-from jaxgen.blupf90.formulas import Formula
-from jaxgen.blupf90.functions import derived_parameters
-from jaxgen.blupf90.genetic import convert_genetic_groups
-from jaxgen.blupf90.heterogeneity import variance_formula
-from jaxgen.blupf90.independent import convert_independent_groups
-from jaxgen.blupf90.matrices import Matrix
-from jaxgen.blupf90.options import apply_options
-from jaxgen.blupf90.raw import read_raw
-from jaxgen.blupf90.records import Records
-from jaxgen.blupf90.renumbered import read_renumbered
+from jaxgen.blupf90.translation.formulas import Formula
+from jaxgen.blupf90.translation.functions import derived_parameters
+from jaxgen.blupf90.translation.genetic import convert_genetic_groups
+from jaxgen.blupf90.translation.heterogeneity import variance_formula
+from jaxgen.blupf90.translation.independent import convert_independent_groups
+from jaxgen.blupf90.translation.matrices import Matrix
 from jaxgen.blupf90.writing import NewTable, model_text
 from jaxgen.errors import InputError
 from jaxgen.spec.model import RESIDUAL, Model

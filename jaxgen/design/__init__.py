@@ -1,1 +1,1 @@
-"""From a specification and its data to the model's arrays and their labels. NumPy only."""
+"""From a model's formulas and records to its arrays and their labels. NumPy only."""

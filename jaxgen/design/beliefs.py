@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from jaxgen.design.side_terms import SideTerms
-from jaxgen.design.stated import Range, Stated
-from jaxgen.model.scalars import DEFAULT_SHAPE, Scalar
-from jaxgen.model.tails import TAILS
-from jaxgen.model.unknowns import Belief, Shape
+from jaxgen.design.fixed.submodel_terms import SubmodelTerms
+from jaxgen.distributions.heavy_tails import TAILS
+from jaxgen.families.state import Belief, Shape
+from jaxgen.parameters.priors import DEFAULT_SHAPE, ScalarPrior
+from jaxgen.parameters.stated import Limits, Stated
 from jaxgen.spec.trait import MAX_NU, MAX_POWER, Trait
 
 RISING = ("thresholds", "shifts")  # from 0, and moved by the logs of their gaps
@@ -27,9 +27,9 @@ class _Entry(NamedTuple):
     name: str
     field: str
     weights: np.ndarray
-    limits: Range
+    limits: Limits
     held: Callable[[np.ndarray], np.ndarray] = np.positive
-    default: Scalar | None = None
+    default: ScalarPrior | None = None
     unit: float = 1
     prior_unit: float = 1
 
@@ -63,7 +63,7 @@ class Beliefs:
 
 
 def read_beliefs(
-    trait: Trait, blank: Shape, variance: SideTerms, units: tuple[float, float], stated: Stated
+    trait: Trait, blank: Shape, variance: SubmodelTerms, units: tuple[float, float], stated: Stated
 ) -> Beliefs:
     """If any ratio of `variance` is stated, each has a prior of its own, in place of the one on all of them."""
     has_own_ratios = stated.mentions(*(f"ratio[{trait.name}.{label}]" for label in variance.contrasts))
@@ -87,12 +87,12 @@ def read_beliefs(
     return Beliefs(tuple(priors), restraints, has_own_ratios)
 
 
-def _scalar(kind: str, first: float = 0, second: float = 0) -> Scalar:
-    return Scalar(kind, np.array([first, second], float), np.float64(1))
+def _scalar(kind: str, first: float = 0, second: float = 0) -> ScalarPrior:
+    return ScalarPrior(kind, np.array([first, second], float), np.float64(1))
 
 
 def _entries(
-    trait: Trait, blank: Shape, variance: SideTerms, units: tuple[float, float], has_own_ratios: bool
+    trait: Trait, blank: Shape, variance: SubmodelTerms, units: tuple[float, float], has_own_ratios: bool
 ) -> Iterator[_Entry]:
     name, one = trait.name, np.ones(1)
     for k, weights in enumerate(np.eye(len(blank.thresholds)), 2):

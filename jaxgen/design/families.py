@@ -7,20 +7,20 @@ import numpy as np
 from scipy import special
 
 from jaxgen.design.beliefs import Beliefs, read_beliefs
-from jaxgen.design.components import channels
-from jaxgen.design.fixed import FixedEffects
-from jaxgen.design.power import Power
-from jaxgen.design.records import Records
-from jaxgen.design.side_terms import SideTerms
-from jaxgen.design.stated import Stated
-from jaxgen.families.continuous import censored
-from jaxgen.model.boxcox import BoxCox
-from jaxgen.model.family import Family
-from jaxgen.model.liability import Widening
-from jaxgen.model.mixture import Mixture
-from jaxgen.model.observation import Observation
-from jaxgen.model.tails import TAILS
-from jaxgen.model.unknowns import Shape
+from jaxgen.design.covariances.components import predictors
+from jaxgen.design.fixed.effects import FixedEffects
+from jaxgen.design.fixed.submodel_terms import SubmodelTerms
+from jaxgen.distributions.heavy_tails import TAILS
+from jaxgen.families.boxcox import BoxCox
+from jaxgen.families.family import Family
+from jaxgen.families.mixture import MixtureComponents
+from jaxgen.families.observation import Observation
+from jaxgen.families.outcomes.gaussian import censored
+from jaxgen.families.power import BoxCoxScale
+from jaxgen.families.state import Shape
+from jaxgen.model.location_priors import Widening
+from jaxgen.parameters.stated import Stated
+from jaxgen.records.records import Records
 from jaxgen.spec.formula import SCALING
 from jaxgen.spec.model import RESIDUAL, Model
 from jaxgen.spec.trait import Trait
@@ -34,19 +34,19 @@ class LabelledFamily:
     """`blank` is a shape of the right sizes. `scalings` holds the levels of each factor."""
 
     trait: Trait
-    family: Family
+    arrays: Family
     blank: Shape
-    variance: SideTerms
-    membership: SideTerms
+    variance: SubmodelTerms
+    membership: SubmodelTerms
     scalings: dict[str, np.ndarray]
     beliefs: Beliefs
-    power: Power | None
+    power: BoxCoxScale | None
     unit: float
 
     def parameters(self, shape: Shape) -> Iterator[tuple[str, np.ndarray]]:
         name = self.trait.name
         yield from ((f"threshold[{name}.{k}]", own) for k, own in enumerate(_each(shape.thresholds), 2))
-        if self.family.tails is not None:
+        if self.arrays.tails is not None:
             yield f"nu[{name}]", self._nu(shape)
         if self.power is not None:
             yield f"boxcox[{name}]", self._power(shape)
@@ -91,11 +91,11 @@ class LabelledFamily:
 
     @property
     def error_width(self) -> Widening:
-        return Widening(self.variance.classes[""], self.family.tails.widening if self.family.tails else 0)
+        return Widening(self.variance.classes[""], self.arrays.tails.widening if self.arrays.tails else 0)
 
     def widening(self, shape: Shape) -> np.ndarray | float | None:
         """The errors' variance over their squared scale, or None if it is infinite."""
-        if (tails := self.family.tails) is None:
+        if (tails := self.arrays.tails) is None:
             return 1.0
         if self.trait.nu is not None and self.trait.nu <= tails.least:
             return None
@@ -108,8 +108,8 @@ def _each(values: np.ndarray) -> list[np.ndarray]:
 
 def build_family(at: int, model: Model, records: Records, fixed: FixedEffects, stated: Stated) -> LabelledFamily:
     trait, rows, unit, power = model.trait[at], records.observed[at], records.units[at], records.powers.get(at)
-    variance = SideTerms(trait.variance_terms.fixed, records, rows, from_base=True)
-    membership = SideTerms(trait.membership_terms.fixed, records, rows, from_base=False)
+    variance = SubmodelTerms(trait.variance_terms.fixed, records, rows, from_base=True)
+    membership = SubmodelTerms(trait.membership_terms.fixed, records, rows, from_base=False)
     scalings = {t.group: records.groups(t).among(rows) for t in trait.variance_terms.random if t.role == SCALING}
     cells = np.full((len(scalings), len(records)), -1)
     cells[:, rows] = np.reshape([levels.codes for levels in scalings.values()], (-1, rows.sum()))
@@ -139,7 +139,9 @@ def build_family(at: int, model: Model, records: Records, fixed: FixedEffects, s
         gap_precision=GAP_SD**-2 * (np.arange(len(blank.thresholds)) < stated_thresholds),
         pooled=tuple(fixed.pooled_classes(at)),
         beliefs=beliefs.priors,
-        sides=tuple((part, channel) for (own, part), channel in channels(model).items() if own == at and part),
+        other_predictors=tuple(
+            (part, predictor) for (own, part), predictor in predictors(model).items() if own == at and part
+        ),
         is_ordinal=trait.is_ordinal,
         estimates_nu=trait.tails in TAILS and trait.nu is None,
         alone=bool(records.observed[:, rows].sum() == rows.sum()),
@@ -148,18 +150,18 @@ def build_family(at: int, model: Model, records: Records, fixed: FixedEffects, s
     return LabelledFamily(trait, family, blank, variance, membership, levels, beliefs, power, unit)
 
 
-def _boxcox(power: Power, records: np.ndarray, unit: float) -> BoxCox:
+def _boxcox(power: BoxCoxScale, records: np.ndarray, unit: float) -> BoxCox:
     size = power.geometric_mean**power.value
     return BoxCox(power.logs(records), power.held(records) / size, np.float64(power.value), np.float64(size / unit))
 
 
-def _mixture(trait: Trait, membership: SideTerms) -> Mixture:
+def _mixture(trait: Trait, membership: SubmodelTerms) -> MixtureComponents:
     """With terms of membership, the cuts have a `MembershipPrior`."""
     precision = {"shifts": np.float64(SHIFT_SD**-2), "cuts": np.float64(not trait.has_membership)}
-    return Mixture(membership.columns, precision)
+    return MixtureComponents(membership.columns, precision)
 
 
 def _observation(at: int, records: Records, response: np.ndarray) -> Observation | None:
     if at in records.hidden:
         return records.hidden[at].observation(records.response[at])
-    return censored(response, records.sides[at]) if records.sides[at].any() else None
+    return censored(response, records.censoring[at]) if records.censoring[at].any() else None

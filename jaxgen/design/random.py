@@ -7,26 +7,28 @@ from math import prod
 import numpy as np
 import pandas as pd
 
-from jaxgen.data.inverse import Inverse, read_matrix
-from jaxgen.data.labels import as_labels
-from jaxgen.data.ordering import first_places, renumbered, tally
-from jaxgen.design.components import Component, channels, random_parts
-from jaxgen.design.covariances import Matrix, resolve_matrix, section
-from jaxgen.design.descent import Descent, descents
-from jaxgen.design.fixed import MAX_COMPONENTS
-from jaxgen.design.links import Link, find_links, links_to_inverse
-from jaxgen.design.lookup import look_up
-from jaxgen.design.population import Population
-from jaxgen.design.pruning import keep_all, prune
-from jaxgen.design.records import Records
-from jaxgen.design.stated import Stated
-from jaxgen.design.variables import Classes
+from jaxgen.design.covariances.components import Component, predictors, random_parts
+from jaxgen.design.covariances.matrix import CovarianceMatrix, resolve_matrix, section
+from jaxgen.design.fixed.effects import MAX_COMPONENTS
 from jaxgen.errors import InputError
-from jaxgen.model.arrays import Sparse
-from jaxgen.model.completion import Completion
-from jaxgen.model.evidence import Grouping
-from jaxgen.model.structures import Independent, Related, Structure
+from jaxgen.io.matrices.inverse import Inverse, read_matrix
+from jaxgen.io.text.labels import as_labels
+from jaxgen.linalg.arrays import Sparse
+from jaxgen.linalg.ordering import first_places, renumbered, tally
+from jaxgen.model.grouping import Grouping
+from jaxgen.model.precision import Precision
 from jaxgen.model.terms import RandomTerm
+from jaxgen.parameters.stated import Stated
+from jaxgen.records.links import Link, find_links, links_to_inverse
+from jaxgen.records.lookup import look_up
+from jaxgen.records.population import Population
+from jaxgen.records.records import Records
+from jaxgen.records.variables import Classes
+from jaxgen.relationships.completion import Completion
+from jaxgen.relationships.given_inverse import SparsePrecision
+from jaxgen.relationships.independent import IdentityPrecision
+from jaxgen.relationships.pedigree.descent import Descent, descents
+from jaxgen.relationships.pedigree.pruning import keep_all, prune
 from jaxgen.spec import formula
 from jaxgen.spec.formula import INDEPENDENT
 from jaxgen.spec.model import GENETIC, RESIDUAL, Model
@@ -36,9 +38,9 @@ from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
 MAX_SOURCES = 60
 
 Feature = tuple[int, str]
-"""A channel and the name of a slope, or ''."""
+"""A predictor and the name of a slope, or ''."""
 
-Member = tuple[int, str, formula.RandomTerm]
+Mention = tuple[int, str, formula.RandomTermSpec]
 """A trait, the part of it, and a term of its formulas."""
 
 
@@ -48,8 +50,8 @@ class LabelledTerm:
     last the `groups`.
     """
 
-    term: RandomTerm
-    matrix: Matrix
+    arrays: RandomTerm
+    matrix: CovarianceMatrix
     features: list[Feature]
     levels: pd.Index
     completion: Completion | None = None
@@ -62,25 +64,25 @@ class LabelledTerm:
 
     @property
     def is_independent(self) -> bool:
-        return isinstance(self.term.structure, Independent)
+        return isinstance(self.arrays.precision, IdentityPrecision)
 
     @property
     def held(self) -> np.ndarray:
         """The reported level of each level that the chain holds."""
-        return np.arange(self.term.structure.size) if self.completion is None else self.completion.held
+        return np.arange(self.arrays.precision.size) if self.completion is None else self.completion.held
 
     @property
     def size(self) -> int:
-        return self.term.structure.size if self.completion is None else self.completion.size
+        return self.arrays.precision.size if self.completion is None else self.completion.size
 
     @cached_property
     def diagonal(self) -> np.ndarray:
         """Of A⁻¹, by level that the chain holds."""
-        return self.term.structure.diagonal()
+        return self.arrays.precision.diagonal()
 
     def by_row(self, component: int) -> np.ndarray:
         """The level, among those held, through which a component enters each row, or −1."""
-        return np.append(self.term.levels[self.term.links[component]], np.int32(-1))[self.term.grouping.cell]
+        return np.append(self.arrays.levels[self.arrays.links[component]], np.int32(-1))[self.arrays.grouping.cell]
 
 
 class RandomTerms:
@@ -91,7 +93,7 @@ class RandomTerms:
     ) -> None:
         self._prune = prune if pruned else keep_all
         self._model, self._records, self.population, self.links = model, records, population, dict[Link, np.ndarray]()
-        members: dict[str, list[Member]] = {}
+        members: dict[str, list[Mention]] = {}
         for at, trait in enumerate(model.trait):
             for name, part, term in random_parts(trait):
                 members.setdefault(name, []).append((at, part, term))
@@ -108,14 +110,17 @@ class RandomTerms:
             else:
                 self.terms += self._genetic(parts) if name == GENETIC else [self._independent(parts, own[0][2])]
 
-    def _independent(self, parts: "_Parts", term: formula.RandomTerm) -> LabelledTerm:
+    def _independent(self, parts: "_Parts", term: formula.RandomTermSpec) -> LabelledTerm:
         classes = self._classes(term)
         size = int(classes.codes.max()) + 1
         return parts.labelled(
-            parts.grouping(classes.codes, size), np.arange(size)[None], Independent(size), as_labels(classes.labels)
+            parts.grouping(classes.codes, size),
+            np.arange(size)[None],
+            IdentityPrecision(size),
+            as_labels(classes.labels),
         )
 
-    def _classes(self, term: formula.RandomTerm) -> Classes:
+    def _classes(self, term: formula.RandomTermSpec) -> Classes:
         """A column of parents has a nameless level for each unknown one, as the genetic term has."""
         animals = next((animals for (_, column), animals in self.links.items() if column == term.group), None)
         classes = self._records.groups(term, are_ids=animals is not None)
@@ -129,7 +134,7 @@ class RandomTerms:
         labels = np.concatenate([classes.labels, pedigree.ids[new[new < len(pedigree.ids)]]])
         return Classes.of(np.where(filled, level_of[animals], classes.codes), labels)
 
-    def _related(self, parts: "_Parts", term: formula.RandomTerm, inverse: Inverse) -> LabelledTerm:
+    def _related(self, parts: "_Parts", term: formula.RandomTermSpec, inverse: Inverse) -> LabelledTerm:
         if parts.name == GENETIC:
             links = self.links = links_to_inverse(self._model.trait, self._records, inverse)
             self.population = self.population and self.population.among(inverse)
@@ -139,7 +144,7 @@ class RandomTerms:
         else:
             needed = self._records.observed[[component.trait for component in parts.components]].sum(axis=0) > 0
             links = {(INDEPENDENT, term.group): look_up(self._records.table[term.group], needed, inverse)}
-        labelled = parts.labelled(*parts.cells(links), Related(Sparse.of(inverse.matrix)), inverse.ids)
+        labelled = parts.labelled(*parts.cells(links), SparsePrecision(Sparse.of(inverse.matrix)), inverse.ids)
         return replace(labelled, relatives=inverse)
 
     def _genetic(self, parts: "_Parts") -> list[LabelledTerm]:
@@ -170,9 +175,9 @@ class RandomTerms:
 class _Parts:
     """The components of one covariance matrix, and the features that they load on."""
 
-    def __init__(self, name: str, members: list[Member], model: Model, records: Records, stated: Stated) -> None:
+    def __init__(self, name: str, members: list[Mention], model: Model, records: Records, stated: Stated) -> None:
         _check_slopes(name, [slope for *_, term in members for slope in term.slopes], records)
-        self.name, self._model, self._stated, channel_of = name, model, stated, channels(model)
+        self.name, self._model, self._stated, predictor_of = name, model, stated, predictors(model)
         self._links = list(dict.fromkeys((term.role, term.group) for *_, term in members))
         self.components: list[Component] = []
         self._covariates: dict[Feature, np.ndarray] = {}
@@ -185,7 +190,7 @@ class _Parts:
                     stem, size = _stem(model.trait[trait], part, term, slope), np.sqrt(np.mean(values[rows] ** 2)) or 1
                     if any(component.stem == stem for component in self.components):
                         raise InputError(f"{stem} is in the formula of {model.trait[trait].name} twice. Remove one.")
-                    self._features.append((channel_of[trait, part], slope))
+                    self._features.append((predictor_of[trait, part], slope))
                     self._covariates[self._features[-1]] = np.where(rows, values / size, 0)
                     own = Component(stem, trait, term.role, unit / size, stretch, part, term.group, slope, variables)
                     self.components.append(own)
@@ -200,7 +205,9 @@ class _Parts:
         if len(rows) == size and (tally(cell, size) == 1).all():
             only_row = np.empty(size, np.int32)
             only_row[cell[rows]] = rows
-        return Grouping(cell, covariates, tuple(channel for channel, _ in self._covariates), size, only_row=only_row)
+        return Grouping(
+            cell, covariates, tuple(predictor for predictor, _ in self._covariates), size, only_row=only_row
+        )
 
     def cells(self, links: dict[Link, np.ndarray]) -> tuple[Grouping, np.ndarray]:
         """With each link's animal by cell. Numbered as they first occur, single records need no gathers."""
@@ -216,7 +223,7 @@ class _Parts:
         self,
         grouping: Grouping,
         levels: np.ndarray,
-        structure: Structure,
+        structure: Precision,
         labels: pd.Index,
         source: str = "",
     ) -> LabelledTerm:
@@ -229,7 +236,7 @@ class _Parts:
         return LabelledTerm(term, matrix, list(self._covariates), labels)
 
 
-def _stem(trait: Trait, part: str, term: formula.RandomTerm, slope: str) -> str:
+def _stem(trait: Trait, part: str, term: formula.RandomTermSpec, slope: str) -> str:
     taken = {RESIDUAL, LOGVAR, MEMBERSHIP, "intercept", *(other.role for _, other in trait.random)}
     taken |= {":".join(variable.column for variable in fixed) for fixed in trait.terms.fixed if not part}
     taken |= {"direct", "maternal"} if "sire" in taken else set()

@@ -6,18 +6,20 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from jaxgen.design.components import Component
-from jaxgen.design.covariances import Matrix, resolve_matrix, section
-from jaxgen.design.fixed import FixedEffects
-from jaxgen.design.records import Records
-from jaxgen.design.stated import Stated
-from jaxgen.model.forms import Pairs
-from jaxgen.model.residuals import Patterns, Residuals
+from jaxgen.design.covariances.components import Component
+from jaxgen.design.covariances.matrix import CovarianceMatrix, resolve_matrix, section
+from jaxgen.design.fixed.effects import FixedEffects
+from jaxgen.model.covariances.forms import Pairs
+from jaxgen.model.covariances.residuals import Patterns, Residuals
+from jaxgen.parameters.stated import Stated
+from jaxgen.records.records import Records
 from jaxgen.spec.model import RESIDUAL, Model
 from jaxgen.spec.section import KeyProblem
 
 
-def build_residuals(model: Model, records: Records, fixed: FixedEffects, stated: Stated) -> tuple[Residuals, Matrix]:
+def build_residuals(
+    model: Model, records: Records, fixed: FixedEffects, stated: Stated
+) -> tuple[Residuals, CovarianceMatrix]:
     # R is the covariance at weight 1 and for one item, so that large weights make it large. Its default prior follows.
     typical = np.sqrt(np.mean(records.weight * records.items, axis=1, where=records.observed))
     typical[list(records.hidden)] = 1
@@ -37,7 +39,9 @@ def build_residuals(model: Model, records: Records, fixed: FixedEffects, stated:
     return Residuals(scale, pattern, patterns, matrix.prior), matrix
 
 
-def _matrix(model: Model, records: Records, fixed: FixedEffects, stated: Stated, typical: np.ndarray) -> Matrix:
+def _matrix(
+    model: Model, records: Records, fixed: FixedEffects, stated: Stated, typical: np.ndarray
+) -> CovarianceMatrix:
     observed, components, given = records.observed, [], section(model, RESIDUAL)[1]
     for at, (trait, unit) in enumerate(zip(model.trait, records.units * typical, strict=True)):
         stem = f"{trait.name}{'.1' * (RESIDUAL in trait.by_component)}.{RESIDUAL}"
@@ -57,7 +61,7 @@ def _matrix(model: Model, records: Records, fixed: FixedEffects, stated: Stated,
     return replace(matrix, description="1, for the liability") if is_liability else matrix
 
 
-def _paths_to_means(model: Model, matrix: Matrix) -> Pairs:
+def _paths_to_means(model: Model, matrix: CovarianceMatrix) -> Pairs:
     """What explains the part of a mean that does not shrink: its causes, or else all traits that are no means."""
     is_mean, recursive = [bool(trait.mean_of) for trait in model.trait], {t for arrow in model.arrows for t in arrow}
     both_ways = [own for pair in matrix.pattern.pairs for own in (pair, pair[::-1])]

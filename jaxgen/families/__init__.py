@@ -1,1 +1,1 @@
-"""The kinds of record. A module holds all that is particular to one: reading, probability and simulation."""
+"""How a trait's records arise from its linear predictors."""

@@ -1,1 +1,1 @@
-"""The model as arrays and pure functions. The long axis (rows, cells or levels) is always the last."""
+"""The model as arrays and pure functions: its terms, its covariance matrices and its joint density."""

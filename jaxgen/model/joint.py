@@ -9,19 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxgen.hardware import unfused
-from jaxgen.model import blocks, normal
-from jaxgen.model.arrays import Data, pick
-from jaxgen.model.evidence import Evidence, Spread
-from jaxgen.model.family import Family
-from jaxgen.model.liability import LocationPrior
-from jaxgen.model.likelihood import Given
-from jaxgen.model.mixture import chosen
+from jaxgen.distributions import normal
+from jaxgen.families.family import Family
+from jaxgen.families.likelihood import ConditionalLikelihood
+from jaxgen.families.mixture import chosen
+from jaxgen.families.state import OtherPredictors, TraitState
+from jaxgen.linalg import blocks
+from jaxgen.linalg.arrays import Data, pick
+from jaxgen.model.covariances.priors import log_root_density
+from jaxgen.model.covariances.residuals import Residuals
+from jaxgen.model.location_priors import LocationPrior
 from jaxgen.model.position import Errors, Position
-from jaxgen.model.priors import log_root_density
-from jaxgen.model.residuals import Residuals
 from jaxgen.model.terms import Columns, Dependents, Effects, Factor, RandomTerm
-from jaxgen.model.unknowns import Sides, Unknowns
+from jaxgen.model.working_likelihood import LogVarianceLikelihood, WorkingLikelihood
+from jaxgen.runtime.hardware import unfused
 from jaxgen.spec.trait import MEMBERSHIP
 
 
@@ -37,38 +38,38 @@ class Design(eqx.Module):
     families: tuple[Family, ...]
 
     @property
-    def channels(self) -> int:
-        return sum(1 + len(family.sides) for family in self.families)
+    def predictor_count(self) -> int:
+        return sum(1 + len(family.other_predictors) for family in self.families)
 
-    def latent(self, traits: tuple[Unknowns, ...]) -> Float[Array, "trait row"]:
+    def latent(self, traits: tuple[TraitState, ...]) -> Float[Array, "trait row"]:
         if all(family.observation is None and family.boxcox is None for family in self.families):
             return self.response
         each = zip(self.families, self.response, traits, strict=True)
         return jnp.stack([f.transformed(own.shape, row) if own.latent is None else own.latent for f, row, own in each])
 
-    def predictors(self, position: Position) -> Float[Array, "channel row"]:
+    def linear_predictors(self, position: Position) -> Float[Array, "predictor row"]:
         return -self._less_effects(-self.columns.fitted(position.fixed), position)
 
-    def residual(self, position: Position) -> Float[Array, "channel row"]:
+    def residual(self, position: Position) -> Float[Array, "predictor row"]:
         return self._less_effects(self.latent(position.traits) - self.columns.fitted(position.fixed), position)
 
-    def _less_effects(self, by_trait: Float[Array, "trait row"], position: Position) -> Float[Array, "channel row"]:
+    def _less_effects(self, by_trait: Float[Array, "trait row"], position: Position) -> Float[Array, "predictor row"]:
         left = self.widened(by_trait)
         for factor in self.factors:
-            left -= factor.grouping.spread(factor.effects(position.fixed), self.channels)
+            left -= factor.grouping.to_rows(factor.effects(position.fixed), self.predictor_count)
         for term, effects in zip(self.random, position.random, strict=True):
-            left -= term.fitted(effects, self.channels)
+            left -= term.fitted(effects, self.predictor_count)
         return left
 
-    def widened(self, by_trait: Float[Array, "trait row"]) -> Float[Array, "channel row"]:
-        extra = self.channels - len(by_trait)
+    def widened(self, by_trait: Float[Array, "trait row"]) -> Float[Array, "predictor row"]:
+        extra = self.predictor_count - len(by_trait)
         return jnp.pad(unfused(by_trait), ((0, extra), (0, 0))) if extra else by_trait
 
     def errors(self, position: Position) -> Errors:
         return Errors(self.residual(position), position.residual_root, position.traits)
 
-    def sides(self, trait: int, errors: Errors) -> Sides:
-        return {name: -errors.residual[channel] for name, channel in self.families[trait].sides}
+    def other_predictors(self, trait: int, errors: Errors) -> OtherPredictors:
+        return {name: -errors.residual[predictor] for name, predictor in self.families[trait].other_predictors}
 
     def deviations(self, errors: Errors) -> Float[Array, "trait row"]:
         """The residuals proper: a mixture's are from the mean of the component that each record now has."""
@@ -77,7 +78,9 @@ class Design(eqx.Module):
         rows = list(errors.residual[: len(self.families)])
         for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
             if family.mixture:
-                rows[trait] -= chosen(own.component, family.mixture.offsets(own.shape, self.sides(trait, errors)))
+                rows[trait] -= chosen(
+                    own.component, family.mixture.offsets(own.shape, self.other_predictors(trait, errors))
+                )
         return jnp.stack(rows)
 
     def scaled(self, errors: Errors) -> Residuals:
@@ -86,52 +89,61 @@ class Design(eqx.Module):
             return self.residuals
         logs = []
         for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
-            logs.append(family.log_multiplier(own, self.sides(trait, errors)))
+            logs.append(family.log_multiplier(own, self.other_predictors(trait, errors)))
             logs[-1] += 0 if own.inflation is None else own.inflation
             logs[-1] += 0 if family.mixture is None else chosen(own.component, family.mixture.log_ratios(own.shape))
         return replace(self.residuals, scale=self.residuals.scale * jnp.exp(-0.5 * jnp.stack(logs)))
 
-    def evidence(self, errors: Errors) -> Evidence:
-        """About each channel but those of log variances, which have `spread`."""
-        by_trait = self.scaled(errors).evidence(errors.root, self.deviations(errors))
+    def working_likelihood(self, errors: Errors) -> WorkingLikelihood:
+        """About each predictor but those of log variances, which have `spread`."""
+        by_trait = self.scaled(errors).working_likelihood(errors.root, self.deviations(errors))
         for trait, unknowns in enumerate(errors.traits):
-            if unknowns.phantoms is not None:
-                by_trait += _of_phantoms(trait, errors)
-        if self.channels == len(self.families):
+            if unknowns.pseudo_records is not None:
+                by_trait += _of_pseudo_records(trait, errors)
+        if self.predictor_count == len(self.families):
             return by_trait
-        zero = jnp.zeros_like(by_trait.gradient[0])
+        zero = jnp.zeros_like(by_trait.score[0])
         traits, masks, liabilities = list(range(len(self.families))), [zero + 1] * len(self.families), {}
         for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
-            for name, channel in family.sides:
+            for name, predictor in family.other_predictors:
                 traits.append(trait)
                 masks.append(zero + (own.component == int(name) - 1) if name.isdecimal() else zero)
                 if name == MEMBERSHIP and family.mixture and own.liability is not None:
-                    left = own.liability - family.mixture.tendency(own.shape, self.sides(trait, errors))
-                    liabilities[channel] = family.count, family.count * left
+                    left = own.liability - family.mixture.tendency(own.shape, self.other_predictors(trait, errors))
+                    liabilities[predictor] = family.count, family.count * left
         each = list(enumerate(zip(traits, masks, strict=True)))
-        precision = [[by_trait.precision[a, b] * x * y for _, (b, y) in each] for _, (a, x) in each]
-        gradient = [by_trait.gradient[a] * x for _, (a, x) in each]
-        for channel, own_evidence in liabilities.items():
-            precision[channel][channel], gradient[channel] = own_evidence
-        return Evidence(jnp.array(precision), jnp.array(gradient))
+        precision = [[by_trait.weights[a, b] * x * y for _, (b, y) in each] for _, (a, x) in each]
+        gradient = [by_trait.score[a] * x for _, (a, x) in each]
+        for predictor, own_evidence in liabilities.items():
+            precision[predictor][predictor], gradient[predictor] = own_evidence
+        return WorkingLikelihood(jnp.array(precision), jnp.array(gradient))
 
-    def spread(self, errors: Errors, channels: tuple[int, ...]) -> Spread:
-        """About these channels of log variances."""
-        owner = {channel: trait for trait, family in enumerate(self.families) for _, channel in family.sides}
-        traits, deviations = tuple(owner[channel] for channel in channels), self.deviations(errors)
-        rows, patterns = self.scaled(errors).evidence(errors.root, deviations), self.residuals.patterns
+    def log_variance_likelihood(self, errors: Errors, predictors: tuple[int, ...]) -> LogVarianceLikelihood:
+        """About these predictors of log variances."""
+        owner = {
+            predictor: trait for trait, family in enumerate(self.families) for _, predictor in family.other_predictors
+        }
+        traits, deviations = tuple(owner[predictor] for predictor in predictors), self.deviations(errors)
+        rows, patterns = self.scaled(errors).working_likelihood(errors.root, deviations), self.residuals.patterns
         count, own = jnp.stack([self.families[trait].count for trait in traits]), pick(deviations, traits)
         variances = blocks.diagonal(patterns.covariances(blocks.square(errors.root)))
         inflation = self.residuals.by_row(variances * blocks.diagonal(patterns.precisions(errors.root)))
-        products = pick(pick(rows.precision, traits), traits, 1) * own[:, None] * own
-        return Spread(count, count * (1 + pick(inflation, traits)) / 4, own * pick(rows.gradient, traits), products)
+        products = pick(pick(rows.weights, traits), traits, 1) * own[:, None] * own
+        return LogVarianceLikelihood(
+            count, count * (1 + pick(inflation, traits)) / 4, own * pick(rows.score, traits), products
+        )
 
-    def given(self, trait: int, errors: Errors) -> Given:
+    def conditional_likelihood(self, trait: int, errors: Errors) -> ConditionalLikelihood:
         family = self.families[trait]
         deviation = jnp.linalg.norm(errors.root[trait])
         scale = self.residuals.scale[trait]
-        fitted, sides = self.latent(errors.traits)[trait] - errors.residual[trait], self.sides(trait, errors)
-        given = Given(family, self.response[trait], fitted, sides, (scale + (scale == 0)) / deviation, None, None)
+        fitted, other_predictors = (
+            self.latent(errors.traits)[trait] - errors.residual[trait],
+            self.other_predictors(trait, errors),
+        )
+        given = ConditionalLikelihood(
+            family, self.response[trait], fitted, other_predictors, (scale + (scale == 0)) / deviation, None, None
+        )
         if family.alone:
             return given
         precision = self.residuals.row_precisions(errors.root)[trait]
@@ -155,7 +167,7 @@ class Design(eqx.Module):
             heights = jnp.log(residuals.scale + (residuals.scale == 0)) + normal.LOG_PEAK
             total += jnp.where(residuals.scale > 0, heights, 0).sum()
         for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
-            given, observed = self.given(trait, errors), family.count > 0
+            given, observed = self.conditional_likelihood(trait, errors), family.count > 0
             if joint and family.is_plain:
                 continue
             if not integrated[trait]:
@@ -163,9 +175,9 @@ class Design(eqx.Module):
                 continue
             total += blocks.inner(family.count[None], given.log_predictive(own)[None])[0, 0]
             if joint:
-                mean, sharpness = given.in_component(own).moments(own, own.inflation)
-                error = (given.fitted + errors.residual[trait] - mean) * sharpness
-                total -= jnp.where(observed, jnp.log(sharpness) + normal.LOG_PEAK - 0.5 * error**2, 0).sum()
+                mean, inverse_scale = given.in_component(own).moments(own, own.inflation)
+                error = (given.fitted + errors.residual[trait] - mean) * inverse_scale
+                total -= jnp.where(observed, jnp.log(inverse_scale) + normal.LOG_PEAK - 0.5 * error**2, 0).sum()
         return total
 
     def deviance(self, errors: Errors) -> Float[Array, ""]:
@@ -189,26 +201,28 @@ class Design(eqx.Module):
         position = position._replace(random=random, residual_root=jnp.tril(position.residual_root))
         total = self.log_likelihood(self.errors(position), [family.alone for family in self.families])
         total += sum(term.log_prior(effects) for term, effects in zip(self.random, random, strict=True))
-        by_channel = self.predictors(position)
-        for family, unknowns, predictors in zip(self.families, position.traits, by_channel, strict=False):
+        by_predictor = self.linear_predictors(position)
+        for family, unknowns, linear_predictors in zip(self.families, position.traits, by_predictor, strict=False):
             total += family.log_prior(unknowns.shape) + family.log_scaling_prior(unknowns)
-            total += family.log_pooled_prior(predictors)
+            total += family.log_pooled_prior(linear_predictors)
         total += self.log_location_prior(position)
         prior = self.residuals.prior
         return total if prior is None else total + log_root_density(prior, position.residual_root)
 
 
-def _of_phantoms(trait: int, errors: Errors) -> Evidence:
+def _of_pseudo_records(trait: int, errors: Errors) -> WorkingLikelihood:
     """What one trait's phantom records say about all the traits' predictors."""
     unknowns = errors.traits[trait]
-    assert unknowns.phantoms is not None
-    precision, weighted_values = unknowns.phantoms
-    predictors = unknowns.latent - errors.residual[trait]
+    assert unknowns.pseudo_records is not None
+    precision, weighted_values = unknowns.pseudo_records
+    linear_predictors = unknowns.latent - errors.residual[trait]
     is_trait = np.eye(len(errors.traits), dtype=precision.dtype)[trait, :, None]
-    return Evidence(is_trait[:, None] * is_trait * precision, is_trait * (weighted_values - precision * predictors))
+    return WorkingLikelihood(
+        is_trait[:, None] * is_trait * precision, is_trait * (weighted_values - precision * linear_predictors)
+    )
 
 
-def _log_augmented(given: Given, own: Unknowns) -> Array:
+def _log_augmented(given: ConditionalLikelihood, own: TraitState) -> Array:
     """The priors of weights and components, the Jacobian, and the records' probability given their latent values."""
     family = given.family
     total = jnp.zeros_like(family.count) + family.log_jacobian(own.shape)
@@ -218,5 +232,5 @@ def _log_augmented(given: Given, own: Unknowns) -> Array:
     if family.tails is not None and own.inflation is not None:
         total += family.tails.mixing(own.nu).log_density(own.inflation)
     if family.mixture is not None:
-        total += chosen(own.component, family.mixture.log_shares(own.shape, given.sides))
+        total += chosen(own.component, family.mixture.log_shares(own.shape, given.other_predictors))
     return total

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from jaxtyping import Float
 
-from jaxgen.model.arrays import Data
+from jaxgen.families.state import Shape, TraitState
+from jaxgen.linalg.arrays import Data
 from jaxgen.model.terms import Effects
-from jaxgen.model.unknowns import Shape, Unknowns
 
 
 class Dispersion(NamedTuple):
@@ -28,12 +28,12 @@ class Position(NamedTuple):
     fixed: Float[Data, " fixed"]
     random: tuple[Effects, ...]
     residual_root: Float[Data, "trait trait"]
-    traits: tuple[Unknowns, ...]
+    traits: tuple[TraitState, ...]
 
     def with_effects(self, term: int, effects: Effects) -> Position:
         return self._replace(random=(*self.random[:term], effects, *self.random[term + 1 :]))
 
-    def with_unknowns(self, trait: int, unknowns: Unknowns) -> Position:
+    def with_unknowns(self, trait: int, unknowns: TraitState) -> Position:
         return self._replace(traits=(*self.traits[:trait], unknowns, *self.traits[trait + 1 :]))
 
     @property
@@ -45,9 +45,9 @@ class Position(NamedTuple):
 class Errors(NamedTuple):
     """All that the records' probability depends on. It is linear in the effects, so its mean over draws is a fit.
 
-    A trait's channel of `residual` is its latent value less the predictor. Any other is 0 less the predictor.
+    A trait's predictor of `residual` is its latent value less the predictor. Any other is 0 less the predictor.
     """
 
-    residual: Float[Data, "channel row"]
+    residual: Float[Data, "predictor row"]
     root: Float[Data, "trait trait"]
-    traits: tuple[Unknowns, ...]
+    traits: tuple[TraitState, ...]

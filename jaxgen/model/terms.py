@@ -12,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxgen.model import blocks
-from jaxgen.model.arrays import Data, Leading, gather_rows, sum_by, take
-from jaxgen.model.evidence import Grouping
-from jaxgen.model.priors import Prior, log_root_density
-from jaxgen.model.structures import Structure
+from jaxgen.linalg import blocks
+from jaxgen.linalg.arrays import Data, gather_rows, sum_by, take
+from jaxgen.model.covariances.priors import Prior, log_root_density
+from jaxgen.model.grouping import Grouping
+from jaxgen.model.precision import Precision
+from jaxgen.runtime.transfer import Leading
 
 _FEW_COLUMNS = 8  # are multiplied out faster than their rows are gathered
 
@@ -24,7 +25,7 @@ Dependents = Callable[[Array], Array]
 """The log prior of other unknowns, as a function of the root of one covariance matrix."""
 
 
-class Block(eqx.Module):
+class ColumnBlock(eqx.Module):
     """Dense columns. Where rows repeat, each distinct one is stored once, and `cell` says which a row is."""
 
     values: Float[Data, "column cell"]
@@ -59,11 +60,11 @@ class Block(eqx.Module):
 class Columns(eqx.Module):
     """A block of dense columns for each trait."""
 
-    by_trait: tuple[Block, ...]
+    by_trait: tuple[ColumnBlock, ...]
 
     @classmethod
     def of(cls, by_trait: Iterable[np.ndarray]) -> Self:
-        return cls(tuple(map(Block.of, by_trait)))
+        return cls(tuple(map(ColumnBlock.of, by_trait)))
 
     @property
     def size(self) -> int:
@@ -121,7 +122,7 @@ class RandomTerm(eqx.Module):
     levels: tuple[Int[Data, " cell"], ...]
     links: tuple[int, ...] = eqx.field(static=True)
     features: tuple[int, ...] = eqx.field(static=True)
-    structure: Structure
+    precision: Precision
     prior: Prior | None
     dependents: tuple[Dependents, ...] = ()
 
@@ -133,31 +134,33 @@ class RandomTerm(eqx.Module):
         """For each link, the matrix that takes z to the features."""
         on_link = [tuple(f if k == link else -1 for k, f in zip(self.links, self.features, strict=True))
                    for link in range(len(self.levels))]  # fmt: skip
-        return [gather_rows(root, features, len(self.grouping.channels)) for features in on_link]
+        return [gather_rows(root, features, len(self.grouping.predictors)) for features in on_link]
 
     def cell_values(self, effects: Effects) -> Float[Array, "feature cell"]:
         first, *rest = map(blocks.times, self.loadings(effects.root), self.linked(effects.standardised))
         return sum(rest, first)
 
-    def fitted(self, effects: Effects, channels: int) -> Float[Array, "channel row"]:
-        return self.grouping.spread(self.cell_values(effects), channels)
+    def fitted(self, effects: Effects, predictors: int) -> Float[Array, "predictor row"]:
+        return self.grouping.to_rows(self.cell_values(effects), predictors)
 
     def restricted(self, components: list[int]) -> Self:
         """The term as far as these components go. The others add to feature −1, which is none."""
         kept, grouping = sorted({self.features[k] for k in components}), self.grouping
         covariates = None if grouping.covariates is None else grouping.covariates[kept]
-        channels = tuple(grouping.channels[feature] for feature in kept)
+        predictors = tuple(grouping.predictors[feature] for feature in kept)
         features = tuple(kept.index(f) if k in components else -1 for k, f in enumerate(self.features))
-        return replace(self, grouping=replace(grouping, covariates=covariates, channels=channels), features=features)
+        return replace(
+            self, grouping=replace(grouping, covariates=covariates, predictors=predictors), features=features
+        )
 
     @property
-    def channels(self) -> list[int]:
+    def predictors(self) -> list[int]:
         """Of each component."""
-        return [self.grouping.channels[feature] for feature in self.features]
+        return [self.grouping.predictors[feature] for feature in self.features]
 
     def log_dependents(self, root: Float[Array, "component component"]) -> Float[Array, ""] | int:
         return sum(dependents(root) for dependents in self.dependents)
 
     def log_prior(self, effects: Effects) -> Float[Array, ""]:
-        log_density = -0.5 * jnp.trace(self.structure.scatter(effects.standardised))
+        log_density = -0.5 * jnp.trace(self.precision.quadratic_form(effects.standardised))
         return log_density if self.prior is None else log_density + log_root_density(self.prior, effects.root)

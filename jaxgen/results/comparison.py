@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError, listing
-from jaxgen.results.files import write_table
 from jaxgen.results.fit import Fit
-from jaxgen.results.folder import REPORT, Folder, check_destination, staged
 from jaxgen.results.loading import load
 from jaxgen.results.pages.comparison import sections
 from jaxgen.results.pages.page import fragment, render
 from jaxgen.results.result import Result
+from jaxgen.results.storage.files import write_table
+from jaxgen.results.storage.folder import REPORT, Folder, check_destination, staged
 
 _IDENTITY = ["row", "trait", "observed", "kind", "count"]
 _AGREEMENT = ("correlation", "rank_correlation", "slope")

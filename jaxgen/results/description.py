@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from jaxgen.data.inverse import Inverse
-from jaxgen.data.ordering import tally
-from jaxgen.data.pedigree import UNKNOWN
 from jaxgen.design.beliefs import COMPONENT_RATIO_SD
 from jaxgen.design.families import GAP_SD, SHIFT_SD
-from jaxgen.design.latent_priors import COLUMN_SD
-from jaxgen.design.problem import Problem
-from jaxgen.design.side_terms import SIDE_SD
-from jaxgen.design.variables import describe_variable
+from jaxgen.design.fixed.submodel_terms import SUBMODEL_SD
+from jaxgen.design.location_priors import COLUMN_SD
 from jaxgen.errors import listing
+from jaxgen.io.matrices.inverse import Inverse
+from jaxgen.io.pedigree.pedigree import UNKNOWN
+from jaxgen.linalg.ordering import tally
+from jaxgen.problem.problem import Problem
+from jaxgen.records.variables import describe_variable
 from jaxgen.spec.formula import term_name
 from jaxgen.spec.trait import MAX_NU, MAX_POWER
 
@@ -57,7 +57,7 @@ def _records(problem: Problem) -> Iterator[str]:
         if trait.mean_of:
             notes.append(f"means of {np.mean(records.items[at][observed]):.3g} items on average")
         if trait.censored:
-            notes.append(f"{np.count_nonzero(records.sides[at]):,} censored")
+            notes.append(f"{np.count_nonzero(records.censoring[at]):,} censored")
         yield ", ".join([*notes, records.outcomes[at].describe(records.response[at][observed], count)])
 
 
@@ -69,7 +69,7 @@ def _origins(problem: Problem) -> Iterator[str]:
 
 def _families(problem: Problem) -> Iterator[str]:
     for labelled in problem.families:
-        trait, family = labelled.trait, labelled.family
+        trait, family = labelled.trait, labelled.arrays
         if len(labelled.blank.thresholds):
             yield f"{trait.name}: the gaps between thresholds are half-normal, with scale {GAP_SD:g}{_IN_TOTAL_SDS}"
         if family.tails:
@@ -79,14 +79,15 @@ def _families(problem: Problem) -> Iterator[str]:
             value = f"uniform from -{MAX_POWER} to {MAX_POWER}" if power.is_estimated else f"= {power.value:g}"
             yield f"{trait.name}: Box-Cox lambda {value}; priors are for slope 1 at {power.geometric_mean:.5g}"
         if family.mixture:
-            shares = f"cuts of prior SD {SIDE_SD:g}" if trait.has_membership else "uniform proportions"
+            shares = f"cuts of prior SD {SUBMODEL_SD:g}" if trait.has_membership else "uniform proportions"
             gaps = f"half-normal gaps between their means, with scale {SHIFT_SD * labelled.unit:.4g}"
             yield f"{trait.name}: {trait.mixed} components, {shares} and {gaps}"
         if len(labelled.blank.log_ratios):
             yield f"{trait.name}: a residual variance for each, with log ratios of prior SD {COMPONENT_RATIO_SD:g}"
         for kind, terms in ("log variance", labelled.variance), ("membership", labelled.membership):
             if terms.contrasts:
-                yield f"{trait.name}: effects on {kind} of {listing(list(terms.contrasts))}, with prior SD {SIDE_SD:g}"
+                names = listing(list(terms.contrasts))
+                yield f"{trait.name}: effects on {kind} of {names}, with prior SD {SUBMODEL_SD:g}"
         for group, levels in labelled.scalings.items():
             yield f"{trait.name}: {len(levels):,} inverse-gamma scalings by {group}, with prior (1 + alpha)^-2"
 

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from jaxgen.errors import InputError, suggest
-from jaxgen.results.folder import DRAWS
 from jaxgen.results.result import Result
+from jaxgen.results.storage.folder import DRAWS
 
 WITHOUT_MEAN = r"(nu|alpha|cv)\["
 _DISAGREEING = 1.1  # R-hat

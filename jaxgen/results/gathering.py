@@ -10,32 +10,32 @@ import pandas as pd
 import xarray as xr
 
 from jaxgen import __version__
-from jaxgen.design.earlier_run import BASIS
-from jaxgen.design.heritability import Named
-from jaxgen.design.magnitudes import in_users_units
-from jaxgen.design.problem import Problem
-from jaxgen.design.stored_basis import basis_record
-from jaxgen.model.report import Averages, Effect
-from jaxgen.results.animals import animals_table
-from jaxgen.results.criteria import Criteria
+from jaxgen.estimands.effects.magnitudes import in_users_units
+from jaxgen.estimands.effects.report import Averages, ReportedEffects
+from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.mcmc.chains.placement import Placement
+from jaxgen.mcmc.run import Run
+from jaxgen.problem.earlier_run import BASIS
+from jaxgen.problem.problem import Problem
+from jaxgen.problem.reuse.stored_basis import basis_record
+from jaxgen.results.criteria.criteria import Criteria
 from jaxgen.results.description import sections
-from jaxgen.results.draws import checks_dataset, posterior_dataset
-from jaxgen.results.effects import EffectTables
-from jaxgen.results.findings import mixture_warnings, typical_records
 from jaxgen.results.fit import Fit
-from jaxgen.results.priors import prior_dataset
-from jaxgen.results.records import records_table
-from jaxgen.results.result import FORMAT
-from jaxgen.results.scales import Scales
-from jaxgen.results.summary import checks_table, summary_table
-from jaxgen.sampler.placement import Placement
-from jaxgen.sampler.run import Run
+from jaxgen.results.result import RUN_FORMAT
+from jaxgen.results.tables.animals import animals_table
+from jaxgen.results.tables.draws import checks_dataset, posterior_dataset
+from jaxgen.results.tables.effects import EffectTables
+from jaxgen.results.tables.findings import mixture_warnings, typical_records
+from jaxgen.results.tables.priors import prior_dataset
+from jaxgen.results.tables.records import records_table
+from jaxgen.results.tables.scales import Scales
+from jaxgen.results.tables.summary import checks_table, summary_table
 
 
 def common_tables(
     problem: Problem,
-    parameters: Named,
-    effects: tuple[Effect, Effect, Effect],
+    parameters: NamedValues,
+    effects: tuple[ReportedEffects, ReportedEffects, ReportedEffects],
     averages: Averages,
     pointwise: dict[str, np.ndarray],
 ) -> dict[str, pd.DataFrame]:
@@ -50,11 +50,11 @@ def common_tables(
     }
 
 
-class Harvest(NamedTuple):
+class PosteriorSummary(NamedTuple):
     """What a fit keeps of its run. The rest can go before the tables are made, which need as much memory again."""
 
-    parameters: Named
-    effects: tuple[Effect, Effect, Effect]
+    parameters: NamedValues
+    effects: tuple[ReportedEffects, ReportedEffects, ReportedEffects]
     averages: Averages
     pointwise: dict[str, np.ndarray]
     checks: np.ndarray
@@ -78,7 +78,9 @@ class Harvest(NamedTuple):
         )
 
 
-def gather_fit(problem: Problem, own: Harvest, placement: Placement, seconds: dict[str, float], identity: Any) -> Fit:
+def gather_fit(
+    problem: Problem, own: PosteriorSummary, placement: Placement, seconds: dict[str, float], identity: Any
+) -> Fit:
     tables = {"summary": summary_table(own.parameters), "checks": checks_table(problem.reporting.checks, own.checks)}
     tables |= common_tables(problem, own.parameters, own.effects, own.averages, own.pointwise)
     setting = placement.devices[0], placement.precision, seconds
@@ -96,8 +98,8 @@ def inputs(problem: Problem) -> list[str]:
 
 def common_record(
     problem: Problem,
-    parameters: Named,
-    effects: Effect,
+    parameters: NamedValues,
+    effects: ReportedEffects,
     averages: Averages,
     device: Any,
     precision: str,
@@ -106,7 +108,7 @@ def common_record(
     versions = {"jaxgen": __version__} | {name: version(name) for name in ("jax", "jaxlib", "numpy")}
     matrices = problem.parameters.matrices
     return {
-        "format": FORMAT,
+        "format": RUN_FORMAT,
         "seed": problem.model.mcmc.seed,
         "seconds": {phase: round(spent, 4) for phase, spent in seconds.items()},
         "device": device.platform,

@@ -9,12 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from jaxgen.errors import InputError
-from jaxgen.results import completeness
-from jaxgen.results.files import read_table
 from jaxgen.results.fit import Fit
-from jaxgen.results.folder import DRAWS, RECORD, TABLES
-from jaxgen.results.result import FORMAT
+from jaxgen.results.result import RUN_FORMAT
 from jaxgen.results.solution import Solution
+from jaxgen.results.storage import completeness
+from jaxgen.results.storage.files import read_stored_table
+from jaxgen.results.storage.folder import DRAWS, RECORD, TABLES
 
 
 def load(folder: str | os.PathLike[str]) -> Fit | Solution:
@@ -22,8 +22,10 @@ def load(folder: str | os.PathLike[str]) -> Fit | Solution:
     folder = Path(folder).expanduser()
     try:
         run = json.loads((folder / RECORD).read_text(encoding="utf-8"))
-        if run["format"] != FORMAT:
-            raise InputError(f"{folder} has format {run['format']}, and this jaxgen reads {FORMAT}. Upgrade jaxgen.")
+        if run["format"] != RUN_FORMAT:
+            raise InputError(
+                f"{folder} has format {run['format']}, and this jaxgen reads {RUN_FORMAT}. Upgrade jaxgen."
+            )
         is_fit = run["method"] == "mcmc"
         written = run.pop("tables", {})
         names = (*TABLES, "checks" if is_fit else "tests")
@@ -40,7 +42,7 @@ def load(folder: str | os.PathLike[str]) -> Fit | Solution:
 
 def _whole_table(path: Path, written: dict[str, Any] | None) -> pd.DataFrame:
     completeness.require_whole_last_line(path, written)
-    table = read_table(path)
+    table = read_stored_table(path)
     if written:
         completeness.require_all_rows(path, table, written)
     return table

@@ -12,16 +12,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from jaxgen import theory
-from jaxgen.cores import concurrently
 from jaxgen.errors import InputError, suggest
-from jaxgen.results.completeness import extent
-from jaxgen.results.files import write_table
-from jaxgen.results.folder import CHECKPOINT, RECORD, REPORT, claimed, staged
+from jaxgen.mcmc.checkpoints.file import belongs
 from jaxgen.results.pages import run as pages
 from jaxgen.results.pages.page import fragment
-from jaxgen.sampler.checkpoint_file import belongs
+from jaxgen.results.storage.completeness import extent
+from jaxgen.results.storage.files import write_table
+from jaxgen.results.storage.folder import CHECKPOINT, RECORD, REPORT, claimed, staged
+from jaxgen.runtime.cores import concurrently
 
-FORMAT = 1
+RUN_FORMAT = 1
 
 
 @dataclass(frozen=True, repr=False)

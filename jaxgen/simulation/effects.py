@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxgen.data.inverse import Inverse
-from jaxgen.design.basis import joined
-from jaxgen.design.problem import Problem
+from jaxgen.design.fixed.basis import with_slope
 from jaxgen.design.random import LabelledTerm
-from jaxgen.design.records import Records
 from jaxgen.errors import InputError
-from jaxgen.model.structures import Inheritance
+from jaxgen.io.matrices.inverse import Inverse
+from jaxgen.problem.problem import Problem
+from jaxgen.records.records import Records
+from jaxgen.relationships.pedigree.inheritance import Inheritance
 from jaxgen.simulation.truth import Truth
 from jaxgen.spec.formula import Term
 
@@ -25,7 +25,7 @@ def matrix_of(names: list[str], truth: Truth) -> np.ndarray:
 
 def _standard(term: LabelledTerm, rng: np.random.Generator) -> np.ndarray:
     """Rows from N(0, A)."""
-    structure = term.term.structure
+    structure = term.arrays.precision
     z = rng.standard_normal((len(term.matrix.components), structure.size))
     if isinstance(structure, Inheritance):
         return structure.passed_down(z * structure.deviation)
@@ -63,7 +63,7 @@ class RandomEffects:
             yield first.is_genetic, pd.DataFrame(total[:, : len(first.levels)].T, first.levels, list(own.components))
 
 
-class Named(NamedTuple):
+class NamedLevels(NamedTuple):
     """The levels of a term, for one covariate or none, with each row's level and covariate."""
 
     names: list[str]
@@ -71,7 +71,7 @@ class Named(NamedTuple):
     covariate: np.ndarray
 
 
-def named_terms(terms: tuple[Term, ...], records: Records, trait: str, kind: str = "") -> Iterator[Named]:
+def named_terms(terms: tuple[Term, ...], records: Records, trait: str, kind: str = "") -> Iterator[NamedLevels]:
     """Named as effects, like `milk.sex[M]`, or as a `kind` of parameter, like `ratio[milk.sex=M]`."""
     for term in filter(None, terms):
         classes, factors = records.classes(term), ":".join(variable.column for variable in records.factors(term))
@@ -79,10 +79,12 @@ def named_terms(terms: tuple[Term, ...], records: Records, trait: str, kind: str
             f"{kind}[{trait}.{factors}{'=' * bool(factors)}" if kind else f"{trait}.{':'.join(v.column for v in term)}["
         )
         for slope, values in records.covariates(term).items():
-            yield Named([f"{start}{label}]" for label in joined(classes.labels, slope)], classes.codes, values)
+            yield NamedLevels(
+                [f"{start}{label}]" for label in with_slope(classes.labels, slope)], classes.codes, values
+            )
 
 
-def fixed_part(terms: Iterator[Named], values: Truth, rows: int) -> np.ndarray:
+def fixed_part(terms: Iterator[NamedLevels], values: Truth, rows: int) -> np.ndarray:
     """Effects without a value are 0."""
     parts = (np.array([values.get(name, 0) for name in own.names])[own.codes] * own.covariate for own in terms)
     return np.nan_to_num(sum(parts, np.zeros(rows)))

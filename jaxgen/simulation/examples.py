@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxgen.errors import InputError, suggest
-from jaxgen.results.folder import check_destination, staged
+from jaxgen.results.storage.folder import check_destination, staged
 from jaxgen.simulation import linear, papers, threshold
 from jaxgen.simulation.designs import Example
 

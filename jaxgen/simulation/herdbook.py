@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from jaxgen.data.inbreeding import inbreeding
-from jaxgen.data.pedigree import UNKNOWN, Pedigree, generations
-from jaxgen.data.table import Origin, Table
+from jaxgen.io.pedigree.inbreeding import inbreeding
+from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree, generations
+from jaxgen.io.tables.table import Table, TableOrigin
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,6 @@ def breed(rng: np.random.Generator, births: int, years: int, herds: int, sires: 
         herd[born] = herd[parents[1, born]]
     ids, generation = np.array([f"A{number + 1}" for number in range(len(year))], object), generations(parents)
     f = inbreeding(parents, (0.5, 0.5), generation)
-    table = Table(Origin("herdbook", "row", 1 + np.arange(len(ids))), {})
+    table = Table(TableOrigin("herdbook", "row", 1 + np.arange(len(ids))), {})
     pedigree = Pedigree("herdbook", ids, len(ids), "dam", parents, generation, f, table)
     return Herdbook(pedigree, male, herd, year)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from jaxgen.data.breeds import Breeds
+from jaxgen.io.pedigree.breeds import Breeds
 from jaxgen.simulation.designs import Example, calves, repeated, shared
 from jaxgen.simulation.herdbook import correlated
 

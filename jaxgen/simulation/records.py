@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from jaxgen.data.table import Column
-from jaxgen.design.problem import Problem
-from jaxgen.design.records import Records
-from jaxgen.design.side_terms import counted_from
-from jaxgen.design.variables import read_variable
-from jaxgen.design.variances import split
-from jaxgen.model import forms
+from jaxgen.design.fixed.submodel_terms import counted_from
+from jaxgen.design.variance_shares import split
+from jaxgen.io.tables.table import Column
+from jaxgen.model.covariances import forms
+from jaxgen.problem.problem import Problem
+from jaxgen.records.records import Records
+from jaxgen.records.variables import read_variable
 from jaxgen.simulation.effects import RandomEffects, fixed_part, matrix_of, named_terms
 from jaxgen.simulation.truth import Truth
 from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
@@ -95,7 +95,7 @@ class World:
     def _moments(self, at: int, records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each record's mean, the multiplier of its error, and its component."""
         trait, truth, seen, rows = self._traits[at], self._truth, records.observed[at], len(records)
-        name, family = trait.name, self._problem.families[at].family
+        name, family = trait.name, self._problem.families[at].arrays
         fixed = fixed_part(named_terms(trait.terms.fixed, records, name), truth, rows)
         mean = fixed - fixed[seen].mean() + truth.setdefault(f"mean[{name}]", float(fixed[seen].mean()))
         logs = {key: np.log(value) for key, value in truth.items() if key.startswith("ratio[")}
@@ -135,9 +135,9 @@ class World:
         """A record that the design has as censored keeps its limit."""
         name, records = self._traits[at].name, self._problem.records
         given = self._data[name].to_numpy()[self._rows] if name in self._data else np.zeros(len(records))
-        own = Column.from_values(name, records.table.origin, given).where(records.sides[at] != 0).numbers()
+        own = Column.from_values(name, records.table.origin, given).where(records.censoring[at] != 0).numbers()
         low, high = self._truth.get(f"lowest[{name}]", -np.inf), self._truth.get(f"highest[{name}]", np.inf)
-        return np.where(records.sides[at] < 0, own, low), np.where(records.sides[at] > 0, own, high)
+        return np.where(records.censoring[at] < 0, own, low), np.where(records.censoring[at] > 0, own, high)
 
     def result(self, pedigree: pd.DataFrame | None) -> Simulated:
         data = self._data.assign(

@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from jaxgen.design.earlier_run import EarlierRun
-from jaxgen.design.problem import Problem, read_problem
 from jaxgen.errors import InputError
 from jaxgen.families.registry import OUTCOMES
+from jaxgen.problem.earlier_run import EarlierRun
+from jaxgen.problem.problem import Problem, read_problem
 from jaxgen.simulation.effects import named_terms
 from jaxgen.simulation.records import Simulated, World
 from jaxgen.simulation.templates import on_tables

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgen.data.headings import ANIMAL_HEADINGS
-from jaxgen.data.reading import read_table
-from jaxgen.data.table import Table
-from jaxgen.design.population import read_model_pedigree
 from jaxgen.errors import InputError, suggest
+from jaxgen.io.tables.reading import read_table
+from jaxgen.io.tables.table import Table
+from jaxgen.io.text.headings import ANIMAL_HEADINGS
+from jaxgen.records.population import read_model_pedigree
 from jaxgen.simulation.herdbook import Herdbook, breed
 from jaxgen.spec.formula import BREED_FUNCTIONS
 from jaxgen.spec.model import UNUSED_PEDIGREE, Model

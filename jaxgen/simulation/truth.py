@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxgen.design.earlier_run import EarlierRun
-from jaxgen.design.given import Given, dispersion_from
-from jaxgen.design.problem import Problem
 from jaxgen.errors import InputError, suggest
+from jaxgen.problem.earlier_run import EarlierRun
+from jaxgen.problem.given_values import GivenValues, dispersion_from
+from jaxgen.problem.problem import Problem
 from jaxgen.results.loading import load
 from jaxgen.results.result import Result
 from jaxgen.spec.modelfile import read_file
@@ -51,7 +51,7 @@ def _numbers(values: object, source: str) -> Truth:
 
 def completed(problem: Problem, truth: Truth, source: str, others: list[str] | None) -> Truth:
     """Every parameter of the summary. With the `others` that may be named, what was given must all be honoured."""
-    given = Given(problem.parameters.known | truth, source, strict=False)
+    given = GivenValues(problem.parameters.known | truth, source, strict=False)
     found = {name: float(value) for name, value in problem.parameters(dispersion_from(problem, given)).items()}
     if others is None:
         return truth | found

@@ -49,7 +49,7 @@ INTERCEPT: Term = ()
 
 
 @dataclass(frozen=True)
-class RandomTerm:
+class RandomTermSpec:
     """Effects on the levels of `columns`, one for each of `slopes`. Columns in `factor()` are taken `as_spelt`."""
 
     role: str
@@ -66,7 +66,7 @@ class RandomTerm:
 class Formula:
     response: str
     fixed: tuple[Term, ...]
-    random: tuple[RandomTerm, ...]
+    random: tuple[RandomTermSpec, ...]
 
     @property
     def variables(self) -> list[Variable]:
@@ -115,7 +115,7 @@ def parse_membership(text: str, response: str = "") -> Formula:
     return formula
 
 
-_Terms = list[Term | RandomTerm]
+_Terms = list[Term | RandomTermSpec]
 
 
 class _Parser:
@@ -139,7 +139,7 @@ class _Parser:
         terms = self.sum([INTERCEPT])
         self.tokens.take("end", "'+' before the next term (a column name with spaces or signs goes in `backticks`)")
         fixed = sorted((term for term in terms if isinstance(term, tuple)), key=len)
-        formula = Formula(response, tuple(fixed), tuple(term for term in terms if isinstance(term, RandomTerm)))
+        formula = Formula(response, tuple(fixed), tuple(term for term in terms if isinstance(term, RandomTermSpec)))
         if any(variable.column == response for variable in formula.variables):
             self.tokens.fail(f"'{response}' stands on both sides. Remove it from the right.")
         forms = {INDEPENDENT: "(... | {})", SCALING: "scaling({})"}
@@ -188,7 +188,7 @@ class _Parser:
         return fixed
 
     def _distinct(self, terms: _Terms) -> _Terms:
-        first: dict[object, Term | RandomTerm] = {}
+        first: dict[object, Term | RandomTermSpec] = {}
         for term in terms:
             first.setdefault(_identity(term), term)
         if len(first) > MAX_TERMS:
@@ -225,7 +225,7 @@ class _Parser:
             columns, as_spelt = [v.column for v in levels], [v.column for v in levels if v.function]
             if not terms:
                 self.tokens.fail(f"the term on '{columns[0]}' has no effects. Write 1 before the '|'.")
-            terms = [RandomTerm(role, tuple(columns), tuple(self._fixed(terms)), tuple(as_spelt))]
+            terms = [RandomTermSpec(role, tuple(columns), tuple(self._fixed(terms)), tuple(as_spelt))]
         self.tokens.expect(")")
         return terms
 
@@ -259,6 +259,6 @@ class _Parser:
         return Variable(column, function, tuple(arguments))
 
 
-def _identity(term: Term | RandomTerm) -> object:
+def _identity(term: Term | RandomTermSpec) -> object:
     """`a:b` and `b:a` are one term."""
     return frozenset(term) if isinstance(term, tuple) else term

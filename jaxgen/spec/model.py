@@ -10,10 +10,10 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 from jaxgen.errors import suggest
 from jaxgen.spec.arithmetic import parse_expression
 from jaxgen.spec.formula import BREED_FUNCTIONS, INDEPENDENT
-from jaxgen.spec.priors import Covariance, ParameterPrior
+from jaxgen.spec.priors import Covariance, ParameterPriorSpec
 from jaxgen.spec.section import KeyProblem, Section
 from jaxgen.spec.trait import Trait
-from jaxgen.spec.values import Names, PedigreeTable, Source, Table, readable
+from jaxgen.spec.values import Names, PedigreeTable, Source, TableValue, readable
 
 MAX_TRAITS = 20
 MAX_CHAINS = 4096
@@ -120,12 +120,12 @@ class Model(Section):
     """
 
     trait: list[Trait] = Field(min_length=1, max_length=MAX_TRAITS)
-    data: Table
+    data: TableValue
     pedigree: PedigreeTable = None
     breeds: Names = Field(default_factory=list)
     groups: Groups | None = None
     covariance: dict[str, Covariance] = Field(default_factory=dict)
-    prior: dict[str, ParameterPrior] = Field(default_factory=dict)
+    prior: dict[str, ParameterPriorSpec] = Field(default_factory=dict)
     known: dict[str, float] = Field(default_factory=dict)
     recursion: Recursion | None = None
     derived: dict[str, str] = Field(default_factory=dict)

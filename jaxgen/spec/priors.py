@@ -5,26 +5,26 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 
 from jaxgen.spec.section import Section
-from jaxgen.spec.values import Matrix, MatrixSource, MatrixTable, listed
+from jaxgen.spec.values import MatrixSource, MatrixTable, MatrixValue, listed
 
 
-class InverseWishart(Section):
+class InverseWishartSpec(Section):
     """Density ∝ |G|^−(df+p+1)/2 exp(−tr(scale G⁻¹)/2). A single number stands for that multiple of the identity."""
 
-    scale: Matrix
+    scale: MatrixValue
     df: PositiveFloat
 
 
-class HalfT(Section):
+class HalfTSpec(Section):
     """Half-t standard deviations, with one scale for all components or one for each."""
 
     scale: Annotated[list[PositiveFloat], BeforeValidator(listed)]
     df: PositiveFloat = 2
 
 
-class Prior(Section):
-    inverse_wishart: InverseWishart | None = None
-    half_t: HalfT | None = None
+class PriorSpec(Section):
+    inverse_wishart: InverseWishartSpec | None = None
+    half_t: HalfTSpec | None = None
     flat: bool = False
 
     @model_validator(mode="after")
@@ -40,8 +40,8 @@ class Covariance(Section):
     The levels are related by a matrix of `relationships`, or by its `inverse`.
     """
 
-    known: Matrix | None = None
-    prior: Prior | None = None
+    known: MatrixValue | None = None
+    prior: PriorSpec | None = None
     order: list[str] | None = None
     structure: Literal["unstructured", "diagonal"] = "unstructured"
     zero: list[tuple[str, str]] = Field(default_factory=list)
@@ -78,22 +78,22 @@ class Covariance(Section):
         return self
 
 
-class Normal(Section):
+class NormalSpec(Section):
     mean: float
     sd: PositiveFloat
 
 
-class Gamma(Section):
+class GammaSpec(Section):
     shape: PositiveFloat
     rate: PositiveFloat
 
 
-class InverseGamma(Section):
+class InverseGammaSpec(Section):
     shape: PositiveFloat
     scale: PositiveFloat
 
 
-class Uniform(Section):
+class UniformSpec(Section):
     lower: float
     upper: float
 
@@ -104,26 +104,26 @@ class Uniform(Section):
         return self
 
 
-class Beta(Section):
+class BetaSpec(Section):
     a: PositiveFloat
     b: PositiveFloat
 
 
-class HalfTOfRoot(Section):
+class HalfTOfRootSpec(Section):
     scale: PositiveFloat
     df: PositiveFloat = 2
 
 
-class ParameterPrior(Section):
+class ParameterPriorSpec(Section):
     """The prior of one parameter. `lognormal` describes its logarithm, and `half_t` the root of a variance."""
 
-    normal: Normal | None = None
-    lognormal: Normal | None = None
-    gamma: Gamma | None = None
-    inverse_gamma: InverseGamma | None = None
-    uniform: Uniform | None = None
-    beta: Beta | None = None
-    half_t: HalfTOfRoot | None = None
+    normal: NormalSpec | None = None
+    lognormal: NormalSpec | None = None
+    gamma: GammaSpec | None = None
+    inverse_gamma: InverseGammaSpec | None = None
+    uniform: UniformSpec | None = None
+    beta: BetaSpec | None = None
+    half_t: HalfTOfRootSpec | None = None
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:

@@ -10,7 +10,7 @@ from jaxgen.spec.formula import (
     BREED_FUNCTIONS,
     SCALING,
     Formula,
-    RandomTerm,
+    RandomTermSpec,
     Variable,
     parse_formula,
     parse_membership,
@@ -144,7 +144,7 @@ class Trait(Section):
         return {"": self.terms, LOGVAR: self.variance_terms, MEMBERSHIP: self.membership_terms}
 
     @property
-    def random(self) -> list[tuple[str, RandomTerm]]:
+    def random(self) -> list[tuple[str, RandomTermSpec]]:
         """The normal effects of all its formulas, each with its formula's key."""
         return [(part, term) for part, own in self.formulas.items() for term in own.random if term.role != SCALING]
 

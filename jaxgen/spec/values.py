@@ -23,7 +23,7 @@ def _square(value: Any) -> Any:
 
 
 Names = Annotated[list[str], BeforeValidator(listed)]
-Matrix = Annotated[list[list[float]], BeforeValidator(_square)]
+MatrixValue = Annotated[list[list[float]], BeforeValidator(_square)]
 
 
 def readable(text: str, parse: Callable[[str], object]) -> str:
@@ -124,6 +124,6 @@ def _source(value: Any) -> Any:
     return value if value is None or is_section or isinstance(value, Source) else {"path": value}
 
 
-Table = Annotated[Source, BeforeValidator(_source)]
+TableValue = Annotated[Source, BeforeValidator(_source)]
 PedigreeTable = Annotated[PedigreeSource | None, BeforeValidator(_source)]
 MatrixTable = Annotated[MatrixSource | None, BeforeValidator(_source)]

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxgen.errors import InputError
-from jaxgen.results.pages.page import Section
+from jaxgen.results.pages.page import PageSection
 
 _MOST_POINTS = 600
 
 
-def sections(comparison: Any, by_chain: bool, top: int, min_progeny: int) -> Iterator[Section]:
+def sections(comparison: Any, by_chain: bool, top: int, min_progeny: int) -> Iterator[PageSection]:
     if doubts := list(comparison.doubts()):
-        yield Section("Take care", doubts, mood="bad")
+        yield PageSection("Take care", doubts, mood="bad")
     try:
         if len(comparison.fits) > 1:
-            yield Section("Which predicts best", [comparison.LEGEND], table=comparison.criteria().reset_index())
-            yield from [Section("By chain", table=comparison.by_chain().reset_index())] * by_chain
+            yield PageSection("Which predicts best", [comparison.LEGEND], table=comparison.criteria().reset_index())
+            yield from [PageSection("By chain", table=comparison.by_chain().reset_index())] * by_chain
     except InputError as refusal:
-        yield Section("No criteria", [str(refusal)], mood="bad")
+        yield PageSection("No criteria", [str(refusal)], mood="bad")
     if len(rankings := comparison.rankings(top, min_progeny)):
         text = "How the breeding values agree. In each plot, the first run's are across and the second's are up."
-        yield Section("Rankings", [text], _scatter(comparison, min_progeny), rankings)
+        yield PageSection("Rankings", [text], _scatter(comparison, min_progeny), rankings)
 
 
 def _scatter(comparison: Any, min_progeny: int) -> Any:

@@ -16,7 +16,7 @@ MOST_CELLS = 24_000  # of a table
 _LONGEST_CELL = 200
 
 
-class Section(NamedTuple):
+class PageSection(NamedTuple):
     title: str
     text: Sequence[str] = ()
     figure: Any = None
@@ -42,10 +42,10 @@ def _templates() -> jinja2.Environment:
     return environment
 
 
-def render(title: str, sections: Iterable[Section]) -> str:
+def render(title: str, sections: Iterable[PageSection]) -> str:
     return _templates().get_template("page.html").render(title=title, sections=list(sections), most_cells=MOST_CELLS)
 
 
-def fragment(sections: Iterable[Section]) -> str:
+def fragment(sections: Iterable[PageSection]) -> str:
     """For a notebook, whose own styles it takes."""
     return _templates().get_template("sections.html").render(sections=list(sections), most_cells=MOST_CELLS)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from jaxgen.results.pages.page import Section, render
+from jaxgen.results.pages.page import PageSection, render
 
 _GENETIC = r"(h2|repeatability|cor_direct_maternal|genetic_variance)|.*\.(animal|maternal|sire|mgs|direct)\b"
 _MOST_ANIMALS, _AT_EACH_END, _OUTLIERS = 3000, 200, 25
@@ -23,9 +23,11 @@ _TITLES = {"trend": "Genetic trend", "categories": "Category probabilities", "me
 _TITLES |= {"checks": "Predictive checks"}
 
 
-def headline(run: Any) -> Iterator[Section]:
+def headline(run: Any) -> Iterator[PageSection]:
     title = "These results can be used" if run.converged else "Do not rely on these results"
-    yield Section(title, [run.verdict(), *run.advice(), *run.run["warnings"]], mood="good" if run.converged else "bad")
+    yield PageSection(
+        title, [run.verdict(), *run.advice(), *run.run["warnings"]], mood="good" if run.converged else "bad"
+    )
     table, note = run.intervals()
     is_genetic = table["parameter"].str.match(_GENETIC)
     ratios_first = table[is_genetic].sort_values(
@@ -33,7 +35,7 @@ def headline(run: Any) -> Iterator[Section]:
     )
     for title, own in ("Genetic parameters", ratios_first), ("Other parameters", table[~is_genetic]):
         if len(own):
-            yield Section(title if is_genetic.any() else "Parameters", [note] * bool(note), table=own)
+            yield PageSection(title if is_genetic.any() else "Parameters", [note] * bool(note), table=own)
             note = ""
 
 
@@ -44,14 +46,14 @@ def report(run: Any) -> str:
     for name, draw in PLOTS.items():
         if (figure := draw(run)) is not None:
             title = _TITLES.get(name, name.replace("_", " ").capitalize())
-            sections.append(Section(title, [_NOTES[name]], figure, tables.get(name)))
+            sections.append(PageSection(title, [_NOTES[name]], figure, tables.get(name)))
         if name == "trend":
             sections += _top_animals(run)
     traits = run.tables["records"]["trait"].unique()
     return render(f"jaxgen: {', '.join(traits)}", [*sections, *_inputs(run.run)])
 
 
-def _top_animals(run: Any) -> Iterator[Section]:
+def _top_animals(run: Any) -> Iterator[PageSection]:
     values, animals = run.tables["breeding_values"], run.tables["animals"]
     if not len(values):
         return
@@ -62,7 +64,7 @@ def _top_animals(run: Any) -> Iterator[Section]:
     )
     facts = animals.iloc[rows % len(animals)][["progeny", "inbreeding"]].set_axis(rows)
     text = f"The {count} highest and lowest of each component. Click a heading to sort. breeding_values.csv has all."
-    yield Section("Top animals", [text], table=values.loc[rows].drop(columns="mcse").join(facts))
+    yield PageSection("Top animals", [text], table=values.loc[rows].drop(columns="mcse").join(facts))
 
 
 def _outliers(run: Any) -> pd.DataFrame:
@@ -73,7 +75,7 @@ def _outliers(run: Any) -> pd.DataFrame:
     return records.loc[rows].filter(["row", "trait", "observed", "fitted", "residual", "outlier_weight", "log_cpo"])
 
 
-def _inputs(record: dict[str, Any]) -> Iterator[Section]:
+def _inputs(record: dict[str, Any]) -> Iterator[PageSection]:
     lines = [("Formula", trait["formula"]) for trait in record["model"]["trait"]]
     lines += [(title, line) for title, own in record["description"].items() for line in own]
     versions = ", ".join(f"{name} {own}" for name, own in record["versions"].items())
@@ -83,4 +85,4 @@ def _inputs(record: dict[str, Any]) -> Iterator[Section]:
             f"{sum(record['seconds'].values()):,.0f} s on {record['device_kind']}, seed {record['seed']}; {versions}",
         )
     )
-    yield Section("Data, pedigree and model", table=pd.DataFrame(lines, columns=["part", "as it was read"]))
+    yield PageSection("Data, pedigree and model", table=pd.DataFrame(lines, columns=["part", "as it was read"]))

@@ -1,0 +1,1 @@
+"""Reading the data, pedigree and matrix files that a parameter file names."""

@@ -1,0 +1,1 @@
+"""Reading a parameter file in BLUPF90's own terms."""

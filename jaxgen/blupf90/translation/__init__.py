@@ -1,0 +1,1 @@
+"""From BLUPF90's effects and options to the keys of a model."""

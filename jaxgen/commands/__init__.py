@@ -1,0 +1,1 @@
+"""Each of jaxgen's commands, from its arguments to its results, and the command line."""

@@ -1,0 +1,80 @@
+"""A model's joint density and moves, for those who run samplers of their own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, Float
+
+from jaxgen.errors import InputError
+from jaxgen.mcmc.plan import tuning
+from jaxgen.mcmc.plan.cycle import plan_cycle
+from jaxgen.mcmc.start import Starts
+from jaxgen.model.joint import Design
+from jaxgen.model.position import Position
+from jaxgen.moves.move import Cycle, Move, State
+from jaxgen.moves.traits.hamiltonian import Trials
+from jaxgen.problem.problem import read_problem
+from jaxgen.runtime import devices, transfer
+from jaxgen.runtime.hardware import aimed_at
+from jaxgen.spec.modelfile import ModelLike
+
+
+class Posterior:
+    """A model with its data on the device. Arguments are as for `fit`.
+
+    `cycle` and each of `moves` is a pure `(key, state, design) -> state` for one chain. They and `design` are
+    pytrees, so pass them into compiled functions as arguments.
+    """
+
+    def __init__(self, model: ModelLike, *, device: str | None = None, precision: str = "float32", **keys: Any) -> None:
+        self._setting = precision, devices.choose_device(device, precision)
+        if precision == "float64" and jax.dtypes.canonicalize_dtype(precision) != precision:
+            raise InputError("JAX's 64-bit mode is off. First call jax.config.update('jax_enable_x64', True).")
+        self.problem = read_problem(model, **keys)
+        cycle = aimed_at(self._setting[1].platform, plan_cycle)(self.problem)
+        arrays: tuple[Design, Cycle] = transfer.put((self.problem.design, cycle), *self._setting)
+        self.design, self.cycle = arrays
+
+    @property
+    def moves(self) -> tuple[Move, ...]:
+        return self.cycle.moves
+
+    def start(self, seed: int = 0) -> State:
+        """A dispersed starting state."""
+        position = Starts(self.problem).draw(np.random.default_rng(seed), superchain=seed)
+        return State.at(transfer.put(position, *self._setting), self.design)
+
+    def tune(self, positions: Position, seed: int = 0) -> None:
+        """Fit the Hamiltonian steps of `cycle` and `moves`, if there are any, to a stack of a few positions.
+
+        Do this a few times during warm-up, and never after it.
+        """
+        fit = devices.compiled(tuning.fitted, self._setting[1].platform)
+        self.cycle = tuning.with_tunings(
+            self.cycle, fit(jax.random.key(seed), self.cycle, positions, self.design, Trials())
+        )
+
+    def log_density(self, position: Position) -> Float[Array, ""]:
+        """The joint log density of the position's entries, up to a constant. It can be differentiated."""
+        return self.design.log_density(position)
+
+    def parameters(self, positions: Position) -> dict[str, np.ndarray]:
+        """The summary's parameters in the user's units, for a position or for a stack of them."""
+        return self.problem.parameters(positions.dispersion)
+
+    def effects(self, position: Position) -> pd.DataFrame:
+        """One position's effects in the user's units. Animals that were integrated out of the chain have no row."""
+        (fixed, matrix, _), position = self.problem.fixed.contrasts, jax.tree.map(np.float64, position)
+        tables = [fixed[["component", "level"]].assign(value=fixed["offset"] + matrix @ position.fixed)]
+        for term, (z, root) in zip(self.problem.terms, position.random, strict=True):
+            nameless = [None] * (term.size - len(term.levels) - len(term.groups))
+            labels = np.array([*term.levels, *nameless, *term.groups], object)[term.held]
+            for component, values in zip(term.matrix.components, np.tril(root) @ z, strict=True):
+                tables.append(
+                    pd.DataFrame({"component": component.name, "level": labels, "value": values * component.unit})
+                )
+        return pd.concat(tables, ignore_index=True)

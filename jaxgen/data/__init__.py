@@ -1,1 +1,0 @@
-"""Tables and pedigrees: reading, checks and inbreeding."""

@@ -1,0 +1,1 @@
+"""Each covariance matrix's components, zeros, paths and prior."""

@@ -1,0 +1,1 @@
+"""The fixed effects, in a basis that mixes well."""

@@ -1,0 +1,1 @@
+"""Fixed effects, breeding values, their base and their trend."""

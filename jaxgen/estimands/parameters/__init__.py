@@ -1,0 +1,1 @@
+"""The parameters of the summary: variances, correlations and heritabilities."""

@@ -1,0 +1,1 @@
+"""The families that a trait can name, one module each."""

@@ -1,0 +1,1 @@
+"""Reading what users give: tables, pedigrees and relationship matrices."""

@@ -1,0 +1,1 @@
+"""The pedigree: its checks, inbreeding, breeds and unknown-parent groups."""

@@ -1,0 +1,1 @@
+"""From text to fields, labels and numbers."""

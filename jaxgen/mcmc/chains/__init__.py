@@ -1,0 +1,1 @@
+"""Running many chains on the devices, a chunk of cycles at a time."""

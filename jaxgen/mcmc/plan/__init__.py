@@ -1,0 +1,1 @@
+"""Choosing a model's moves, and tuning them."""

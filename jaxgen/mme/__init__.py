@@ -1,0 +1,1 @@
+"""The mixed-model equations: BLUP, prediction error variances, and estimates of variances without sampling."""

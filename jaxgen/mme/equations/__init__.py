@@ -1,0 +1,1 @@
+"""The equations, their solution and their inverse."""

@@ -1,0 +1,1 @@
+"""REML, Laplace's method and approximate EM."""

@@ -1,0 +1,1 @@
+"""Covariance matrices: their forms, their priors, and that of the residuals."""

@@ -1,0 +1,136 @@
+"""The priors of what is measured on a latent scale: small terms' fixed effects, thresholds and a mixture's cuts.
+
+Scores fix these locations only as multiples of their liability's total SD, s. So each is N(centre × s, (SD × s)²).
+On the residual's scale instead, K wide priors would weigh every variance by s to the power K, and drive h² to 1.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxgen.families.state import TraitState
+from jaxgen.linalg import blocks
+from jaxgen.linalg.arrays import Data
+from jaxgen.model.covariances.forms import library
+from jaxgen.model.position import Position
+from jaxgen.model.terms import Dependents
+from jaxgen.model.working_likelihood import WorkingLikelihood
+
+
+class Widening(eqx.Module):
+    """How much the tails and the variance model widen a typical record's errors."""
+
+    average_variance: Float[Data, " column"]  # the mean row of the variance model
+    of_tails: float = eqx.field(static=True)
+
+    def __call__(self, unknowns: TraitState) -> Float[Data, ""]:
+        """The log of the width."""
+        shape = unknowns.shape
+        log_variance = (self.average_variance * shape.variance).sum(axis=-1)
+        for log_scalings in unknowns.scalings:
+            log_variance += log_scalings.mean(axis=-1)
+        if not self.of_tails:
+            return 0.5 * log_variance
+        return 0.5 * log_variance + self.of_tails * library(shape.log_nu).exp(-shape.log_nu[..., 0])
+
+
+class TotalVariance(eqx.Module):
+    """Of a typical record's liability, given its fixed effects. `weights` are those of each random term's matrix."""
+
+    weights: dict[int, Float[Data, "component component"]]
+    residual: Float[Data, ""]
+    widening: Widening | None
+
+    def __call__(self, roots: Sequence[Data], unknowns: TraitState, without_term: int | None = None) -> Float[Data, ""]:
+        total = self.residual
+        if self.widening is not None:
+            total = total * library(unknowns.shape.variance).exp(2 * self.widening(unknowns))
+        for term, weights in self.weights.items():
+            if term != without_term:
+                total = total + _weighted_variance(weights, roots[term])
+        return total
+
+
+def _weighted_variance(weights: Float[Data, "p p"], root: Float[Data, "*draw p p"]) -> Float[Data, " *draw"]:
+    """The sum of the entries of G = LL′, each times its weight."""
+    return (weights[:, :, None] * root[..., :, None, :] * root[..., None, :, :]).sum(axis=(-3, -2, -1))
+
+
+class Locations(NamedTuple):
+    """All that some locations x say about s: their number, Σ precision × x², and Σ precision × x × centre."""
+
+    number: Float[Array, ""]
+    squares: Float[Array, ""]
+    products: Float[Array, ""]
+
+    def log_density(self, total_variance: Float[Array, ""]) -> Float[Array, ""]:
+        spread = self.number * jnp.log(total_variance) + self.squares / total_variance
+        return self.products * jax.lax.rsqrt(total_variance) - 0.5 * spread
+
+
+class LocationPrior(eqx.Module):
+    """`centre` and `precision` hold where s is 1. A location of precision 0 has its prior elsewhere."""
+
+    trait: int = eqx.field(static=True)
+    total_variance: TotalVariance
+    centre: Float[Data, " location"]
+    precision: Float[Data, " location"]
+
+    @abc.abstractmethod
+    def values(self, position: Position) -> Float[Array, " location"]: ...
+
+    def _locations(self, position: Position) -> Locations:
+        values = self.values(position)
+        weighted = self.precision * values
+        sums = jnp.stack([jnp.sign(self.precision), weighted * values, weighted * self.centre]).sum(axis=1)
+        return Locations(*sums)
+
+    def _variance(self, position: Position, without_term: int | None = None) -> Float[Array, ""]:
+        return self.total_variance(position.dispersion.roots, position.traits[self.trait], without_term)
+
+    def log_density(self, position: Position) -> Float[Array, ""]:
+        return self._locations(position).log_density(self._variance(position))
+
+    def dependents_of(self, term: int, position: Position) -> Dependents:
+        """Its log density as a function of one term's root, with all else as it is."""
+        locations = self._locations(position)
+        other_variance = self._variance(position, without_term=term)
+        weights = self.total_variance.weights[term]
+        return lambda root: locations.log_density(other_variance + _weighted_variance(weights, root))
+
+
+class EffectsPrior(LocationPrior):
+    """Of a trait's dense coefficients, which lie at `columns` in the fixed vector, and then its thresholds' gaps.
+
+    Log rates and censored records have scales of their own, so their s is 1.
+    """
+
+    columns: range = eqx.field(static=True)
+
+    def values(self, position: Position) -> Float[Array, " location"]:
+        gaps = jnp.diff(position.traits[self.trait].shape.thresholds, prepend=0)
+        return jnp.concatenate([position.fixed[self.columns.start : self.columns.stop], gaps])
+
+    def working_likelihood(self, position: Position, directions: Float[Data, "column direction"]) -> WorkingLikelihood:
+        """About a step of the dense coefficients along these directions."""
+        count = len(self.columns)
+        variance = self._variance(position)
+        precision = self.precision[:count] / variance
+        to_centre = (self.centre * jnp.sqrt(variance) - self.values(position))[:count]
+        weighted = directions.T * precision
+        return WorkingLikelihood(blocks.inner(weighted, directions.T), (weighted * to_centre).sum(axis=1))
+
+
+class MembershipPrior(LocationPrior):
+    """Of the fixed effects on the liability that chooses a mixture's component, and then its cuts."""
+
+    def values(self, position: Position) -> Float[Array, " location"]:
+        shape = position.traits[self.trait].shape
+        return jnp.concatenate([shape.membership, shape.cuts])

@@ -1,0 +1,1 @@
+"""The transitions of one chain. Each is a pure function that leaves the posterior unchanged."""

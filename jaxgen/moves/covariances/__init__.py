@@ -1,0 +1,1 @@
+"""Moves of the residual covariance matrix, and of matrices that have no conjugate draw."""

@@ -1,0 +1,1 @@
+"""Moves of the fixed effects, alone or against a random term."""

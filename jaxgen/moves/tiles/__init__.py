@@ -1,0 +1,1 @@
+"""Drawing related levels a tile at a time, for any sparse inverse."""

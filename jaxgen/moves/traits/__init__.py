@@ -1,0 +1,1 @@
+"""The move of a trait that is not plain Gaussian."""

@@ -1,0 +1,1 @@
+"""How a family or a relationship declares parameters, and what a model file states about them."""

@@ -1,0 +1,132 @@
+"""Once a model's tables have been refused, finding all else that is wrong with them.
+
+Reading stops at the first step that fails, since later ones build on it. So the steps are then taken again, one by one
+and each on whatever could be read. Sound tables pay nothing for this.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from jaxgen.errors import InputError
+from jaxgen.families.outcomes.gaussian import read_censoring
+from jaxgen.families.registry import OUTCOMES
+from jaxgen.io.matrices.inverse import Inverse, read_matrix
+from jaxgen.io.pedigree.groups import read_groups
+from jaxgen.io.pedigree.pedigree import Pedigree
+from jaxgen.io.tables.faults import BadData, Fault
+from jaxgen.io.tables.table import Table
+from jaxgen.records.links import require_animals
+from jaxgen.records.lookup import look_up
+from jaxgen.records.population import Population, population_of, read_model_pedigree
+from jaxgen.records.records import read_data, record_weights, with_breed_columns
+from jaxgen.records.screening import record_faults, rows_of, users_of_variables
+from jaxgen.records.variables import check_spelling, read_variable
+from jaxgen.spec.formula import INDEPENDENT
+from jaxgen.spec.model import GENETIC, Model
+from jaxgen.spec.section import KeyProblem
+
+Answer = TypeVar("Answer")
+
+
+@contextmanager
+def audited(model: Model) -> Iterator[None]:
+    """A refusal of the model's tables comes out with all their other problems."""
+    try:
+        yield
+    except KeyProblem:
+        raise
+    except InputError as refusal:
+        audit = _Audit(model)
+        audit.run()
+        audit.note(refusal)
+        raise BadData(audit.faults, audit.others) from None
+
+
+class _Audit:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.faults: list[Fault] = []
+        self.others: list[str] = []
+
+    def note(self, error: InputError) -> None:
+        if isinstance(error, BadData):
+            self.faults += error.faults
+        else:
+            self.others.append(str(error))
+
+    def attempt(self, step: Callable[..., Answer], *arguments: Any) -> Answer | None:
+        try:
+            return step(*arguments)
+        except InputError as error:
+            self.note(error)
+            return None
+
+    def run(self) -> None:
+        model = self.model
+        pedigree = self.attempt(read_model_pedigree, model, (), self.faults.extend)
+        if pedigree is not None:
+            self._check_cohorts(pedigree)
+        sources = {name: section for name, section in model.covariance.items() if section.matrix}
+        matrices = {name: self.attempt(read_matrix, section) for name, section in sources.items()}
+        table = self.attempt(read_data, model, self.faults.extend)
+        if table is None:
+            return
+
+        population = self.attempt(population_of, model, pedigree, table)
+        if population is not None:
+            table = self.attempt(with_breed_columns, model, table, population) or table
+        observed = np.array([table[trait.name].present for trait in model.trait])
+        for at, trait in enumerate(model.trait):
+            weights = self.attempt(record_weights, model, trait, table, [])
+            observed[at] &= True if weights is None else weights > 0
+        self._check_values(table, observed)
+        self.faults += record_faults(model, table, observed)
+
+        if GENETIC in matrices:
+            animals: Pedigree | Inverse | None = matrices[GENETIC]
+        elif population is None and model.pedigree and model.pedigree.unlisted:
+            animals = None
+        else:
+            animals = population.pedigree if population else pedigree
+        self._check_levels(table, observed, animals, matrices)
+
+    def _check_cohorts(self, pedigree: Pedigree) -> None:
+        if self.model.groups:
+            self.attempt(read_groups, pedigree, self.model.groups)
+        if self.model.publish.by:
+            self.attempt(Population(pedigree, None).cohorts, self.model.publish.by)
+
+    def _check_values(self, table: Table, observed: np.ndarray) -> None:
+        for trait, rows in zip(self.model.trait, observed, strict=True):
+            if rows.any():
+                self.attempt(OUTCOMES[trait.family].read, trait, table[trait.name].where(rows))
+            if trait.censored:
+                self.attempt(read_censoring, table[trait.censored].where(rows))
+        for variable, traits in users_of_variables(self.model).items():
+            rows = rows_of(observed[traits])
+            if variable.column in table.columns and rows.any():
+                self.attempt(read_variable, variable, table[variable.column].where(rows))
+
+    def _check_levels(
+        self,
+        table: Table,
+        observed: np.ndarray,
+        animals: Pedigree | Inverse | None,
+        matrices: dict[str, Inverse | None],
+    ) -> None:
+        for trait, rows in zip(self.model.trait, observed, strict=True):
+            for _, term in trait.random:
+                if term.role == INDEPENDENT and term.group in matrices and len(term.columns) == 1:
+                    if matrix := matrices[term.group]:
+                        self.attempt(look_up, table[term.group], rows, matrix)
+                elif term.role == INDEPENDENT:
+                    for name in set(term.columns) - {*term.as_spelt, *self.model.animal_columns}:
+                        self.attempt(check_spelling, table[name].where(rows_of(observed)))
+                elif animals is not None:
+                    column = table[term.group] if term.role == "animal" else table[term.group].without(["0"])
+                    self.attempt(look_up, column, rows, animals)
+                    if term.role == "animal":
+                        self.attempt(require_animals, column, rows, animals)

@@ -1,0 +1,1 @@
+"""Whether the records can tell a model's parameters apart."""

@@ -1,0 +1,1 @@
+"""Carrying an earlier run's estimates over to a model with other records."""

@@ -1,0 +1,1 @@
+"""The numerator relationship matrix, with unknown-parent groups and breeds."""

@@ -1,0 +1,1 @@
+"""The criteria for choosing between models."""

@@ -1,1 +1,0 @@
-"""Moves, the cycle built from them, and the running of chains."""
