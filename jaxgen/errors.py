@@ -4,6 +4,10 @@ import difflib
 import re
 from collections.abc import Iterable, Sequence
 
+_MOST_CHARACTERS_COMPARED = 200
+_MOST_CHOICES_LISTED = 20
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but the tab and the new line
+
 
 class InputError(Exception):
     """A model, table or option that cannot be used. The message says where, what and how to put it right."""
@@ -22,16 +26,19 @@ class ConvergenceWarning(UserWarning):
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the choice nearest to `name`, or else lists them."""
-    by_folded = {choice.casefold(): choice for choice in choices}
-    if nearest := difflib.get_close_matches(name[:200].casefold(), by_folded, n=1):
-        return f"Did you mean '{by_folded[nearest[0]]}'?"
-    return f"Choose from: {listing(list(by_folded.values()), most=20)}." if by_folded else "There are none here."
+    """A sentence that offers the choice nearest to `name`, or lists the choices if none is near."""
+    by_lower_case = {choice.casefold(): choice for choice in choices}
+    if not by_lower_case:
+        return "There are none here."
+    nearest = difflib.get_close_matches(name[:_MOST_CHARACTERS_COMPARED].casefold(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean '{by_lower_case[nearest[0]]}'?"
+    return f"Choose from: {listing(list(by_lower_case.values()), most=_MOST_CHOICES_LISTED)}."
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a label from a file cannot command the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+    """The text with its control characters spelt out, so that a label from a file cannot command the terminal."""
+    return _CONTROL_CHARACTER.sub(lambda match: repr(match[0]).strip("'"), text)
 
 
 def listing(items: Sequence[object], most: int = 5) -> str:

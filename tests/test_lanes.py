@@ -1,6 +1,7 @@
 """`side_by_side` against `jax.vmap`, and whole cycles side by side against one chain at a time."""
 
 import re
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,17 +17,27 @@ SHARED = np.linspace(0.5, 2, 300, dtype="float32")
 INDEX = np.array([3, -1, 0, 3, 299, 7], "int32")
 
 
-def own_index(x):
+def varying_index(x):
+    """An index that differs between lanes."""
     return (x[0, :6] * 299).astype(jnp.int32)
 
 
 def halvings(x):
-    return lax.while_loop(lambda c: c[1] > 0.1, lambda c: (c[0] + 1, c[1] / 2), (0, x[0, 0]))
+    def halve(carry):
+        count, value = carry
+        return count + 1, value / 2
+
+    return lax.while_loop(lambda carry: carry[1] > 0.1, halve, (0, x[0, 0]))
 
 
 def late_arrival(x):
-    """What varies reaches the first part of the carry only on the third turn."""
-    return lax.scan(lambda c, row: ((c[1], c[2], row.sum() + c[0]), c[0] * SHARED[:2]), (0.0, 1.0, 2.0), x.T[:5])
+    """What varies reaches the first part of the carry only on the third iteration."""
+
+    def shift(carry, row):
+        first, second, third = carry
+        return (second, third, row.sum() + first), first * SHARED[:2]
+
+    return lax.scan(shift, (0.0, 1.0, 2.0), x.T[:5])
 
 
 FUNCTIONS = {
@@ -35,11 +46,11 @@ FUNCTIONS = {
     "shapes": lambda x: (x.T.reshape(3, -1)[::-1, 1::3], jnp.pad(x, 1), jnp.pad(x[0], 1, constant_values=x[1, 0])),
     "joins": lambda x: jnp.split(jnp.concatenate([x, jnp.stack([x[0], SHARED])], axis=1), [7], axis=1),
     "sums": lambda x: (x.sum(axis=1), x.max(), x.argmax(axis=0), jnp.cumsum(x, axis=1), (x > 0.5).any(axis=0)),
-    "gather": lambda x: (take(x, INDEX), take(SHARED, own_index(x)), take(x, own_index(x))),
-    "scatter": lambda x: (add_at(x, INDEX, x[:, :6]), add_at(SHARED, own_index(x), x[1, :6]), x.at[1, 2:4].set(9)),
+    "gather": lambda x: (take(x, INDEX), take(SHARED, varying_index(x)), take(x, varying_index(x))),
+    "scatter": lambda x: (add_at(x, INDEX, x[:, :6]), add_at(SHARED, varying_index(x), x[1, :6]), x.at[1, 2:4].set(9)),
     "windows": lambda x: [
-        (lax.dynamic_slice_in_dim(x, at, 1, axis=1), lax.dynamic_update_slice_in_dim(SHARED, x[0, :1], at, 0))
-        for at in (jnp.int32(4), own_index(x)[0])
+        (lax.dynamic_slice_in_dim(x, start, 1, axis=1), lax.dynamic_update_slice_in_dim(SHARED, x[0, :1], start, 0))
+        for start in (jnp.int32(4), varying_index(x)[0])
     ],
     "without a rule": lambda x: (jnp.sort(x), jnp.matmul(x, SHARED, precision="highest")),
     "gradient": jax.grad(lambda x: (jax.nn.softplus(take(x, INDEX)) * x[0, 0] + x.sum()).sum()),
@@ -57,9 +68,9 @@ FUNCTIONS = {
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_lanes_give_what_vmap_does(name, lanes):
     x = np.random.default_rng(0).random((2, 300, lanes), "float32")
-    found = jax.jit(side_by_side(FUNCTIONS[name]))(x)
+    actual = jax.jit(side_by_side(FUNCTIONS[name]))(x)
     expected = jax.jit(jax.vmap(FUNCTIONS[name], -1, -1))(x)
-    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, strict=True), found, expected)
+    jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-5, strict=True), actual, expected)
 
 
 def test_the_lanes_stay_last_and_shared_indices_are_not_copied():

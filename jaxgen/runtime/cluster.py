@@ -15,11 +15,16 @@ from jaxgen.errors import InputError
 
 
 def join() -> None:
-    """JAX finds the others under Slurm, Open MPI and on TPU pods. Elsewhere the environment names them."""
-    count, rank = (os.environ.get(name) for name in ("JAX_NUM_PROCESSES", "JAX_PROCESS_ID"))
+    """Connect this process to the others of its run.
+
+    JAX finds them by itself under Slurm, Open MPI and on TPU pods. Elsewhere the environment must name them.
+    """
     jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
     try:
-        jax.distributed.initialize(None, int(count) if count else None, int(rank) if rank else None)
+        jax.distributed.initialize(
+            num_processes=_number_in_environment("JAX_NUM_PROCESSES"),
+            process_id=_number_in_environment("JAX_PROCESS_ID"),
+        )
     except (ValueError, RuntimeError) as error:
         raise InputError(
             f"Cannot join the other processes: {error} Start them with srun or mpirun, or set JAX_COORDINATOR_ADDRESS, "
@@ -27,40 +32,57 @@ def join() -> None:
         ) from None
 
 
+def _number_in_environment(name: str) -> int | None:
+    text = os.environ.get(name)
+    return int(text) if text else None
+
+
 def is_leader() -> bool:
+    """Whether this is the first process, which writes the results."""
     return jax.process_index() == 0
 
 
 def largest(*numbers: float) -> list[float]:
-    """Each number's maximum over the processes, all of which must ask."""
+    """Each number's maximum over the processes. All processes must call this together."""
     if jax.process_count() == 1:
         return list(numbers)
-    return multihost_utils.process_allgather(np.array(numbers, np.float32)).max(axis=0).tolist()
+    by_process = multihost_utils.process_allgather(np.array(numbers, np.float32))
+    return by_process.max(axis=0).tolist()
 
 
 def sharing(names: list[str]) -> list[int]:
-    """For each of these things on this machine, the number of processes that name it too. All must ask."""
+    """For each named resource of this machine, the number of processes on the machine that name it, with this one.
+
+    All processes must call this together.
+    """
     if jax.process_count() == 1:
         return [1] * len(names)
-    codes = np.array([zlib.crc32(f"{socket.gethostname()} {name}".encode()) for name in names], np.uint32)
-    (longest,) = largest(len(codes))
-    named = multihost_utils.process_allgather(np.pad(codes, (0, int(longest) - len(codes))))
-    return [int((named == code).any(axis=1).sum()) for code in codes]
+    machine = socket.gethostname()
+    hashes = np.array([zlib.crc32(f"{machine} {name}".encode()) for name in names], np.uint32)
+    (most_names,) = largest(len(hashes))
+    by_process = multihost_utils.process_allgather(np.pad(hashes, (0, int(most_names) - len(hashes))))
+    return [int((by_process == resource).any(axis=1).sum()) for resource in hashes]
 
 
 @contextmanager
 def together() -> Iterator[None]:
-    """Bad input in one process stops all, where they would otherwise wait for it."""
+    """Make an `InputError` in one process stop all of them, which would otherwise wait for it."""
     try:
         yield
     except InputError:
-        largest(True)
+        largest(True)  # tells the others
         raise
-    if largest(False)[0]:
+    (another_has_failed,) = largest(False)
+    if another_has_failed:
         raise InputError("Another process of this run has stopped. See its message.")
 
 
 def on_host(tree: Any) -> Any:
-    return jax.tree.map(
-        lambda x: np.asarray(x) if x.is_fully_addressable else multihost_utils.process_allgather(x, tiled=True), tree
-    )
+    """A tree's arrays as whole NumPy arrays, with the parts that other processes hold."""
+
+    def fetch(array: jax.Array) -> np.ndarray:
+        if array.is_fully_addressable:
+            return np.asarray(array)
+        return multihost_utils.process_allgather(array, tiled=True)
+
+    return jax.tree.map(fetch, tree)

@@ -11,13 +11,20 @@ Carry = TypeVar("Carry")
 
 
 def only_if(condition: Bool[Array, ""], change: Callable[[Carry], Carry], carry: Carry) -> Carry:
-    """A loop of one turn or none. It updates `carry` in place, where `lax.cond` would copy it.
+    """`change(carry)` if the condition holds, and otherwise `carry`.
 
-    The loop's test must compute something. In a CUDA graph of jax 0.11, a loop that only reads a flag does not wait
-    for the work before it.
+    It is written as a loop of one iteration or none, which updates `carry` in place where `lax.cond` would copy it.
     """
 
-    def turn(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
-        return jnp.zeros_like(state[0]), change(state[1])
+    def has_iterations_left(state: tuple[Array, Carry]) -> Array:
+        # The test must compute something: in a CUDA graph, a loop that only reads a flag does not wait for the work
+        # before it. Seen with jax 0.11.2 on a GPU: try a plain flag at 0.13.
+        iterations_left, _ = state
+        return iterations_left > 0
 
-    return jax.lax.while_loop(lambda state: state[0] > 0, turn, (condition.astype(jnp.int32), carry))[1]
+    def iterate(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
+        iterations_left, unchanged = state
+        return jnp.zeros_like(iterations_left), change(unchanged)
+
+    _, result = jax.lax.while_loop(has_iterations_left, iterate, (condition.astype(jnp.int32), carry))
+    return result

@@ -1,4 +1,4 @@
-"""Where and how the arrays live, and how code for them is compiled."""
+"""Choosing the devices of a run, and compiling code for them."""
 
 from collections.abc import Callable
 from functools import cache
@@ -15,53 +15,73 @@ from jaxgen.runtime.hardware import aimed_at
 PRECISIONS = ("float32", "float64")
 DEVICES = ("cpu", "gpu", "tpu")
 
+# Unless it names another version, each option was measured with jax 0.10.2 on a CPU: try without it at 0.13.
 _CPU_OPTIONS = {
+    # Use vector instructions of 512 bits, where the processor has them.
     "xla_cpu_prefer_vector_width": 512,
-    "xla_backend_optimization_level": 1,  # compiles a fifth faster, and runs as fast
-    # The first would drop `optimization_barrier`s, and the second makes a kernel of every scalar that it hoists.
+    # Level 1 compiles a fifth faster, and its code runs as fast.
+    "xla_backend_optimization_level": 1,
+    # The first pass would drop the barriers that `unfused` sets. The second makes a kernel of every scalar that it
+    # moves out of a loop.
     "xla_disable_hlo_passes": "cse_barrier_expander,while-loop-invariant-code-motion",
-    # With these fusions, jax 0.12.2 on one core lets a loop's memory grow until the loop returns.
+    # With YNNPACK's fusions, a loop's memory grows until the loop returns. Seen with jax 0.12.2 on one core: try
+    # without this option at 0.13.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
-# At level 1, a scatter of several lanes stays a masked loop, which is many times slower.
+
+# At level 1, a scatter of several lanes stays a masked loop, which is many times slower. Measured with jax 0.10.2 on a
+# CPU: try level 1 at 0.13.
 _CPU_LANES_OPTIONS = _CPU_OPTIONS | {"xla_backend_optimization_level": 3}
+
+# Both options serve to make a chunk of cycles one CUDA graph. Measured with jax 0.11.2 on a GPU: try without them at
+# 0.13.
 _GPU_OPTIONS = {
-    # With its loops, a chunk is one CUDA graph, and the host never waits to learn whether a loop goes on.
+    # With the loops inside the graph, the host never waits to learn whether a loop goes on.
     "xla_gpu_enable_command_buffer": "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CONDITIONAL,WHILE",
+    # No sequence of kernels is too short to go into a graph.
     "xla_gpu_graph_min_graph_size": 1,
 }
 
+_LEAST_SECONDS_WORTH_CACHING = 0.1
+
 
 def choose_devices(kind: str | None, precision: str) -> list[Any]:
-    """JAX's default devices or those of the kind asked for, in all processes."""
+    """The devices of this kind in all processes, or JAX's default devices if no kind is asked for."""
     if precision not in PRECISIONS:
         raise InputError(f"There is no precision '{precision}'. Choose float32 or float64.")
     if kind is not None and kind not in DEVICES:
         raise InputError(f"There is no kind of device '{kind}'. {suggest(kind, DEVICES)}")
     try:
-        found = jax.devices(kind)
+        devices = jax.devices(kind)
     except RuntimeError:
         extra = "tpu" if kind == "tpu" else "cuda"
         raise InputError(f"JAX finds no {kind} here. Install jaxgen's '{extra}' extra, or choose the cpu.") from None
-    if found[0].platform == "tpu" and precision == "float64":
+    if devices[0].platform == "tpu" and precision == "float64":
         raise InputError("A TPU has no float64. Use float32, or choose the cpu.")
-    return found
+    return devices
 
 
 def choose_device(kind: str | None, precision: str) -> Any:
-    """This process's first."""
-    return next(own for own in choose_devices(kind, precision) if own.process_index == jax.process_index())
+    """The first device of this kind that belongs to this process."""
+    return next(device for device in choose_devices(kind, precision) if device.process_index == jax.process_index())
 
 
 def compiler_options(platform: str, lanes: int = 1) -> dict[str, Any]:
-    return {"cpu": _CPU_OPTIONS if lanes == 1 else _CPU_LANES_OPTIONS, "gpu": _GPU_OPTIONS}.get(platform, {})
+    """XLA's options for code that runs this many lanes side by side on this kind of device."""
+    if platform == "cpu":
+        return _CPU_OPTIONS if lanes == 1 else _CPU_LANES_OPTIONS
+    if platform == "gpu":
+        return _GPU_OPTIONS
+    return {}
 
 
 def jitted(function: Callable[..., Any], platform: str, lanes: int = 1, **options: Any) -> Any:
+    """The function under `jax.jit`, traced and compiled for this kind of device. `options` go to `jax.jit`."""
     return jax.jit(aimed_at(platform, function), compiler_options=compiler_options(platform, lanes), **options)
 
 
 compiled = cache(jitted)
+"""Like `jitted`, but the same arguments give the same object, whose compiled code is then reused."""
 
 
 def cache_folder() -> Path:
@@ -69,13 +89,16 @@ def cache_folder() -> Path:
 
 
 def keep_compiled_code() -> None:
-    """Turn on JAX's compilation cache, unless the user has set one up or turned it off."""
-    if jax.config.values["jax_compilation_cache_dir"] is None and jax.config.values["jax_enable_compilation_cache"]:
-        folder = cache_folder()
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError:
-            return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
-        compilation_cache.reset_cache()  # JAX decides once, at its first compilation, whether it has a cache
+    """Turn on JAX's cache of compiled code on disk, unless the user has set one up or turned it off."""
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] is not None or not settings["jax_enable_compilation_cache"]:
+        return
+    folder = cache_folder()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return
+    jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", _LEAST_SECONDS_WORTH_CACHING)
+    # JAX decides once, at its first compilation, whether it has a cache: https://github.com/jax-ml/jax/issues/25768.
+    compilation_cache.reset_cache()

@@ -8,11 +8,12 @@ import jax
 
 Arrays = TypeVar("Arrays")
 
-_platform = jax.make_user_context(None)  # JAX's caches of traced functions tell its values apart
+# The kind of device that code is being traced for. JAX caches a traced function separately for each of its values.
+_platform = jax.make_user_context(None)
 
 
 def aimed_at(platform: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, as it plans or traces code for this kind of device."""
+    """Wrap a function so that it plans or traces code for this kind of device, whatever JAX's default is."""
 
     @wraps(function)
     def aimed(*arguments: Any) -> Any:
@@ -23,14 +24,15 @@ def aimed_at(platform: str, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def on_cpu() -> bool:
-    """Whether the code now being planned or traced will run on one."""
+    """Whether the code now being planned or traced will run on a CPU."""
     return (_platform.value or jax.default_backend()) == "cpu"
 
 
 def unfused(arrays: Arrays) -> Arrays:
-    """On a CPU, compute these in full before they are read.
+    """The same arrays, which on a CPU are computed in full before they are read.
 
-    XLA would otherwise repeat their arithmetic in each reader, or join it to a gather and so fail to vectorise it. Its
-    compiler for GPUs weighs such costs itself, and there each separation is one more kernel.
+    XLA would otherwise repeat their arithmetic in each reader, or fuse it with a gather and so fail to vectorise it.
+    Its compiler for GPUs weighs such costs itself, and there each barrier is one more kernel. Measured with jax 0.10.2
+    on a CPU and 0.11.2 on a GPU: try without the barrier at 0.13.
     """
     return jax.lax.optimization_barrier(arrays) if on_cpu() else arrays

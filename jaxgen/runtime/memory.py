@@ -10,39 +10,59 @@ import psutil
 
 from jaxgen.runtime import cluster
 
-_LIBRARY = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-
-
-_GROUPS = Path("/sys/fs/cgroup")
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_CONTROL_GROUPS = Path("/sys/fs/cgroup")
+_GROUPS_OF_THIS_PROCESS = Path("/proc/self/cgroup")
 
 
 def give_back() -> None:
-    """The GNU C library keeps much that has been freed, which is a third of a large run's memory."""
-    if _LIBRARY:
-        _LIBRARY.malloc_trim(0)
+    """Return freed memory to the operating system.
+
+    The GNU C library otherwise keeps much of it, which is a third of a large run's memory.
+    """
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def device_memory(device: Any) -> float:
-    """An allocator that takes memory only as it is needed reports no limit."""
-    return (device.memory_stats() or {}).get("bytes_limit", np.inf)
+    """A device's memory in bytes. It is infinite if the allocator takes memory only as needed, and reports no limit."""
+    statistics = device.memory_stats() or {}
+    return statistics.get("bytes_limit", np.inf)
 
 
 def free_memory() -> float:
-    """This process's share, with what it has already taken.
+    """The bytes of the host's memory that this process may use, including what it has already taken.
 
-    A container or a cluster's job may allow less than the machine. Processes under one limit share it equally.
+    A container or a cluster's job may allow less than the machine has. Processes under one limit share it equally.
     """
     limits = _limits()
-    on_machine, *in_groups = cluster.sharing(["machine", *map(str, limits)])
-    machine = psutil.virtual_memory().available / on_machine + psutil.Process().memory_info().rss
-    return min([machine, *(limit / count for limit, count in zip(limits.values(), in_groups, strict=True))])
+    processes_on_machine, *processes_under_limit = cluster.sharing(["machine", *map(str, limits)])
+    already_taken = psutil.Process().memory_info().rss
+    share_of_machine = psutil.virtual_memory().available / processes_on_machine + already_taken
+    shares_of_limits = [limit / count for limit, count in zip(limits.values(), processes_under_limit, strict=True)]
+    return min([share_of_machine, *shares_of_limits])
 
 
 def _limits() -> dict[Path, int]:
-    """Of this process's control groups and those above them, in either version."""
-    listed = Path("/proc/self/cgroup")
+    """The limits in bytes that Linux's control groups set on this process's memory, by the file that states each."""
+    limits = {}
+    for file in _limit_files():
+        if file.is_file():
+            text = file.read_text().strip()
+            if text.isdecimal():  # a group without a limit says "max"
+                limits[file] = int(text)
+    return limits
+
+
+def _limit_files() -> list[Path]:
+    """The files that may hold a limit, for this process's control groups and all groups above them."""
+    if not _GROUPS_OF_THIS_PROCESS.exists():
+        return []
     files = []
-    for _, kind, group in (line.split(":", 2) for line in (listed.read_text().splitlines() if listed.exists() else ())):
-        name = "memory.limit_in_bytes" if kind else "memory.max"
-        files += [_GROUPS / kind / folder.relative_to("/") / name for folder in (Path(group), *Path(group).parents)]
-    return {file: int(text) for file in files if file.is_file() and (text := file.read_text().strip()).isdecimal()}
+    for line in _GROUPS_OF_THIS_PROCESS.read_text().splitlines():
+        _, controller, group = line.split(":", 2)
+        # Only version 1 of control groups names a controller.
+        name = "memory.limit_in_bytes" if controller else "memory.max"
+        for folder in (Path(group), *Path(group).parents):
+            files.append(_CONTROL_GROUPS / controller / folder.relative_to("/") / name)
+    return files

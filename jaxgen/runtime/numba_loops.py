@@ -8,9 +8,9 @@ _WORTH_COMPILING = 20_000  # elements of the first argument
 
 
 def compiled_when_large(loop: Callable[..., Any], helpers: Sequence[Callable[..., Any]] = ()) -> Callable[..., Any]:
-    """Compile `loop` for large inputs, with the `helpers` that it calls.
+    """Wrap `loop` so that Numba compiles it, with the `helpers` that it calls, if its first argument is a large array.
 
-    On small inputs, loading the compiler takes longer than the loop.
+    A small input runs as plain Python, since loading the compiler would take longer than the loop.
     """
 
     @cache
@@ -22,12 +22,12 @@ def compiled_when_large(loop: Callable[..., Any], helpers: Sequence[Callable[...
         return numba.njit(loop, cache=is_cached, nogil=True)
 
     @wraps(loop)
-    def run(first: Any, *rest: Any) -> Any:
+    def run(first: Any, *others: Any) -> Any:
         if first.size <= _WORTH_COMPILING:
-            return loop(first, *rest)
+            return loop(first, *others)
         try:
-            return compiled(is_cached=True)(first, *rest)
-        except OSError:  # Numba has no room to store the code, and has not yet run it
-            return compiled(is_cached=False)(first, *rest)
+            return compiled(is_cached=True)(first, *others)
+        except OSError:  # there is no room to store the compiled code, which has not yet run
+            return compiled(is_cached=False)(first, *others)
 
     return run

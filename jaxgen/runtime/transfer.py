@@ -16,22 +16,29 @@ class Leading(eqx.Module):
     count: int = eqx.field(static=True)
 
 
-def elided(array: np.ndarray) -> np.ndarray | Leading:
-    is_index = array.ndim == 1 and array.dtype.kind == "i"
-    return Leading(len(array)) if is_index and np.array_equal(array, np.arange(len(array))) else array
-
-
 def map_once(function: Callable[[Any], Any], tree: Any) -> Any:
-    """An array that stands in two places is still one afterwards."""
-    found = {key: function(leaf) for key, leaf in {id(leaf): leaf for leaf in jax.tree.leaves(tree)}.items()}
-    return jax.tree.map(lambda leaf: found[id(leaf)], tree)
+    """Like `jax.tree.map`, but an array that stands in two places is mapped once, and is still one array afterwards."""
+    distinct = {id(array): array for array in jax.tree.leaves(tree)}
+    mapped = {identity: function(array) for identity, array in distinct.items()}
+    return jax.tree.map(lambda array: mapped[id(array)], tree)
 
 
 def cast(tree: Any, precision: str) -> Any:
-    """To the working types, on the host."""
-    types = {"f": precision, "i": "int32", "b": "bool", "u": "uint32"}
-    return map_once(lambda x: elided(np.asarray(x, types[np.asarray(x).dtype.kind], order="C")), tree)
+    """A tree's arrays in the types that a device works with, still on the host. Indices 0, 1, ... become `Leading`."""
+    type_of_kind = {"f": precision, "i": "int32", "b": "bool", "u": "uint32"}
+
+    def cast_array(values: Any) -> np.ndarray | Leading:
+        array = np.asarray(values, type_of_kind[np.asarray(values).dtype.kind], order="C")
+        return Leading(len(array)) if _counts_from_zero(array) else array
+
+    return map_once(cast_array, tree)
+
+
+def _counts_from_zero(array: np.ndarray) -> bool:
+    is_index = array.ndim == 1 and array.dtype.kind == "i"
+    return is_index and np.array_equal(array, np.arange(len(array)))
 
 
 def put(tree: Any, precision: str, device: Any) -> Any:
-    return map_once(lambda x: jax.device_put(x, device), cast(tree, precision))
+    """A tree's arrays on the device, in its working types."""
+    return map_once(lambda array: jax.device_put(array, device), cast(tree, precision))

@@ -1,7 +1,7 @@
 """Each of JAX's array operations, carried out for all lanes at once.
 
 An operand that differs between lanes has one more axis than the traced program expects, and that axis is its last.
-Operations count their axes from the front, so most need only be told of the new one. The tests hold every rule against
+Operations count their axes from the front, so most need only be told of the new one. The tests compare every rule with
 `jax.vmap`, which also serves any operation that has no rule here.
 """
 
@@ -21,16 +21,20 @@ from jaxtyping import Array
 
 from jaxgen.runtime.hardware import on_cpu
 
-_LONG = 256  # elements, below which a kernel's own speed does not matter
+_LONG = 256  # elements in one lane, below which the speed of a kernel's code does not matter
 
 
 @dataclass(frozen=True)
 class Operation:
-    """One equation of a traced program, with the values of its operands."""
+    """One equation of a traced program, with the values of its operands and the number of lanes."""
 
     equation: JaxprEqn
     operands: Sequence[Any]
     lanes: int
+
+    @property
+    def name(self) -> str:
+        return self.equation.primitive.name
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -41,158 +45,192 @@ class Operation:
         """Which operands differ between lanes."""
         return [varies(value, variable) for value, variable in zip(self.operands, self.equation.invars, strict=True)]
 
-    def in_lanes(self, at: int) -> Array:
-        """An operand with a value in every lane."""
-        return in_lanes(self.operands[at], self.equation.invars[at], self.lanes)
+    def operand_with_lanes(self, index: int) -> Array:
+        return with_lanes(self.operands[index], self.equation.invars[index], self.lanes)
 
-    def on(self, *operands: Any, **changes: Any) -> Any:
-        """The same operation on other operands, with some of its parameters changed."""
+    def apply(self, *operands: Any, **changes: Any) -> Any:
+        """Apply the operation to these operands, with `changes` to its parameters."""
         return self.equation.primitive.bind(*operands, **self.parameters | changes)
 
 
-def shape_of(variable: Any) -> tuple[int, ...]:
-    """In one lane."""
+def shape_in_one_lane(variable: Any) -> tuple[int, ...]:
     return variable.aval.shape
 
 
 def varies(value: Any, variable: Any) -> bool:
-    return jnp.ndim(value) > len(shape_of(variable))
+    """Whether the value of a program's variable has the axis of lanes."""
+    return jnp.ndim(value) > len(shape_in_one_lane(variable))
 
 
-def in_lanes(value: Any, variable: Any, lanes: int) -> Array:
+def with_lanes(value: Any, variable: Any, lanes: int) -> Array:
+    """The value of a program's variable with the axis of lanes, along which a shared value is repeated."""
     if varies(value, variable):
         return value
-    shape = shape_of(variable)
+    shape = shape_in_one_lane(variable)
     return lax.broadcast_in_dim(value, (*shape, lanes), tuple(range(len(shape))))
 
 
-def carry_out(operation: Operation) -> Any:
-    """At least one operand differs between lanes."""
-    return _RULES.get(operation.equation.primitive.name, _by_vmap)(operation)
+def apply_rule(operation: Operation) -> Any:
+    """The result in all lanes of an operation that has at least one operand that differs between them."""
+    rule = _RULES.get(operation.name, _by_vmap)
+    return rule(operation)
 
 
 def _by_vmap(operation: Operation) -> Any:
     in_axes = [-1 if is_varying else None for is_varying in operation.varying]
-    return jax.vmap(operation.on, in_axes, out_axes=-1)(*operation.operands)
+    return jax.vmap(operation.apply, in_axes, out_axes=-1)(*operation.operands)
 
 
 def _elementwise(operation: Operation) -> Array:
-    shape = shape_of(operation.equation.outvars[0])
-    takes_scalars = operation.equation.primitive.name not in ("add_any", "select_n")
-    stretched = []
+    """Broadcast the operands to the result's shape. A shared scalar stays as it is, if the operation accepts one."""
+    shape = shape_in_one_lane(operation.equation.outvars[0])
+    lane_axis = len(shape)
+    accepts_scalars = operation.name not in ("add_any", "select_n")
+    operands = []
     for value, variable in zip(operation.operands, operation.equation.invars, strict=True):
-        if operation.lanes == 1 and not varies(value, variable):
+        axes = tuple(range(len(shape_in_one_lane(variable))))
+        if varies(value, variable):
+            axes = (*axes, lane_axis)
+        elif operation.lanes == 1:
             value = _kept_from_tiled_emitter(value)
-        axes = (*range(len(shape_of(variable))), *[len(shape)] * varies(value, variable))
-        stretched.append(
-            lax.broadcast_in_dim(value, (*shape, operation.lanes), axes) if axes or not takes_scalars else value
-        )
-    return operation.on(*stretched)
+        if axes or not accepts_scalars:
+            value = lax.broadcast_in_dim(value, (*shape, operation.lanes), axes)
+        operands.append(value)
+    return operation.apply(*operands)
 
 
 def _kept_from_tiled_emitter(shared: Any) -> Any:
-    """The same values, between broadcast bounds.
+    """The same values, clamped between −∞ and ∞ only to put a broadcast into their kernel.
 
-    In jaxlib 0.10, a CPU kernel with no broadcast in it goes to a new emitter, whose code is five times slower. One
-    lane needs no broadcast of its own. This can go once the floor is jaxlib 0.12, which does not have the fault.
+    XLA gives a CPU kernel with no broadcast in it to its tiled emitter, whose code is five times slower, and a single
+    lane needs no other broadcast. Measured with jax 0.10.2. Remove this once jaxgen requires jaxlib 0.12, which does
+    not have the fault.
     """
     if jnp.size(shared) < _LONG or not jnp.issubdtype(shared.dtype, jnp.floating):
         return shared
-    bound = np.array(np.inf, shared.dtype)
-    return lax.clamp(-bound, shared, bound)
+    infinity = np.array(np.inf, shared.dtype)
+    return lax.clamp(-infinity, shared, infinity)
 
 
 def _along_named_axes(operation: Operation) -> Any:
-    return operation.on(*map(operation.in_lanes, range(len(operation.operands))))
+    """For an operation that names the axes it works along, and so leaves a further last axis alone."""
+    operands = [operation.operand_with_lanes(index) for index in range(len(operation.operands))]
+    return operation.apply(*operands)
 
 
-def _reduction(operation: Operation) -> Array:
-    return operation.on(_as_written(operation.operands[0]))
+def _sum(operation: Operation) -> Array:
+    return operation.apply(_with_lanes_last_in_memory(operation.operands[0]))
 
 
-def _as_written(array: Array) -> Array:
-    """Left to itself, XLA lays an array out on a GPU to suit a sum along it, which puts the lanes first again."""
-    if on_cpu() or array.size < _LONG * array.shape[-1]:
+def _with_lanes_last_in_memory(array: Array) -> Array:
+    """The same array, with its layout on a GPU fixed.
+
+    XLA would otherwise lay it out to suit a sum along it, which puts the lanes first again. Measured with jax 0.11.2
+    on a GPU: try without this at 0.13.
+    """
+    lanes = array.shape[-1]
+    if on_cpu() or array.size < _LONG * lanes:
         return array
     return with_layout_constraint(array, Layout(major_to_minor=tuple(range(array.ndim))))
 
 
 def _unchanged(operation: Operation) -> Any:
-    return operation.on(*operation.operands)
+    return operation.apply(*operation.operands)
 
 
 def _broadcast(operation: Operation) -> Array:
-    shape, axes = operation.parameters["shape"], operation.parameters["broadcast_dimensions"]
+    shape = operation.parameters["shape"]
+    axes = operation.parameters["broadcast_dimensions"]
     return lax.broadcast_in_dim(operation.operands[0], (*shape, operation.lanes), (*axes, len(shape)))
 
 
 def _reshape(operation: Operation) -> Array:
-    order = operation.parameters["dimensions"]
     shape = (*operation.parameters["new_sizes"], operation.lanes)
-    return lax.reshape(operation.operands[0], shape, order and (*order, len(order)))
+    axis_order = operation.parameters["dimensions"]
+    if axis_order:
+        axis_order = (*axis_order, len(axis_order))
+    return lax.reshape(operation.operands[0], shape, axis_order)
 
 
 def _transpose(operation: Operation) -> Array:
-    order = operation.parameters["permutation"]
-    return lax.transpose(operation.operands[0], (*order, len(order)))
+    axis_order = operation.parameters["permutation"]
+    return lax.transpose(operation.operands[0], (*axis_order, len(axis_order)))
 
 
 def _slice(operation: Operation) -> Array:
-    starts, limits, strides = (operation.parameters[name] for name in ("start_indices", "limit_indices", "strides"))
-    return lax.slice(operation.operands[0], (*starts, 0), (*limits, operation.lanes), strides and (*strides, 1))
+    starts = (*operation.parameters["start_indices"], 0)
+    limits = (*operation.parameters["limit_indices"], operation.lanes)
+    strides = operation.parameters["strides"]
+    if strides:
+        strides = (*strides, 1)
+    return lax.slice(operation.operands[0], starts, limits, strides)
 
 
 def _pad(operation: Operation) -> Array:
-    if operation.varying[1]:
+    _, filler_varies = operation.varying
+    if filler_varies:
         return _by_vmap(operation)
-    return operation.on(*operation.operands, padding_config=(*operation.parameters["padding_config"], (0, 0, 0)))
+    no_padding = (0, 0, 0)
+    return operation.apply(*operation.operands, padding_config=(*operation.parameters["padding_config"], no_padding))
 
 
 def _dynamic_slice(operation: Operation) -> Array:
     values, *starts = operation.operands
-    if any(operation.varying[1:]):
+    starts_vary = any(operation.varying[1:])
+    if starts_vary:
         return _by_vmap(operation)
     sizes = (*operation.parameters["slice_sizes"], operation.lanes)
-    return operation.on(values, *starts, jnp.zeros_like(starts[0]), slice_sizes=sizes)
+    return operation.apply(values, *starts, jnp.zeros_like(starts[0]), slice_sizes=sizes)
 
 
 def _dynamic_update(operation: Operation) -> Array:
     starts = operation.operands[2:]
-    if any(operation.varying[2:]):
+    starts_vary = any(operation.varying[2:])
+    if starts_vary:
         return _by_vmap(operation)
-    return operation.on(operation.in_lanes(0), operation.in_lanes(1), *starts, jnp.zeros_like(starts[0]))
+    values = operation.operand_with_lanes(0)
+    update = operation.operand_with_lanes(1)
+    return operation.apply(values, update, *starts, jnp.zeros_like(starts[0]))
 
 
 def _gather(operation: Operation) -> Array:
-    (values, indices), (values_vary, indices_vary) = operation.operands, operation.varying
-    numbers, sizes = operation.parameters["dimension_numbers"], operation.parameters["slice_sizes"]
+    """A shared index reads all lanes of an element as one slice. An index that varies reads only its lane."""
+    values, indices = operation.operands
+    values_vary, indices_vary = operation.varying
+    axes = operation.parameters["dimension_numbers"]
+    sizes = operation.parameters["slice_sizes"]
     if not indices_vary:
-        lane_axis = len(shape_of(operation.equation.outvars[0]))
-        numbers = numbers._replace(offset_dims=(*numbers.offset_dims, lane_axis))
-        return operation.on(values, indices, dimension_numbers=numbers, slice_sizes=(*sizes, operation.lanes))
-    indices = jnp.swapaxes(indices, -1, -2)  # an index's own coordinates must come last
+        lane_axis = len(shape_in_one_lane(operation.equation.outvars[0]))
+        axes = axes._replace(offset_dims=(*axes.offset_dims, lane_axis))
+        return operation.apply(values, indices, dimension_numbers=axes, slice_sizes=(*sizes, operation.lanes))
+    indices = jnp.swapaxes(indices, -1, -2)  # the coordinates of an index must come last, after the lanes
     if values_vary:
         sizes = (*sizes, 1)
-        numbers = numbers._replace(
-            operand_batching_dims=(*numbers.operand_batching_dims, values.ndim - 1),
-            start_indices_batching_dims=(*numbers.start_indices_batching_dims, indices.ndim - 2),
+        axes = axes._replace(
+            operand_batching_dims=(*axes.operand_batching_dims, values.ndim - 1),
+            start_indices_batching_dims=(*axes.start_indices_batching_dims, indices.ndim - 2),
         )
-    hints = {"unique_indices": False, "indices_are_sorted": False}
-    return operation.on(values, indices, dimension_numbers=numbers, slice_sizes=sizes, **hints)
+    return operation.apply(
+        values, indices, dimension_numbers=axes, slice_sizes=sizes, unique_indices=False, indices_are_sorted=False
+    )
 
 
 def _scatter(operation: Operation) -> Array:
-    totals, indices, updates = operation.in_lanes(0), operation.operands[1], operation.in_lanes(2)
-    numbers = operation.parameters["dimension_numbers"]
-    if not operation.varying[1]:
-        numbers = numbers._replace(update_window_dims=(*numbers.update_window_dims, updates.ndim - 1))
-        return operation.on(totals, indices, updates, dimension_numbers=numbers)
-    indices = jnp.swapaxes(indices, -1, -2)
-    numbers = numbers._replace(
-        operand_batching_dims=(*numbers.operand_batching_dims, totals.ndim - 1),
-        scatter_indices_batching_dims=(*numbers.scatter_indices_batching_dims, indices.ndim - 2),
+    """A shared index updates all lanes of an element as one slice. An index that varies updates only its lane."""
+    totals = operation.operand_with_lanes(0)
+    indices = operation.operands[1]
+    updates = operation.operand_with_lanes(2)
+    _, indices_vary, _ = operation.varying
+    axes = operation.parameters["dimension_numbers"]
+    if not indices_vary:
+        axes = axes._replace(update_window_dims=(*axes.update_window_dims, updates.ndim - 1))
+        return operation.apply(totals, indices, updates, dimension_numbers=axes)
+    indices = jnp.swapaxes(indices, -1, -2)  # the coordinates of an index must come last, after the lanes
+    axes = axes._replace(
+        operand_batching_dims=(*axes.operand_batching_dims, totals.ndim - 1),
+        scatter_indices_batching_dims=(*axes.scatter_indices_batching_dims, indices.ndim - 2),
     )
-    return operation.on(totals, indices, updates, dimension_numbers=numbers, indices_are_sorted=False)
+    return operation.apply(totals, indices, updates, dimension_numbers=axes, indices_are_sorted=False)
 
 
 _ELEMENTWISE = (
@@ -207,7 +245,7 @@ _ALONG_NAMED_AXES = (
 _RULES: dict[str, Callable[[Operation], Any]] = {
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(_ALONG_NAMED_AXES.split(), _along_named_axes),
-    "reduce_sum": _reduction,
+    "reduce_sum": _sum,
     "optimization_barrier": _unchanged,
     "broadcast_in_dim": _broadcast,
     "reshape": _reshape,
