@@ -45,13 +45,13 @@ def test_a_tiles_items_go_by_region_of_their_source_and_then_take_turns_at_their
     tile = target % 3
     turns = Counter()
     precedence = []
-    for region_and_target in zip(source // 10, target, strict=True):
-        precedence.append((region_and_target[0], turns[region_and_target]))
-        turns[region_and_target] += 1
+    for region, item_target in zip(source // 10, target, strict=True):
+        precedence.append((region, turns[region, item_target]))
+        turns[region, item_target] += 1
 
     padded = tile_layout.TileLayout(tile, 4, (source, target)).pad(np.arange(300), -1)
-    for at, row in enumerate(padded):
-        expected = sorted(np.flatnonzero(tile == at), key=precedence.__getitem__)
+    for tile_index, row in enumerate(padded):
+        expected = sorted(np.flatnonzero(tile == tile_index), key=precedence.__getitem__)
         assert row.tolist() == expected + [-1] * (len(row) - len(expected))
 
 

@@ -1,64 +1,92 @@
-"""Which columns of a design the others already span."""
+"""Aliasing: which columns of a design matrix are linear combinations of the others.
+
+Dense columns are stored as the rows of an array, so that the records lie along the last axis.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
-_RIDGE = 1e-11
-# Of counts: an aliased level's pivot is the ridge times its relatives, and a sound one's is near 1 or more.
+from jaxgen.linalg import superlu
+
+_RIDGE = 1e-11  # added to the diagonal of X′X, so that it can be factorised even if levels are aliased
+
 SMALLEST_PIVOT = 1e-4
-SMALLEST_SHARE = 1e-8  # of a column's length
-_ROUNDING = 1e-13  # of the summed lengths of the columns that add up to another
+"""A level is aliased if its pivot in a matrix of counts is smaller than this.
+
+An aliased level's pivot is the ridge times the number of levels that it depends on. Any other's is near 1 or more.
+"""
+
+SMALLEST_SHARE = 1e-8
+"""A column is aliased if the others leave less than this share of its length unexplained."""
+
+_ROUNDING = 1e-13  # as a share of the summed lengths of the columns that add up to another
 
 
 class Dependence(NamedTuple):
-    """Each column is its row of `weights` times the independent columns."""
+    """Which columns are independent of those before them, and how all columns are made from these.
+
+    Each column is its row of `weights` times the independent columns.
+    """
 
     is_independent: np.ndarray
     weights: np.ndarray
 
 
 def find_dependence(columns: np.ndarray, lengths: np.ndarray | None = None) -> Dependence:
-    """Which columns, stored as rows, are combinations of earlier ones (Gram-Schmidt, done twice).
+    """Find the columns that are combinations of earlier ones, by building a QR decomposition of the others.
 
     `lengths` are the columns' norms before anything else was projected out of them.
     """
-    lengths = np.linalg.norm(columns, axis=1) if lengths is None else lengths
-    most = min(columns.shape)
-    orthonormal = np.empty((most, columns.shape[1]))
-    triangle = np.zeros((most, most))
-    weights = np.zeros((len(columns), most))
+    if lengths is None:
+        lengths = np.linalg.norm(columns, axis=1)
+    full_rank = min(columns.shape)
+    orthonormal = np.empty((full_rank, columns.shape[1]))
+    triangle = np.zeros((full_rank, full_rank))
+    weights = np.zeros((len(columns), full_rank))
     is_independent = np.zeros(len(columns), bool)
     rank = 0
-    for at, column in enumerate(columns):
-        coordinates = np.zeros(rank)
-        for _ in range(2):
-            step = orthonormal[:rank] @ column
-            column = column - step @ orthonormal[:rank]
-            coordinates += step
-        fitted = linalg.solve_triangular(triangle[:rank, :rank], coordinates) if rank else coordinates
-        contributions = abs(fitted) * lengths[is_independent]
-        negligible = max(SMALLEST_SHARE * lengths[at], _ROUNDING * contributions.sum())
-        left = np.linalg.norm(column)
-        if left > negligible and rank < most:
-            orthonormal[rank] = column / left
+    for index, column in enumerate(columns):
+        coordinates, residual = _project(column, orthonormal[:rank])
+        coefficients = linalg.solve_triangular(triangle[:rank, :rank], coordinates) if rank else coordinates
+        contributions = abs(coefficients) * lengths[is_independent]
+        negligible = max(SMALLEST_SHARE * lengths[index], _ROUNDING * contributions.sum())
+        residual_length = np.linalg.norm(residual)
+        if residual_length > negligible and rank < full_rank:
+            orthonormal[rank] = residual / residual_length
             triangle[:rank, rank] = coordinates
-            triangle[rank, rank] = left
-            weights[at, rank] = 1
-            is_independent[at] = True
+            triangle[rank, rank] = residual_length
+            weights[index, rank] = 1
+            is_independent[index] = True
             rank += 1
         else:
-            weights[at, :rank] = np.where(contributions > negligible, fitted, 0)
+            weights[index, :rank] = np.where(contributions > negligible, coefficients, 0)
     return Dependence(is_independent, weights[:, :rank])
 
 
+def _project(column: np.ndarray, orthonormal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A column's coordinates in an orthonormal basis, and its residual. Gram-Schmidt is done twice, for accuracy."""
+    coordinates = np.zeros(len(orthonormal))
+    residual = column
+    for _ in range(2):
+        step = orthonormal @ residual
+        residual = residual - step @ orthonormal
+        coordinates += step
+    return coordinates, residual
+
+
 def independent_columns(columns: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
+    """For each column, whether it is independent of those before it."""
     return find_dependence(columns, lengths).is_independent
 
 
 class Absorber:
-    """One factor with all its levels, or none. Taking its class means out of a column is cheap and exact."""
+    """A factor that is absorbed, by taking its class means out of other columns, which is cheap and exact.
+
+    `indicators` is its incidence matrix X, with all its levels, or with no columns if nothing is absorbed.
+    `averaging` is (X′X)⁻¹X′.
+    """
 
     def __init__(self, indicators: sparse.csr_array) -> None:
         self.indicators = indicators
@@ -67,50 +95,54 @@ class Absorber:
         self.averaging = sparse.csr_array((shares, indicators.indices, indicators.indptr), indicators.shape).T
 
     def means(self, columns: np.ndarray) -> np.ndarray:
+        """Each column's mean in each class."""
         return (self.averaging @ columns.T).T
 
     def centre(self, columns: np.ndarray) -> np.ndarray:
+        """The columns as deviations from their class means."""
         return columns - (self.indicators @ self.means(columns).T).T
 
 
 class LevelRegression:
-    """Least squares on an absorber, and on those sparse columns that are independent of it and of each other."""
+    """Least squares on an absorbed factor and on the levels of other large terms, which are sparse columns.
+
+    Levels that are aliased with the absorbed factor or with each other are left out. `is_independent` marks the others.
+    """
 
     def __init__(self, levels: sparse.csr_array, absorber: Absorber) -> None:
         self._absorber = absorber
         self.is_independent = np.zeros(levels.shape[1], bool)
         if not levels.shape[1]:
             return
-        reduced = levels.T @ levels - (levels.T @ absorber.indicators) @ (absorber.averaging @ levels)
-        self._factor = _factorised(reduced)
-        self.is_independent = self._factor.U.diagonal()[self._factor.perm_c] > SMALLEST_PIVOT
+        after_absorption = levels.T @ levels - (levels.T @ absorber.indicators) @ (absorber.averaging @ levels)
+        self._factorisation = _factorise_with_ridge(after_absorption)
+        pivots = self._factorisation.U.diagonal()[self._factorisation.perm_c]
+        self.is_independent = pivots > SMALLEST_PIVOT
         self._levels = levels[:, self.is_independent]
         if self.is_independent.any() and not self.is_independent.all():
-            self._factor = _factorised(reduced.tocsr()[self.is_independent][:, self.is_independent])
+            of_independent = after_absorption.tocsr()[self.is_independent][:, self.is_independent]
+            self._factorisation = _factorise_with_ridge(of_independent)
 
     def residuals(self, columns: np.ndarray) -> np.ndarray:
         return self._regress(columns)[1]
 
     def coefficients(self, columns: np.ndarray) -> np.ndarray:
-        """On the absorber's levels, and then on the independent ones."""
+        """Each column's coefficients on the absorbed factor's levels, followed by those on the independent levels."""
         on_levels = self._regress(columns)[0]
-        rest = columns - (self._levels @ on_levels.T).T if self.is_independent.any() else columns
-        return np.hstack([self._absorber.means(rest), on_levels])
+        remainder = columns - (self._levels @ on_levels.T).T if self.is_independent.any() else columns
+        return np.hstack([self._absorber.means(remainder), on_levels])
 
     def _regress(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A second round takes out what the ridge left in."""
+        """The coefficients on the independent levels, and the residuals."""
         coefficients = np.zeros((len(columns), self.is_independent.sum()))
         residuals = self._absorber.centre(columns)
         if coefficients.size:
-            for _ in range(2):
-                step = self._factor.solve(self._levels.T @ residuals.T)
+            for _ in range(2):  # the second round takes out what the ridge left in
+                step = self._factorisation.solve(self._levels.T @ residuals.T)
                 coefficients += step.T
                 residuals = residuals - self._absorber.centre((self._levels @ step).T)
         return coefficients, residuals
 
 
-def _factorised(matrix: sparse.csr_array) -> Any:
-    from scipy.sparse.linalg import splu  # slow to import, and only several large terms need it
-
-    ridged = (matrix + _RIDGE * sparse.eye_array(matrix.shape[0])).tocsc()
-    return splu(ridged, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+def _factorise_with_ridge(matrix: sparse.csr_array) -> Any:
+    return superlu.factorise((matrix + _RIDGE * sparse.eye_array(matrix.shape[0])).tocsc())

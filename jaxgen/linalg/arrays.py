@@ -1,4 +1,8 @@
-"""Gathers, sums and sparse products along the last axis."""
+"""Gathers, sums and sparse products along the last axis.
+
+An index maps rows to levels, as a column of an incidence matrix Z does: `take` gives Zu, and `sum_by` gives Z′y. Index
+−1 means no level, such as an unknown parent. An index may also be `Leading`, which stands for 0, 1, 2, ...
+"""
 
 from __future__ import annotations
 
@@ -17,55 +21,78 @@ from jaxgen.runtime.transfer import Leading
 Data: TypeAlias = Any
 """An array that is NumPy's while a design is being built, and JAX's once it is on a device."""
 
+# A matrix within both limits is multiplied as a dense one.
+_MOST_DENSE_COLUMNS = 32
+_MOST_DENSE_ENTRIES = 4096
 
-def _by_rows(values: Data) -> Array:
-    """XLA transposes the operands of a gather or scatter of several rows. Arithmetic fused into that is slow."""
-    return unfused(values) if values.size > values.shape[-1] else jnp.asarray(values)
+
+def _unfused_if_several_rows(values: Data) -> Array:
+    """XLA transposes the operands of a gather or scatter of several rows, and arithmetic fused into that is slow.
+
+    Measured with jax 0.10.2 on a CPU: try without this at 0.13.
+    """
+    has_several_rows = values.size > values.shape[-1]
+    return unfused(values) if has_several_rows else jnp.asarray(values)
 
 
 def take(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
-    """Index −1 reads element 0, so whatever it multiplies must be 0."""
-    values = jnp.arange(values.count) if isinstance(values, Leading) else values
+    """`values[..., index]`, except that index −1 reads element 0, so whatever it multiplies must be 0."""
+    if isinstance(values, Leading):
+        values = jnp.arange(values.count)
     if isinstance(index, Leading):
         return values[..., : index.count]
-    return _by_rows(_by_rows(values).at[..., index].get(mode="clip", wrap_negative_indices=False))
+    taken = _unfused_if_several_rows(values).at[..., index].get(mode="clip", wrap_negative_indices=False)
+    return _unfused_if_several_rows(taken)
 
 
 def take_or_zero(values: Float[Data, "*shape n"], index: Int[Data, " m"]) -> Float[Array, "*shape m"]:
-    """Index −1 reads 0."""
-    return take(values, index) if isinstance(index, Leading) else take(values, index) * (index >= 0)
+    """`values[..., index]`, with 0 where the index is −1."""
+    taken = take(values, index)
+    return taken if isinstance(index, Leading) else taken * (index >= 0)
 
 
 def add_at(totals: Float[Data, "*shape n"], index: Int[Data, " m"], values: Float[Data, "*shape m"]) -> Array:
-    """Index −1 adds nothing."""
+    """The totals after each value has been added at its index. Index −1 adds nothing."""
     if isinstance(index, Leading):
-        sums = totals[..., : index.count] + values
-        if index.count == totals.shape[-1]:
-            return sums
-        # Fused with the update, the sums and whatever reads them would be computed one by one.
-        return unfused(jax.lax.dynamic_update_slice_in_dim(totals, unfused(sums), 0, axis=-1))
-    return jnp.asarray(totals).at[..., index].add(_by_rows(values), mode="drop", wrap_negative_indices=False)
+        return _add_to_first(totals, index.count, values)
+    indexed = jnp.asarray(totals).at[..., index]
+    return indexed.add(_unfused_if_several_rows(values), mode="drop", wrap_negative_indices=False)
+
+
+def _add_to_first(totals: Float[Data, "*shape n"], count: int, values: Float[Data, "*shape count"]) -> Array:
+    sums = totals[..., :count] + values
+    if count == totals.shape[-1]:
+        return sums
+    # Fused with the update, the sums and whatever reads them would be computed one by one. Measured with jax 0.10.2
+    # on a CPU: try without the barriers at 0.13.
+    return unfused(jax.lax.dynamic_update_slice_in_dim(totals, unfused(sums), 0, axis=-1))
 
 
 def sum_by(index: Int[Data, " m"], values: Float[Data, "*shape m"], size: int) -> Float[Array, "*shape size"]:
+    """The sum of the values at each of `size` levels, where `index` gives each value's level."""
     return add_at(jnp.zeros((*values.shape[:-1], size), values.dtype), index, values)
 
 
 def pick(values: Data, rows: tuple[int, ...], axis: int = 0) -> Array:
-    """Rows that are known at compile time, as slices rather than a gather."""
+    """These rows along an axis. They are known at compile time, so they are read as slices and need no gather."""
     if rows == tuple(range(values.shape[axis])):
         return values
-    return jnp.stack([values[(slice(None),) * axis + (row,)] for row in rows], axis)
+    earlier_axes = (slice(None),) * axis
+    return jnp.stack([values[(*earlier_axes, row)] for row in rows], axis)
 
 
-def gather_rows(values: Float[Data, "m *rest"], rows: tuple[int, ...], size: int) -> Float[Array, "size *rest"]:
+def gather_rows(values: Float[Data, "m *shape"], rows: tuple[int, ...], size: int) -> Float[Array, "size *shape"]:
     """The transpose of `pick`: row r of the result sums the values whose entry in `rows` is r."""
-    zero = jnp.zeros_like(values[0])
-    return jnp.stack([sum((values[k] for k, row in enumerate(rows) if row == r), zero) for r in range(size)])
+    totals = [jnp.zeros_like(values[0])] * size
+    for target in range(size):
+        for source, row in enumerate(rows):
+            if row == target:
+                totals[target] = totals[target] + values[source]
+    return jnp.stack(totals)
 
 
 class Sparse(eqx.Module):
-    """A sparse matrix, by its entries."""
+    """A sparse matrix with `height` rows, as the row, column and value of each entry that is not 0."""
 
     rows: Int[Data, " entry"]
     columns: Int[Data, " entry"]
@@ -74,6 +101,7 @@ class Sparse(eqx.Module):
 
     @classmethod
     def of(cls, matrix: Any) -> Sparse:
+        """Convert a NumPy or SciPy matrix."""
         entries = sparse.coo_array(matrix, dtype=float, copy=True)
         entries.eliminate_zeros()
         return cls(entries.row, entries.col, entries.data, entries.shape[0])
@@ -83,7 +111,7 @@ class Sparse(eqx.Module):
 
 
 class Small(eqx.Module):
-    """A matrix so small that its product is cheapest, to compile and to run, fused with whatever reads it."""
+    """A dense matrix so small that its product is cheapest, to compile and to run, fused with whatever reads it."""
 
     entries: Float[Data, "row column"]
 
@@ -99,18 +127,22 @@ LinearMap = Sparse | Small
 
 
 def linear_map(matrix: Any) -> LinearMap:
-    """From a NumPy or SciPy matrix."""
+    """A NumPy or SciPy matrix in the form that a device multiplies by fastest."""
     rows, columns = matrix.shape
-    is_small = columns <= 32 and rows * columns <= 4096
-    return Small(sparse.coo_array(matrix, dtype=float).toarray()) if is_small else Sparse.of(matrix)
+    if columns <= _MOST_DENSE_COLUMNS and rows * columns <= _MOST_DENSE_ENTRIES:
+        return Small(sparse.coo_array(matrix, dtype=float).toarray())
+    return Sparse.of(matrix)
 
 
 def weighted_sums(levels: list[np.ndarray], weights: list[np.ndarray], size: int) -> sparse.csr_array:
-    """The matrix with these weights of a few levels in each row. Level −1 is none, and has weight 0."""
+    """The matrix of `size` columns whose row i has `weights[k][i]` in column `levels[k][i]`, for each k.
+
+    Level −1 means no level, and its weight must be 0.
+    """
     columns = np.column_stack(levels)
     np.maximum(columns, 0, out=columns)
     values = np.stack(weights, axis=1, dtype=float)
-    starts = np.arange(0, columns.size + 1, len(levels), dtype=np.int32)
-    matrix = sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(columns), size))
+    row_starts = np.arange(0, columns.size + 1, len(levels), dtype=np.int32)
+    matrix = sparse.csr_array((values.ravel(), columns.ravel(), row_starts), (len(columns), size))
     matrix.eliminate_zeros()
     return matrix

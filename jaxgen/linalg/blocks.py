@@ -1,7 +1,9 @@
-"""Linear algebra on many small matrices at once.
+"""Linear algebra on many small matrices at once, such as one of traits by traits for each animal.
 
-A matrix's own axes come first and any batch axis last. Loops over the small axes are unrolled, so that the compiler
-sees plain arithmetic along the batch. Library routines would make a call for each matrix.
+A matrix's rows and columns are its first two axes, and any batch axis is last. Loops over the small axes are unrolled,
+so that the compiler sees plain arithmetic along the batch. Library routines would make a call for each matrix.
+
+A `root` is the lower Cholesky factor L of a matrix LL′.
 """
 
 from __future__ import annotations
@@ -14,11 +16,22 @@ from jaxtyping import Array, Float
 from jaxgen.linalg.arrays import Data
 from jaxgen.runtime.hardware import on_cpu, unfused
 
-_FEW_PRODUCTS, _FOLDS = 64, 8
-_SUMMED_TOGETHER, _SUMMED_APART = 4, 16  # products, on an accelerator
-# A lone matrix that is larger than these is not unrolled, which would be slow to compile. A CPU calls the library.
-# On a GPU that call would split a chunk's command buffer, so all but the largest go a panel of columns at a time.
-_UNROLLED_ON_CPU, _PANEL, _MOST_IN_PANELS = 3, 8, 256
+# Limits on the number of sums of products that `inner` takes in each of its ways.
+_MOST_SUMS_WITHOUT_MATMUL = 64
+_MOST_SUMS_FUSED_ON_ACCELERATOR = 4
+_MOST_SUMS_APART_ON_ACCELERATOR = 16
+# On a CPU, a sum of at least so many elements is taken in so many slices.
+_SHORTEST_SLICED_SUM = 8192
+_SLICES = 8
+
+_MOST_UNROLLED_COLUMNS = 8  # of a `combination`
+
+# A single large matrix would be slow to compile if unrolled, so a CPU calls LAPACK. On a GPU a library call would split
+# the CUDA graph of a chunk of cycles, so all but the largest matrices go a panel of columns at a time. Seen with
+# jax 0.11.2 on a GPU: try the library at 0.13.
+_LARGEST_UNROLLED_ON_CPU = 3
+_PANEL_WIDTH = 8
+_LARGEST_IN_PANELS = 256
 
 
 def transposed(matrix: Float[Data, "m n *batch"]) -> Float[Array, "n m *batch"]:
@@ -26,7 +39,13 @@ def transposed(matrix: Float[Data, "m n *batch"]) -> Float[Array, "n m *batch"]:
 
 
 def identity(like: Float[Data, "n n *batch"]) -> Float[Data, "n n *ones"]:
-    return np.eye(len(like), dtype=like.dtype).reshape(like.shape[:2] + (1,) * (like.ndim - 2))
+    """The identity matrix, shaped to broadcast against a batch of matrices."""
+    return _with_axes(np.eye(len(like), dtype=like.dtype), like.ndim)
+
+
+def _with_axes(array: Data, count: int) -> Data:
+    """The array with axes of length 1 appended, until it has `count` axes."""
+    return array.reshape(array.shape + (1,) * (count - array.ndim))
 
 
 def diagonal(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n *batch"]:
@@ -34,143 +53,184 @@ def diagonal(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n *batch"]:
 
 
 def times(matrix: Float[Data, "m n *batch"], vector: Float[Data, "n *batch"]) -> Float[Array, "m *batch"]:
-    """A matrix without a batch axis serves the whole batch."""
-    matrix = matrix.reshape(matrix.shape + (1,) * (vector.ndim + 1 - matrix.ndim))
-    return sum((matrix[:, k] * vector[k] for k in range(1, len(vector))), matrix[:, 0] * vector[0])
+    """Each matrix times its vector. A matrix without a batch axis multiplies every vector."""
+    matrix = _with_axes(matrix, vector.ndim + 1)
+    total = matrix[:, 0] * vector[0]
+    for k in range(1, len(vector)):
+        total = total + matrix[:, k] * vector[k]
+    return total
 
 
 def product(left: Float[Data, "m n *batch"], right: Float[Data, "n p *batch"]) -> Float[Array, "m p *batch"]:
-    rank = max(left.ndim, right.ndim)
-    left, right = (matrix.reshape(matrix.shape + (1,) * (rank - matrix.ndim)) for matrix in (left, right))
+    """The matrix product. Either side may lack the batch axis."""
+    axes = max(left.ndim, right.ndim)
+    left, right = _with_axes(left, axes), _with_axes(right, axes)
     return times(left[:, :, None], right)
 
 
 def square(root: Float[Data, "m n *batch"]) -> Float[Array, "m m *batch"]:
+    """LL′, for any matrix L."""
     return product(root, transposed(root))
 
 
 def inner(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Array, "m n"]:
-    """Sums of products along the long axis."""
-    length, (left, right) = left.shape[1], unfused((left, right))
-    if len(right) > 1 and len(left) * len(right) > _FEW_PRODUCTS:
+    """The sums of products of each row of `left` with each row of `right`, along the long axis."""
+    left, right = unfused((left, right))
+    if len(right) > 1 and len(left) * len(right) > _MOST_SUMS_WITHOUT_MATMUL:
         return jnp.matmul(left, right.T, precision="highest")
-    if not on_cpu() and len(left) * len(right) > _SUMMED_TOGETHER:
-        # As one sum, each product would compute its two rows again, gathers and all.
-        if len(left) * len(right) <= _SUMMED_APART:
-            return jnp.array([[(a * b).sum() for b in right] for a in left])
+    return _inner_on_cpu(left, right) if on_cpu() else _inner_on_accelerator(left, right)
+
+
+def _inner_on_cpu(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Array, "m n"]:
+    """XLA's sums are not vectorised on a CPU, and its thin products are slow. Adding slices first is four times faster.
+
+    Measured with jax 0.10.2: try a plain sum at 0.13.
+    """
+    products = left[:, None] * right
+    length = left.shape[1]
+    if length < _SHORTEST_SLICED_SUM:
+        return products.sum(axis=-1)
+    slice_ends = length // _SLICES * np.arange(1, _SLICES + 1)
+    *slices, remainder = jnp.split(products, slice_ends, axis=-1)
+    return unfused(sum(slices[1:], slices[0])).sum(axis=-1) + remainder.sum(axis=-1)
+
+
+def _inner_on_accelerator(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Array, "m n"]:
+    """In one fused sum, each product computes its two rows again, gathers and all, so only a few are taken that way.
+
+    Measured with jax 0.11.2 on a GPU: try a plain sum at 0.13.
+    """
+    sums = len(left) * len(right)
+    if sums > _MOST_SUMS_APART_ON_ACCELERATOR:
         left, right = jax.lax.optimization_barrier((left, right))
-    if length < _FOLDS * 1024 or not on_cpu():
-        return (left[:, None] * right).sum(axis=-1)
-    # XLA's sums are not vectorised on a CPU, and its thin products are slow. Adding slices first is four times faster.
-    *slices, rest = jnp.split(left[:, None] * right, length // _FOLDS * np.arange(1, _FOLDS + 1), axis=-1)
-    return unfused(sum(slices[1:], slices[0])).sum(axis=-1) + rest.sum(axis=-1)
+    elif sums > _MOST_SUMS_FUSED_ON_ACCELERATOR:
+        return jnp.array([[(left_row * right_row).sum() for right_row in right] for left_row in left])
+    return (left[:, None] * right).sum(axis=-1)
 
 
 @jax.custom_vjp
 def combination(coefficients: Float[Data, " n"], columns: Float[Data, "n long"]) -> Float[Array, " long"]:
-    """A weighted sum of constant columns, whose gradient is taken by `inner`."""
-    if len(columns) > _FOLDS:
+    """Xb, for the constant columns of X and coefficients b. Its gradient in b is taken by `inner`."""
+    if len(columns) > _MOST_UNROLLED_COLUMNS:
         return jnp.matmul(coefficients, columns, precision="highest")
-    return sum((a * x for a, x in zip(coefficients, columns, strict=True)), jnp.zeros(columns.shape[1], columns.dtype))
+    total = jnp.zeros(columns.shape[1], columns.dtype)
+    for coefficient, column in zip(coefficients, columns, strict=True):
+        total = total + coefficient * column
+    return total
 
 
 combination.defvjp(
-    lambda coefficients, columns: (combination(coefficients, columns), columns),
-    lambda columns, slope: (inner(columns, slope[None])[:, 0], None),
+    fwd=lambda coefficients, columns: (combination(coefficients, columns), columns),
+    bwd=lambda columns, gradient: (inner(columns, gradient[None])[:, 0], None),
 )
 
 
 def _is_unrolled(matrix: Float[Data, "n n *batch"]) -> bool:
-    return matrix.ndim > 2 or len(matrix) <= (_UNROLLED_ON_CPU if on_cpu() else _PANEL)
+    is_batch = matrix.ndim > 2
+    largest_unrolled = _LARGEST_UNROLLED_ON_CPU if on_cpu() else _PANEL_WIDTH
+    return is_batch or len(matrix) <= largest_unrolled
 
 
 def _is_for_the_library(matrix: Float[Data, "n n"]) -> bool:
-    return on_cpu() or len(matrix) > _MOST_IN_PANELS
+    return on_cpu() or len(matrix) > _LARGEST_IN_PANELS
 
 
 def cholesky(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:
-    """The lower root. The diagonal is raised by a few rounding errors, so a singular matrix has one too."""
+    """The lower Cholesky factor. The diagonal is raised by a few rounding errors, so a singular matrix has one too."""
     limits = np.finfo(matrix.dtype)
     floor = len(matrix) * limits.eps * diagonal(matrix) + limits.tiny**0.5
-    rest = matrix + identity(matrix) * floor
+    raised = matrix + identity(matrix) * floor
     if _is_unrolled(matrix):
-        return _unrolled_cholesky(rest, floor)
+        return _unrolled_cholesky(raised, floor)
     if _is_for_the_library(matrix):
-        return jnp.linalg.cholesky(rest, symmetrize_input=False)
-    return _cholesky_in_panels(rest, floor)
+        return jnp.linalg.cholesky(raised, symmetrize_input=False)
+    return _cholesky_in_panels(raised, floor)
 
 
-def _unrolled_cholesky(rest: Float[Data, "n n *batch"], floor: Float[Array, "n *batch"]) -> Float[Array, "n n *batch"]:
-    if len(rest) == 1:
-        return jnp.sqrt(jnp.maximum(rest, floor))
+def _unrolled_cholesky(matrix: Float[Data, "n n *batch"], floor: Float[Array, "n *batch"]) -> Array:
+    """The lower Cholesky factor, a column at a time. No squared pivot falls below its `floor`."""
+    if len(matrix) == 1:
+        return jnp.sqrt(jnp.maximum(matrix, floor))
     columns = []
-    for k in range(len(rest)):
-        pivot = jnp.sqrt(jnp.maximum(rest[:1, 0], floor[k]))
-        below = rest[1:, 0] / pivot
+    remainder = matrix
+    for k in range(len(matrix)):
+        pivot = jnp.sqrt(jnp.maximum(remainder[:1, 0], floor[k]))
+        below = remainder[1:, 0] / pivot
         columns.append(jnp.concatenate([jnp.zeros_like(floor[:k]), pivot, below]))
-        rest = rest[1:, 1:] - below[:, None] * below
+        remainder = remainder[1:, 1:] - below[:, None] * below
     return jnp.stack(columns, axis=1)
 
 
 def _cholesky_in_panels(matrix: Float[Data, "n n"], floor: Float[Array, " n"]) -> Float[Array, "n n"]:
-    size, padded = len(matrix), _in_whole_panels(matrix)
+    size = len(matrix)
+    padded = _padded_to_whole_panels(matrix)
     floor = jnp.pad(floor, (0, len(padded) - size))
 
-    def eliminate(rest: Array, first: Array) -> tuple[Array, Array]:
-        rows = _panel(rest, first)
+    def eliminate_panel(remainder: Array, first: Array) -> tuple[Array, Array]:
+        rows = _panel(remainder, first)
         corner = _unrolled_cholesky(_panel(rows, first, axis=1), _panel(floor, first))
-        is_below = np.arange(len(rest), dtype=np.int32) >= first + _PANEL
+        is_below = np.arange(len(remainder), dtype=np.int32) >= first + _PANEL_WIDTH
         below = jnp.where(is_below, times(inverse_root(corner), rows), 0)
         columns = jax.lax.dynamic_update_slice_in_dim(below, corner.T, first, axis=1)
-        return rest - square(below.T), columns
+        return remainder - square(below.T), columns
 
-    _, columns = jax.lax.scan(eliminate, padded, jnp.arange(0, size, _PANEL, dtype=jnp.int32))
+    _, columns = jax.lax.scan(eliminate_panel, padded, _panel_starts(size))
     return columns.reshape(padded.shape).T[:size, :size]
 
 
 def _solve_in_panels(root: Float[Data, "n n"], right: Float[Data, "n m"]) -> Float[Array, "n m"]:
-    size, padded = len(root), _in_whole_panels(jnp.tril(root))
-
-    def substitute(rest: Array, first: Array) -> tuple[Array, Array]:
-        columns = _panel(padded, first, axis=1)
-        solved = solve_lower(_panel(columns, first), _panel(rest, first))
-        return rest - product(columns, solved), solved
-
+    size = len(root)
+    padded = _padded_to_whole_panels(jnp.tril(root))
     right = jnp.pad(right, ((0, len(padded) - size), (0, 0)))
-    _, solved = jax.lax.scan(substitute, right, jnp.arange(0, size, _PANEL, dtype=jnp.int32))
+
+    def substitute_panel(remainder: Array, first: Array) -> tuple[Array, Array]:
+        columns = _panel(padded, first, axis=1)
+        solved = solve_lower(_panel(columns, first), _panel(remainder, first))
+        return remainder - product(columns, solved), solved
+
+    _, solved = jax.lax.scan(substitute_panel, right, _panel_starts(size))
     return solved.reshape(right.shape)[:size]
 
 
-def _in_whole_panels(matrix: Float[Data, "n n"]) -> Float[Array, "more more"]:
-    """Filled up with the identity."""
-    size, more = len(matrix), -len(matrix) % _PANEL
-    return jnp.pad(matrix, (0, more)) + np.diag(np.arange(size + more) >= size).astype(matrix.dtype)
+def _padded_to_whole_panels(matrix: Float[Data, "n n"]) -> Float[Array, "padded padded"]:
+    """The matrix, continued along its diagonal by an identity matrix."""
+    size = len(matrix)
+    padding = -size % _PANEL_WIDTH
+    is_padding = np.arange(size + padding) >= size
+    return jnp.pad(matrix, (0, padding)) + np.diag(is_padding).astype(matrix.dtype)
+
+
+def _panel_starts(size: int) -> Array:
+    return jnp.arange(0, size, _PANEL_WIDTH, dtype=jnp.int32)
 
 
 def _panel(array: Array, first: Array, axis: int = 0) -> Array:
-    return jax.lax.dynamic_slice_in_dim(array, first, _PANEL, axis, allow_negative_indices=False)
+    return jax.lax.dynamic_slice_in_dim(array, first, _PANEL_WIDTH, axis, allow_negative_indices=False)
 
 
 def solve_lower(root: Float[Data, "n n *batch"], right: Float[Data, "n *columns"]) -> Float[Array, "n *columns"]:
-    """L⁻¹ right, for a vector or a matrix."""
+    """L⁻¹B, where the right-hand side B is a vector or a matrix."""
     if not _is_unrolled(root) and right.ndim <= 2:
         if _is_for_the_library(root):
             return jax.lax.linalg.triangular_solve(root, right, left_side=True, lower=True)
         return _solve_in_panels(root, right.reshape(len(root), -1)).reshape(right.shape)
-    root = jnp.expand_dims(root, range(2, 3 + right.ndim - root.ndim))
+    missing_axes = right.ndim + 1 - root.ndim
+    root = jnp.expand_dims(root, range(2, 2 + missing_axes))
     solved = []
+    remainder = right
     for k in range(len(root)):
-        solved.append(right[0] / root[k, k])
-        right = right[1:] - root[k + 1 :, k] * solved[-1]
+        solved.append(remainder[0] / root[k, k])
+        remainder = remainder[1:] - root[k + 1 :, k] * solved[-1]
     return jnp.stack(solved)
 
 
 def solve_upper(root: Float[Data, "n n *batch"], right: Float[Data, "n *columns"]) -> Float[Array, "n *columns"]:
-    """L′⁻¹ right, for the lower root L."""
+    """L′⁻¹B. With its rows and columns in reverse order, L′ is lower triangular."""
     return solve_lower(transposed(root)[::-1, ::-1], right[::-1])[::-1]
 
 
 def inverse_root(root: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:
+    """L⁻¹."""
     return solve_lower(root, jnp.broadcast_to(identity(root), root.shape))
 
 
