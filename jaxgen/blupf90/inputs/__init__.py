@@ -1,1 +1,1 @@
-"""Reading the data, pedigree and matrix files that a parameter file names."""
+"""Reading the data and the pedigree that a parameter file names."""

@@ -1,1 +1,1 @@
-"""Reading a parameter file in BLUPF90's own terms."""
+"""Reading a parameter file, in the terms of BLUPF90."""

@@ -1,193 +1,163 @@
-"""Reading a parameter file of renumf90, whose data and pedigree hold the user's own codes."""
+"""Reading a parameter file of renumf90, whose data and pedigree are raw: they hold the user's codes."""
 
 from dataclasses import replace
 
-from jaxgen.blupf90.parameter_file.blocks import Block, Keywords
-from jaxgen.blupf90.parameter_file.draft import DAM, Draft, Effect, PedigreeFile, RandomGroup
-from jaxgen.blupf90.parameter_file.leftovers import account_for_leftovers
+from jaxgen.blupf90.parameter_file.blocks import KeywordBlock
+from jaxgen.blupf90.parameter_file.contents import DAM_COLUMN, NO_COLUMN, Blupf90Effect, ParameterFile, RandomGroup
+from jaxgen.blupf90.parameter_file.keywords import Keywords
+from jaxgen.blupf90.parameter_file.raw_pedigree import read_header_lines, read_pedigree_keywords
+from jaxgen.blupf90.parameter_file.unused import note_or_refuse_unused
 
-_DEFAULT_DEPTH = 3
-_GROUP_COLUMNS = {  # that each UPG_TYPE needs
-    "yob": [],
-    "in_pedigrees": [],
-    "group": ["group"],
-    "group_unisex": ["group"],
-    "group_sex": ["sire_group", "dam_group"],
-}
+_UNNUMBERED = 0  # an effect gets its number when it joins the model
 
 
-def read_raw(keywords: Keywords) -> Draft:
+def read_raw(keywords: Keywords) -> ParameterFile:
     sections = keywords.take_sections("EFFECT")
-    traits = keywords.required("TRAITS")
-    draft = Draft(
+    traits_block = keywords.required("TRAITS")
+    parameter_file = ParameterFile(
         is_renumbered=False,
-        data_file=keywords.required("DATAFILE"),
-        traits_block=traits,
-        traits=traits.whole_numbers(),
+        data_block=keywords.required("DATAFILE"),
+        traits_block=traits_block,
+        trait_columns=traits_block.whole_numbers(),
         weights_block=keywords.optional("WEIGHT"),
-        residual=keywords.required("RESIDUAL_VARIANCE"),
-        skip=_lines_to_skip(keywords),
+        residual_block=keywords.required("RESIDUAL_VARIANCE"),
+        header_lines=read_header_lines(keywords),
     )
     for block in keywords.take_all("COMBINE"):
         for line in block.by_line():
-            _read_combination(line, draft)
-    account_for_leftovers(keywords, draft)
+            _add_combined_column(line, parameter_file.combined_columns)
+    note_or_refuse_unused(keywords, parameter_file)
     for section in sections:
-        _read_section(section, draft)
-        account_for_leftovers(section, draft)
-    return draft
+        _add_effects(section, parameter_file)
+        note_or_refuse_unused(section, parameter_file)
+    return parameter_file
 
 
-def _lines_to_skip(keywords: Keywords) -> int:
-    skip = keywords.optional("SKIP_HEADER")
-    return skip.whole_number() if skip else 0
-
-
-def _read_combination(line: Block, draft: Draft) -> None:
+def _add_combined_column(line: KeywordBlock, combined_columns: dict[int, KeywordBlock]) -> None:
     position, *parts = line.whole_numbers()
-    if not parts or 0 in (position, *parts):
-        raise line.problem("It should give a new column's position, and then the columns that it joins.")
-    if position in draft.combined:
-        raise line.problem(f"Line {draft.combined[position].number} already makes column {position}. Keep one.")
-    if draft.combined.keys() & set(parts):
-        raise line.problem("It joins a column that is itself combined. List the columns of the data instead.")
-    draft.combined[position] = line
+    if not parts or NO_COLUMN in (position, *parts):
+        raise line.error("It should give a new column's position, and then the columns that it joins.")
+    if position in combined_columns:
+        raise line.error(f"Line {combined_columns[position].line_number} already makes column {position}. Keep one.")
+    if any(part in combined_columns for part in parts):
+        raise line.error("It joins a column that is itself combined. List the columns of the data instead.")
+    combined_columns[position] = line
 
 
-def _read_section(keywords: Keywords, draft: Draft) -> None:
-    """An EFFECT, and the keywords that qualify it."""
-    effect = _read_effect(keywords, len(draft.traits))
-    random = keywords.optional("RANDOM")
-    if random is None:
-        draft.fixed += _numbered(_regressions(keywords, "FIXED_REGRESSION", effect), draft)
-        return
-    if random.choice not in ("diagonal", "animal", "sire"):
-        raise random.problem("It should be 'diagonal', 'animal' or 'sire'.")
+def _add_effects(section: Keywords, parameter_file: ParameterFile) -> None:
+    """Add all the effects that one EFFECT stands for, given the keywords that qualify it."""
+    effect = _read_effect(section, parameter_file.trait_count)
+    random_block = section.optional("RANDOM")
+    if random_block is None:
+        regressions = _as_regressions(effect, section, "FIXED_REGRESSION")
+        parameter_file.fixed_effects += _numbered(regressions, parameter_file)
+    else:
+        _add_random_groups(effect, random_block, section, parameter_file)
+
+
+def _add_random_groups(
+    effect: Blupf90Effect, random_block: KeywordBlock, section: Keywords, parameter_file: ParameterFile
+) -> None:
+    """Add the effect's group, and one for each permanent environment that OPTIONAL asks for."""
+    if random_block.choice not in ("diagonal", "animal", "sire"):
+        raise random_block.error("It should be 'diagonal', 'animal' or 'sire'.")
+    groups = parameter_file.random_groups
     pedigree = None
-    if random.choice != "diagonal":
-        if any(group.pedigree for group in draft.random):
-            raise random.problem("A model of jaxgen has one pedigree. For a maternal effect, use OPTIONAL mat.")
-        if not any(effect.classes):
-            raise random.problem("It needs a column of animals. Add NESTED to the covariate, with that column.")
-        pedigree = _read_pedigree_file(keywords, random)
+    if random_block.choice != "diagonal":
+        if any(group.pedigree for group in groups):
+            raise random_block.error("A model of jaxgen has one pedigree. For a maternal effect, use OPTIONAL mat.")
+        if not any(effect.class_columns):
+            raise random_block.error("It needs a column of animals. Add NESTED to the covariate, with that column.")
+        pedigree = read_pedigree_keywords(section, random_block)
 
-    extras = _read_extras(keywords, random)
-    direct = _regressions(keywords, "RANDOM_REGRESSION", effect)
-    dams = [DAM if column else 0 for column in effect.classes]
-    maternal = [replace(regression, classes=dams) for regression in direct]
-    correlated = direct + maternal if "mat" in extras else direct
-    draft.random.append(RandomGroup(random, _numbered(correlated, draft), keywords.optional("(CO)VARIANCES"), pedigree))
-    if "pe" in extras:
-        draft.random.append(RandomGroup(random, _numbered(direct, draft), keywords.optional("(CO)VARIANCES_PE")))
-    if "mpe" in extras:
-        draft.random.append(RandomGroup(random, _numbered(maternal, draft), keywords.optional("(CO)VARIANCES_MPE")))
+    optional = _read_optional(section, random_block)
+    direct = _as_regressions(effect, section, "RANDOM_REGRESSION")
+    dam_columns = _for_traits_with_classes(DAM_COLUMN, effect)
+    maternal = [replace(direct_effect, class_columns=dam_columns) for direct_effect in direct]
+
+    correlated = direct + maternal if "mat" in optional else direct
+    covariances = section.optional("(CO)VARIANCES")
+    groups.append(RandomGroup(random_block, _numbered(correlated, parameter_file), covariances, pedigree))
+    if "pe" in optional:
+        covariances = section.optional("(CO)VARIANCES_PE")
+        groups.append(RandomGroup(random_block, _numbered(direct, parameter_file), covariances))
+    if "mpe" in optional:
+        covariances = section.optional("(CO)VARIANCES_MPE")
+        groups.append(RandomGroup(random_block, _numbered(maternal, parameter_file), covariances))
 
 
-def _read_effect(keywords: Keywords, trait_count: int) -> Effect:
-    """It is yet to be numbered."""
-    block = keywords.required("EFFECT")
-    columns = block.whole_numbers(block.words[:trait_count], trait_count)
-    kind, *form = block.words[trait_count:] or [""]
-    no_columns = [0] * trait_count
-    if kind.lower() not in ("cross", "cov") or len(block.lines) > 1:
-        raise block.problem("It takes one line: each trait's column, and then 'cross alpha', 'cross numer' or 'cov'.")
-    if kind.lower() == "cross":
-        return Effect(block, 0, columns, no_columns, _is_numeric(block, form))
-    nested = keywords.optional("NESTED")
+def _read_effect(section: Keywords, trait_count: int) -> Blupf90Effect:
+    """The effect that EFFECT and NESTED state."""
+    block = section.required("EFFECT")
+    columns = block.whole_numbers(block.words[:trait_count], count=trait_count)
+    description = block.words[trait_count:]
+    kind = description[0].lower() if description else ""
+    if kind not in ("cross", "cov") or len(block.lines) > 1:
+        raise block.error("It takes one line: each trait's column, and then 'cross alpha', 'cross numer' or 'cov'.")
+
+    no_columns = [NO_COLUMN] * trait_count
+    if kind == "cross":
+        are_numeric = _are_classes_numeric(block, description[1:])
+        return Blupf90Effect(block, _UNNUMBERED, columns, no_columns, are_numeric)
+    nested = section.optional("NESTED")
     if nested is None:
-        return Effect(block, 0, no_columns, columns, has_numeric_classes=False)
-    classes = nested.whole_numbers(nested.words[:trait_count], trait_count)
-    return Effect(block, 0, classes, columns, _is_numeric(nested, nested.words[trait_count:]))
+        return Blupf90Effect(block, _UNNUMBERED, no_columns, columns, has_numeric_classes=False)
+    class_columns = nested.whole_numbers(nested.words[:trait_count], count=trait_count)
+    are_numeric = _are_classes_numeric(nested, nested.words[trait_count:])
+    return Blupf90Effect(block, _UNNUMBERED, class_columns, columns, are_numeric)
 
 
-def _is_numeric(block: Block, words: list[str]) -> bool:
-    """People also write 'number', 'numeric' and 'alphanumeric'."""
+def _are_classes_numeric(block: KeywordBlock, words: list[str]) -> bool:
+    """Whether the words say 'numer' and not 'alpha'. People also write 'number', 'numeric' and 'alphanumeric'."""
     form = words[0].lower() if words else "alpha"
     if not form.startswith(("alpha", "num")):
-        raise block.problem(f"'{form:.80}' is not a form of classes. Write 'alpha' or 'numer'.")
+        raise block.error(f"'{form:.80}' is not a form of classes. Write 'alpha' or 'numer'.")
     return form.startswith("num")
 
 
-def _regressions(keywords: Keywords, keyword: str, effect: Effect) -> list[Effect]:
-    """A regression puts a nested covariate for each column in the effect's place. There is no intercept besides."""
-    regression = keywords.optional(keyword)
+def _as_regressions(effect: Blupf90Effect, section: Keywords, keyword: str) -> list[Blupf90Effect]:
+    """The effect alone, or the regressions that take its place if the section has this keyword.
+
+    Each column of RR_POSITION gives a covariate that is nested in the effect's classes. There is no intercept besides.
+    """
+    regression = section.optional(keyword)
     if regression is None:
         return [effect]
     if regression.choice != "data":
-        raise regression.problem(
+        raise regression.error(
             "Only 'data' can be converted. Put the polynomials in columns of the data, or convert the file without "
             "the regression and write legendre() in the formula."
         )
-    if any(effect.covariates):
-        raise regression.problem("The effect is a covariate already. Make it 'cross', on the column of its classes.")
-    positions = keywords.required("RR_POSITION")
-    columns = positions.whole_numbers()
-    if 0 in columns:
-        raise positions.problem("Columns are counted from 1. Correct the positions.")
-    return [replace(effect, covariates=[column if classes else 0 for classes in effect.classes]) for column in columns]
+    if any(effect.covariate_columns):
+        raise regression.error("The effect is a covariate already. Make it 'cross', on the column of its classes.")
+    positions_block = section.required("RR_POSITION")
+    positions = positions_block.whole_numbers()
+    if NO_COLUMN in positions:
+        raise positions_block.error("Columns are counted from 1. Correct the positions.")
+    return [replace(effect, covariate_columns=_for_traits_with_classes(position, effect)) for position in positions]
 
 
-def _numbered(effects: list[Effect], draft: Draft) -> list[Effect]:
-    return [replace(effect, number=number) for number, effect in enumerate(effects, len(draft.effects) + 1)]
+def _for_traits_with_classes(position: int, effect: Blupf90Effect) -> list[int]:
+    """The position for each trait that has the effect's classes, and NO_COLUMN for the others."""
+    return [position if class_column else NO_COLUMN for class_column in effect.class_columns]
 
 
-def _read_extras(keywords: Keywords, random: Block) -> list[str]:
-    optional = keywords.optional("OPTIONAL")
-    if optional is None:
+def _numbered(effects: list[Blupf90Effect], parameter_file: ParameterFile) -> list[Blupf90Effect]:
+    """The effects, numbered to follow those that the model has so far."""
+    first_number = len(parameter_file.effects) + 1
+    return [replace(effect, number=number) for number, effect in enumerate(effects, first_number)]
+
+
+def _read_optional(section: Keywords, random_block: KeywordBlock) -> list[str]:
+    """What OPTIONAL adds to an animal's effect: a permanent environment (pe), a maternal effect (mat), and a
+    maternal permanent environment (mpe).
+    """
+    block = section.optional("OPTIONAL")
+    if block is None:
         return []
-    extras = [word.lower() for word in optional.words]
-    if random.choice != "animal" or not set(extras) <= {"pe", "mat", "mpe"} or len(set(extras)) < len(extras):
-        raise optional.problem("It follows 'RANDOM animal', and takes 'pe', 'mat' and 'mpe', each once at most.")
-    return extras
-
-
-def _read_pedigree_file(keywords: Keywords, random: Block) -> PedigreeFile:
-    file = keywords.required("FILE")
-    groups_block = keywords.optional("UPG_TYPE")
-    groups = _kind_of_groups(groups_block) if groups_block else ""
-    depth = keywords.optional("PED_DEPTH")
-    inbreeding = keywords.optional("INBREEDING")
-    return PedigreeFile(
-        file,
-        positions=_pedigree_positions(keywords.optional("FILE_POS"), random, groups),
-        inbreeding=_kind_of_inbreeding(inbreeding, random),
-        inbreeding_block=inbreeding or random,
-        groups=groups,
-        groups_block=groups_block,
-        skip=_lines_to_skip(keywords),
-        depth=depth.whole_number() if depth else _DEFAULT_DEPTH,
-    )
-
-
-def _kind_of_groups(block: Block) -> str:
-    kind = "in_pedigrees" if block.choice.startswith("in_ped") else block.choice
-    if kind not in _GROUP_COLUMNS:
-        raise block.problem(f"Use one of {', '.join(_GROUP_COLUMNS)}.")
-    return kind
-
-
-def _kind_of_inbreeding(block: Block | None, random: Block) -> str:
-    """renumf90 has counted it by default since version 1.157. Sire models never do."""
-    if random.choice == "sire":
-        return "ignored"
-    if block is None or block.choice.startswith("ped"):
-        return "pedigree"
-    if block.choice.startswith("no"):
-        return "ignored"
-    if block.choice == "file" and len(block.words) > 1:
-        return "file"
-    raise block.problem("Write 'pedigree', 'no-inbreeding', or 'file' and the file's name.")
-
-
-def _pedigree_positions(file_pos: Block | None, random: Block, groups: str) -> dict[str, int]:
-    parents = ["id", "sire", "mgs" if random.choice == "sire" else "dam"]
-    group_columns = _GROUP_COLUMNS.get(groups, [])
-    names = [*parents, "foster_dam", "born", *group_columns]
-    given = file_pos.whole_numbers() if file_pos else [1, 2, 3]
-    positions = {name: position for name, position in zip(names, given, strict=False) if position}
-    needed = [*parents, *group_columns, *(["born"] if groups == "yob" else [])]
-    if lacking := [name for name in needed if name not in positions]:
-        raise (file_pos or random).problem(f"FILE_POS gives no column for {', '.join(lacking)}. Add it.")
-    if len({positions[name] for name in parents}) < len(parents):
-        raise (file_pos or random).problem("The animal and its parents need three columns. Correct the positions.")
-    return positions
+    additions = [word.lower() for word in block.words]
+    are_all_valid = set(additions) <= {"pe", "mat", "mpe"}
+    has_repeats = len(set(additions)) < len(additions)
+    if random_block.choice != "animal" or not are_all_valid or has_repeats:
+        raise block.error("It follows 'RANDOM animal', and takes 'pe', 'mat' and 'mpe', each once at most.")
+    return additions

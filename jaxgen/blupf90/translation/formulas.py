@@ -2,99 +2,141 @@
 
 from typing import NamedTuple
 
-from jaxgen.blupf90.inputs.columns import Columns
-from jaxgen.blupf90.inputs.records import Records
-from jaxgen.blupf90.parameter_file.draft import Draft
-from jaxgen.blupf90.translation.matrices import Component, Matrix
+from jaxgen.blupf90.inputs.columns import TextColumn
+from jaxgen.blupf90.inputs.records import Blupf90Records
+from jaxgen.blupf90.parameter_file.contents import Blupf90Effect, ParameterFile
+from jaxgen.blupf90.translation.columns import ConvertedColumns
+from jaxgen.blupf90.translation.matrices import ConvertedComponent, ConvertedMatrix
 from jaxgen.spec.formula import INDEPENDENT
 
 
-class FixedTerm(NamedTuple):
-    """The product of these columns."""
+class _FixedTerm(NamedTuple):
+    """The interaction of some columns of classes and some covariates."""
 
-    classes: tuple[str, ...]
-    covariates: tuple[str, ...]
+    class_names: tuple[str, ...]
+    covariate_names: tuple[str, ...]
 
     def __str__(self) -> str:
-        return ":".join([*(f"factor({name})" for name in self.classes), *map(_linear, self.covariates)])
+        return ":".join([*map(_factor, self.class_names), *map(_linear, self.covariate_names)])
+
+    def is_same_term(self, other: "_FixedTerm") -> bool:
+        """The order of the classes does not matter."""
+        return set(self.class_names) == set(other.class_names) and self.covariate_names == other.covariate_names
 
 
-def _linear(column: str) -> str:
-    return f"linear({column})"
+def _factor(name: str) -> str:
+    return f"factor({name})"
 
 
-class Formula:
-    """`components` are in the order that jaxgen reads them in."""
+def _linear(name: str) -> str:
+    return f"linear({name})"
 
-    def __init__(self, trait: int, matrices: list[Matrix], draft: Draft, records: Records, columns: Columns) -> None:
-        self._name = draft.trait_names[trait]
+
+class ConvertedFormula:
+    """The formula of one trait, whose text `str` gives. Its random `components` are in the order that jaxgen reads."""
+
+    def __init__(
+        self,
+        trait: int,
+        matrices: list[ConvertedMatrix],
+        parameter_file: ParameterFile,
+        records: Blupf90Records,
+        columns: ConvertedColumns,
+    ) -> None:
+        self._trait_name = parameter_file.trait_names[trait]
         self._columns = columns
-        self._fixed = _fixed_terms(trait, draft, records, columns)
-        by_term: dict[tuple[str, tuple[str, ...]], list[Component]] = {}
-        for matrix in matrices:
-            for component in matrix.components:
-                if component.trait == trait:
-                    by_term.setdefault((component.role, component.levels), []).append(component)
-        self._random = [sorted(term, key=lambda component: bool(component.slope)) for term in by_term.values()]
-        self.components = [component for term in self._random for component in term]
-        if not self._fixed and not self._random:
-            raise draft.traits_block.problem(f"Trait {trait + 1} has no effects. Give it one, or leave the trait out.")
+        self._fixed_terms = _fixed_terms(trait, parameter_file, records, columns)
+        self._random_terms = _random_terms(trait, matrices)
+        self.components = [component for term in self._random_terms for component in term]
+        if not self._fixed_terms and not self._random_terms:
+            raise parameter_file.traits_block.error(
+                f"Trait {trait + 1} has no effects. Give it one, or leave the trait out."
+            )
 
     def __str__(self) -> str:
         """BLUPF90 adds no intercept, so there is one only where a class that every record has spans it."""
-        spans_intercept = any(not term.covariates for term in self._fixed)
+        spans_intercept = any(not term.covariate_names for term in self._fixed_terms)
         terms = [] if spans_intercept else ["0"]
-        terms += map(str, self._fixed)
-        terms += map(self._random_term, self._random)
-        return f"{self._name} ~ {' + '.join(terms)}"
+        terms += [str(term) for term in self._fixed_terms]
+        terms += [self._text_of_random_term(term) for term in self._random_terms]
+        return f"{self._trait_name} ~ {' + '.join(terms)}"
 
-    def _random_term(self, components: list[Component]) -> str:
+    def name_of(self, component: ConvertedComponent) -> str:
+        """The name that jaxgen will give a component, like y1.animal or y2.col3.col6."""
+        parts = [self._trait_name, self._label_of(component)]
+        if component.covariate_names:
+            parts.append(":".join(component.covariate_names))
+        return ".".join(parts)
+
+    def _label_of(self, component: ConvertedComponent) -> str:
+        """A genetic component goes by its role. Any other goes by its columns, after 'iid.' if that label is taken."""
+        if component.role != INDEPENDENT:
+            return component.role
+        label = ":".join(component.class_names)
+        taken = {":".join(term.class_names + term.covariate_names) for term in self._fixed_terms}
+        taken |= {other.role for other in self.components}
+        return f"iid.{label}" if label in taken else label
+
+    def _text_of_random_term(self, components: list[ConvertedComponent]) -> str:
+        """Such as (1 | col2), maternal(dam) or animal(1 + linear(col6) | id)."""
         first = components[0]
-        slopes = [":".join(map(_linear, component.slope)) for component in components if component.slope]
-        effects = " + ".join(["0" if first.slope else "1", *slopes])
+        intercept = "0" if first.covariate_names else "1"
+        slopes = []
+        for component in components:
+            if component.covariate_names:
+                slopes.append(":".join(map(_linear, component.covariate_names)))
+        effects = " + ".join([intercept, *slopes])
+
         if first.role == INDEPENDENT:
-            levels = [f"factor({name})" if self._columns.has_alike_labels(name) else name for name in first.levels]
-            return f"({effects} | {':'.join(levels)})"
+            classes = [_factor(name) if self._columns.has_similar_labels(name) else name for name in first.class_names]
+            return f"({effects} | {':'.join(classes)})"
         if slopes:
-            return f"{first.role}({effects} | {first.levels[0]})"
-        return f"{first.role}({first.levels[0]})"
-
-    def name_of(self, component: Component) -> str:
-        label = component.role
-        if component.role == INDEPENDENT:
-            label = ":".join(component.levels)
-            taken = {":".join(term.classes + term.covariates) for term in self._fixed}
-            taken |= {other.role for other in self.components}
-            if label in taken:
-                label = f"iid.{label}"
-        return ".".join(filter(None, [self._name, label, ":".join(component.slope)]))
+            return f"{first.role}({effects} | {first.class_names[0]})"
+        return f"{first.role}({first.class_names[0]})"
 
 
-def _fixed_terms(trait: int, draft: Draft, records: Records, columns: Columns) -> list[FixedTerm]:
-    effects = [(effect, records.classes(effect, trait)) for effect in draft.fixed if effect.acts_on(trait)]
+def _random_terms(trait: int, matrices: list[ConvertedMatrix]) -> list[list[ConvertedComponent]]:
+    """The trait's components, gathered into terms by their role and their levels. A term's intercept comes first."""
+    terms: dict[tuple[str, tuple[str, ...]], list[ConvertedComponent]] = {}
+    for matrix in matrices:
+        for component in matrix.components:
+            if component.trait == trait:
+                terms.setdefault((component.role, component.class_names), []).append(component)
+    return [sorted(term, key=lambda component: bool(component.covariate_names)) for term in terms.values()]
+
+
+def _fixed_terms(
+    trait: int, parameter_file: ParameterFile, records: Blupf90Records, columns: ConvertedColumns
+) -> list[_FixedTerm]:
+    """The trait's fixed terms. One that is given twice is kept once."""
+    effects = [effect for effect in parameter_file.fixed_effects if effect.acts_on(trait)]
+    effects_with_classes = [(effect, records.classes(effect, trait)) for effect in effects]
     spans_intercept = any(
-        not effect.covariates[trait] and not records.lacking(classes, trait) for effect, classes in effects
+        not effect.covariate_columns[trait] and not records.count_without_class(classes, trait)
+        for effect, classes in effects_with_classes
     )
-    first_lines: dict[FixedTerm, int] = {}
-    for effect, classes in effects:
-        names = columns.add_classes(classes) if effect.classes[trait] else []
-        columns.keep_zeros(names)
-        if spans_intercept and not effect.covariates[trait]:
-            covariates = []  # beside an intercept, a class of 0 spans nothing more than leaving the effect out does
-        else:
-            covariates = columns.add_covariates(effect, trait, classes, names)
-        term = FixedTerm(tuple(names), tuple(covariates))
-        repeated = next((other for other in first_lines if _is_same(other, term)), None)
-        if repeated is None:
-            first_lines[term] = effect.block.number
-        else:
-            draft.note(
+    line_of_term: dict[_FixedTerm, int] = {}
+    for effect, classes in effects_with_classes:
+        term = _fixed_term(effect, trait, classes, spans_intercept, columns)
+        earlier_lines = [line for earlier, line in line_of_term.items() if earlier.is_same_term(term)]
+        if earlier_lines:
+            parameter_file.note(
                 effect.block,
-                f"{term} repeats line {first_lines[repeated]} in {draft.trait_names[trait]}, and is fitted once. Its "
-                "solutions are the sum of BLUPF90's two.",
+                f"{term} repeats line {earlier_lines[0]} in {parameter_file.trait_names[trait]}, and is fitted once. "
+                "Its solutions are the sum of BLUPF90's two.",
             )
-    return list(first_lines)
+        else:
+            line_of_term[term] = effect.block.line_number
+    return list(line_of_term)
 
 
-def _is_same(term: FixedTerm, other: FixedTerm) -> bool:
-    return set(term.classes) == set(other.classes) and term.covariates == other.covariates
+def _fixed_term(
+    effect: Blupf90Effect, trait: int, classes: TextColumn, has_intercept: bool, columns: ConvertedColumns
+) -> _FixedTerm:
+    class_names = columns.add_classes(classes) if effect.class_columns[trait] else []
+    columns.keep_zeros(class_names)
+    if has_intercept and not effect.covariate_columns[trait]:
+        # It needs no indicator: beside an intercept, a class of 0 spans nothing more than leaving the effect out does.
+        return _FixedTerm(tuple(class_names), ())
+    covariate_names = columns.add_covariates(effect, trait, classes, class_names)
+    return _FixedTerm(tuple(class_names), tuple(covariate_names))

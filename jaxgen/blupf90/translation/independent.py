@@ -4,90 +4,125 @@ jaxgen has one covariance matrix for each column of levels. Groups on one column
 later group gets a copy of the column, so that no term is merged with another.
 """
 
-from jaxgen.blupf90.inputs.columns import Columns
-from jaxgen.blupf90.inputs.records import Records
-from jaxgen.blupf90.inputs.tables import NONE
-from jaxgen.blupf90.inputs.user_file import read_user_file
-from jaxgen.blupf90.parameter_file.draft import Draft, RandomGroup
-from jaxgen.blupf90.translation.matrices import Component, Matrix, Member, members_of, with_zeros_filled
+from jaxgen.blupf90.inputs.columns import ABSENT
+from jaxgen.blupf90.inputs.records import Blupf90Records
+from jaxgen.blupf90.parameter_file.contents import ParameterFile, RandomGroup
+from jaxgen.blupf90.translation.columns import ConvertedColumns
+from jaxgen.blupf90.translation.matrices import (
+    NO_TRAIT_HAS_IT,
+    ConvertedComponent,
+    ConvertedMatrix,
+    GroupMember,
+    classes_with_zeros_filled,
+    members_of,
+)
+from jaxgen.blupf90.translation.user_file import read_user_file
 from jaxgen.spec.formula import INDEPENDENT
 
 
-def convert_independent_groups(draft: Draft, records: Records, columns: Columns) -> list[Matrix]:
-    matrices: dict[str, Matrix] = {}
-    for group in draft.random:
+def convert_independent_groups(
+    parameter_file: ParameterFile, records: Blupf90Records, columns: ConvertedColumns
+) -> list[ConvertedMatrix]:
+    matrices: dict[str, ConvertedMatrix] = {}
+    for group in parameter_file.random_groups:
         if group.pedigree:
             continue
         members = _members_on_one_column(group, records)
         if group.user_file:
-            matrix = _with_user_file(group, members, draft, records, columns)
+            matrix = _matrix_with_user_file(group, members, parameter_file.random_groups, records, columns)
             matrices[matrix.name] = matrix
-            continue
-
-        components = _components(members, columns.add_random_levels(members[0].classes), columns)
-        matrix = matrices.setdefault(_name(components), Matrix(_name(components)))
-        if permanent := next(filter(None, map(matrix.twin_of, components)), None):
-            copy = columns.add(members[0].classes, is_shared=False)
-            _account_for_repeat(members[0], permanent.member, copy, draft)
-            components = _components(members, [copy], columns)
-            matrix = matrices.setdefault(copy, Matrix(copy))
-        for component in components:
-            matrix.add(component)
+        else:
+            _add_diagonal_group(members, matrices, parameter_file, columns)
     return list(matrices.values())
 
 
-def _members_on_one_column(group: RandomGroup, records: Records) -> list[Member]:
-    members = list(members_of(group, group.effects, records))
+def _members_on_one_column(group: RandomGroup, records: Blupf90Records) -> list[GroupMember]:
+    """The group's members, which must all have their levels in the same column."""
+    members = members_of(group, group.effects, records)
     if not members:
-        raise group.block.problem("No trait has this effect. Give it a column, or remove it.")
+        raise group.block.error(NO_TRAIT_HAS_IT)
     for member in members:
         if member.classes.position != members[0].classes.position:
-            raise member.effect.block.problem(
+            raise member.effect.block.error(
                 "Without a pedigree, jaxgen correlates only effects whose levels are in one column. Use one column "
                 "for all effects and traits of the group, or give each column a group of its own."
             )
     return members
 
 
-def _components(members: list[Member], levels: list[str], columns: Columns) -> list[Component]:
+def _add_diagonal_group(
+    members: list[GroupMember],
+    matrices: dict[str, ConvertedMatrix],
+    parameter_file: ParameterFile,
+    columns: ConvertedColumns,
+) -> None:
+    """Add a group with unrelated levels to the matrix of its column, or of a copy if it repeats a term there."""
+    classes = members[0].classes
+    class_names = columns.add_random_classes(classes)
+    components = _components(members, class_names, columns)
+    matrix_name = ":".join(class_names)
+    matrix = matrices.setdefault(matrix_name, ConvertedMatrix(matrix_name))
+
+    earlier = matrix.repeated_by(components)
+    if earlier:
+        name_of_copy = columns.add(classes, is_shared=False)
+        _note_or_refuse_repeat(members[0], earlier.member, name_of_copy, parameter_file)
+        components = _components(members, [name_of_copy], columns)
+        matrix = matrices.setdefault(name_of_copy, ConvertedMatrix(name_of_copy))
+    for component in components:
+        matrix.add(component)
+
+
+def _components(
+    members: list[GroupMember], class_names: list[str], columns: ConvertedColumns
+) -> list[ConvertedComponent]:
     components = []
     for member in members:
-        slope = columns.add_covariates(member.effect, member.trait, member.classes, levels)
-        components.append(Component(member, INDEPENDENT, tuple(levels), tuple(slope)))
+        covariate_names = columns.add_covariates(member.effect, member.trait, member.classes, class_names)
+        components.append(ConvertedComponent(member, INDEPENDENT, tuple(class_names), tuple(covariate_names)))
     return components
 
 
-def _name(components: list[Component]) -> str:
-    return ":".join(components[0].levels)
+def _note_or_refuse_repeat(
+    member: GroupMember, earlier: GroupMember, name_of_copy: str, parameter_file: ParameterFile
+) -> None:
+    """The same term can be fitted twice only if the variances are known."""
+    block = member.effect.block
+    repeat = f"the same random term as on line {earlier.effect.block.line_number}"
+    if not parameter_file.options.are_variances_known:
+        raise block.error(f"It is {repeat}, and no data can tell their variances apart. Keep one of the two.")
+    parameter_file.note(block, f"this is {repeat}. It is kept apart, on the column {name_of_copy}.")
 
 
-def _account_for_repeat(member: Member, earlier: Member, copy: str, draft: Draft) -> None:
-    repeat = f"the same random term as on line {earlier.effect.block.number}"
-    if not draft.options.are_variances_known:
-        raise member.effect.block.problem(
-            f"It is {repeat}, and no data can tell their variances apart. Keep one of the two."
-        )
-    draft.note(member.effect.block, f"this is {repeat}. It is kept apart, on the column {copy}.")
+def _matrix_with_user_file(
+    group: RandomGroup,
+    members: list[GroupMember],
+    all_groups: list[RandomGroup],
+    records: Blupf90Records,
+    columns: ConvertedColumns,
+) -> ConvertedMatrix:
+    """The matrix of a group whose levels are related by a user's file.
 
-
-def _with_user_file(
-    group: RandomGroup, members: list[Member], draft: Draft, records: Records, columns: Columns
-) -> Matrix:
-    """It shares its column with no other random term. On the animal's, it would count as a permanent environment."""
+    It shares its column with no other random term. On the animal's, it would count as a permanent environment.
+    """
     assert group.user_file is not None
     user_file = read_user_file(group.user_file, group.is_user_file_inverse)
     for member in members:
         member.classes.refuse(
-            records.observed[member.trait] & ~member.classes.is_among([NONE, *user_file.levels]),
+            records.observed[member.trait] & ~member.classes.is_among([ABSENT, *user_file.levels]),
             f"has no entry on the diagonal of {group.user_file.path().name}, so BLUPF90 would treat its effect as "
             "fixed. Add the entry.",
         )
-    classes = with_zeros_filled(members, records)
-    other_effects = [effect for other in draft.random if other is not group for effect in other.effects]
-    is_alone = not any(classes.position in effect.classes for effect in other_effects)
-    name = columns.add(classes, is_shared=is_alone)
+    classes = classes_with_zeros_filled(members, records)
+    other_groups = [other for other in all_groups if other is not group]
+    needs_a_copy = any(_uses_column(other, classes.position) for other in other_groups)
+    name = columns.add(classes, is_shared=not needs_a_copy)
 
-    matrix = Matrix(name, user_file.keys)
+    matrix = ConvertedMatrix(name, user_file.keys)
     for component in _components(members, [name], columns):
         matrix.add(component)
     return matrix
+
+
+def _uses_column(group: RandomGroup, position: int) -> bool:
+    return any(position in effect.class_columns for effect in group.effects)

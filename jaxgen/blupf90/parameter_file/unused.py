@@ -1,12 +1,12 @@
-"""The keywords that no part of the model has used. They are noted if the equations do without them, or else refused."""
+"""The keywords that no part of the model has used."""
 
-from jaxgen.blupf90.parameter_file.blocks import Keywords
-from jaxgen.blupf90.parameter_file.draft import Draft
+from jaxgen.blupf90.parameter_file.contents import ParameterFile
+from jaxgen.blupf90.parameter_file.keywords import Keywords
 
 NO_GENOMICS = "jaxgen has no genomic models yet. For an evaluation on the pedigree alone, put # before it."
 
 _NO_PEDIGREE = "this effect has no pedigree, so it is not used."
-_HARMLESS = {
+_NOTES_ON_HARMLESS_KEYWORDS = {
     "FIELDS_PASSED": "no columns are passed on. records.csv gives each record's row in the data.",
     "GEN_INT": "generation intervals are not checked.",
     "REC_SEX": "the sex of recorded animals is not checked.",
@@ -19,12 +19,13 @@ _HARMLESS = {
 }
 
 
-def account_for_leftovers(keywords: Keywords, draft: Draft) -> None:
-    for block in keywords.left:
+def note_or_refuse_unused(keywords: Keywords, parameter_file: ParameterFile) -> None:
+    """Note each unused keyword that the equations do without, and refuse any other."""
+    for block in keywords.unused:
         if not block.words:
             continue
         if block.keyword == "SNP_FILE":
-            raise block.problem(NO_GENOMICS)
-        if block.keyword not in _HARMLESS:
-            raise block.problem(f"{block.keyword} has no meaning at this place. Move it, or put # before it.")
-        draft.note(block, _HARMLESS[block.keyword])
+            raise block.error(NO_GENOMICS)
+        if block.keyword not in _NOTES_ON_HARMLESS_KEYWORDS:
+            raise block.error(f"{block.keyword} has no meaning at this place. Move it, or put # before it.")
+        parameter_file.note(block, _NOTES_ON_HARMLESS_KEYWORDS[block.keyword])

@@ -1,0 +1,1 @@
+"""Writing the text of the model file, and the tables that had to be made for it."""
