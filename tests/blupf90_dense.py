@@ -1,4 +1,4 @@
-"""Slow, obvious twins of renumf90 and BLUPF90, which use nothing of jaxgen. Each model can write its own files."""
+"""Slow, obvious versions of renumf90 and BLUPF90, which use nothing of jaxgen. Each model can write its files."""
 
 from dataclasses import dataclass, field
 from itertools import product
@@ -12,7 +12,7 @@ def write_rows(path, rows):
 
 
 def as_lines(*lines):
-    """Of a parameter file. A list is a line of values, and an array is a matrix."""
+    """The rows of a parameter file. A list is a line of values, and an array is a matrix."""
     for line in lines:
         if isinstance(line, np.ndarray):
             yield from line.tolist()
@@ -20,7 +20,7 @@ def as_lines(*lines):
             yield line if isinstance(line, list) else [line]
 
 
-class Effect(NamedTuple):
+class RenumberedEffect(NamedTuple):
     """A line of EFFECTS. Columns count from 1, by trait."""
 
     columns: list
@@ -29,8 +29,8 @@ class Effect(NamedTuple):
     nested_in: tuple = ()
 
 
-class Group(NamedTuple):
-    """`rows` are those of its file. `ids` gives the label that the user knows each level by."""
+class RenumberedGroup(NamedTuple):
+    """A RANDOM_GROUP. `rows` are those of its file. `ids` gives the label that the user knows each level by."""
 
     effects: list
     kind: str
@@ -51,7 +51,9 @@ class Solved(NamedTuple):
 
 
 @dataclass
-class Renumbered:
+class RenumberedModel:
+    """A renumbered parameter file with its data, whose mixed-model equations can be solved densely."""
+
     data: list
     traits: list
     weights: list
@@ -77,7 +79,7 @@ class Renumbered:
         return folder / "renf90.par"
 
     def address(self, effect, level, trait):
-        """Effects and levels count from 1."""
+        """The number of an equation. Effects and levels count from 1, and traits from 0."""
         earlier_levels = sum(earlier.levels for earlier in self.effects[: effect - 1])
         return (earlier_levels + level - 1) * len(self.traits) + trait
 
@@ -108,18 +110,17 @@ class Renumbered:
             for row in np.flatnonzero(data[:, column] != self.missing)
         ]
         incidence = np.zeros((len(records), self.address(len(self.effects) + 1, 1, 0)))
-        for (at, (trait, row)), (number, effect) in product(enumerate(records), enumerate(self.effects, 1)):
-            value = data[row, effect.columns[trait]]
-            if effect.kind == "cross":
-                level = int(value)
-                value = 1
-            else:
-                level = int(data[row, effect.nested_in[trait]]) if effect.nested_in else 1
-            if level:
-                incidence[at, self.address(number, level, trait)] += value
+        for record, (trait, row) in enumerate(records):
+            for number, effect in enumerate(self.effects, 1):
+                level, coefficient = _level_and_coefficient(effect, trait, data[row])
+                if level:
+                    incidence[record, self.address(number, level, trait)] += coefficient
 
         traits, rows = np.transpose(records)
-        weights = data[rows, np.resize(self.weights, len(self.traits))[traits]] if self.weights else np.ones(len(rows))
+        weights = np.ones(len(rows))
+        if self.weights:
+            weight_columns = np.resize(self.weights, len(self.traits))
+            weights = data[rows, weight_columns[traits]]
         residual = self.residual[np.ix_(traits, traits)] * (rows[:, None] == rows) / np.sqrt(np.outer(weights, weights))
         return data[rows, np.array(self.traits)[traits]], incidence, residual
 
@@ -129,11 +130,20 @@ class Renumbered:
             self.address(effect, level, trait)
             for effect, trait, level in product(group.effects, range(len(self.traits)), range(1, levels + 1))
         ]
-        left_side[np.ix_(addresses, addresses)] += np.kron(np.linalg.inv(group.covariances), _inverse(group, levels))
+        precision = np.kron(np.linalg.inv(group.covariances), _inverse_relationships(group, levels))
+        left_side[np.ix_(addresses, addresses)] += precision
 
 
-def _inverse(group, levels):
-    """Of the relationship matrix. Unknown parents go to a row and a column 0, which are then dropped."""
+def _level_and_coefficient(effect, trait, row):
+    value = row[effect.columns[trait]]
+    if effect.kind == "cross":
+        return int(value), 1
+    level = int(row[effect.nested_in[trait]]) if effect.nested_in else 1
+    return level, value
+
+
+def _inverse_relationships(group, levels):
+    """The inverse relationship matrix. Unknown parents go to a row and a column 0, which are then dropped."""
     if group.kind == "diagonal":
         return np.eye(levels)
     inverse = np.zeros((levels + 1, levels + 1))
@@ -145,14 +155,13 @@ def _inverse(group, levels):
     for animal, sire, dam, code, *_ in group.rows:
         contrast = np.zeros(levels + 1)
         np.add.at(contrast, [animal, sire, dam], [1, -0.5, -0.25 if group.kind == "add_sire" else -0.5])
-        inverse += np.outer(contrast, contrast) * _precision(group.kind, sire, dam, code)
+        inverse += np.outer(contrast, contrast) * _mendelian_precision(group.kind, sire, dam, code)
     for unknown_parent_group in range(len(group.rows) + 1, levels + 1):
         inverse[unknown_parent_group, unknown_parent_group] += 1  # OPTION random_upg
     return inverse[1:, 1:]
 
 
-def _precision(kind, sire, dam, code):
-    """Of an animal's Mendelian deviation."""
+def _mendelian_precision(kind, sire, dam, code):
     if kind == "add_sire":
         return [16 / 11, 4 / 3, 16 / 15, 1][2 * (sire == 0) + (dam == 0)]
     if kind == "add_an_upginb":
@@ -162,19 +171,22 @@ def _precision(kind, sire, dam, code):
 
 
 def inbreeding(parents):
-    """By the tabular method. `parents` lists each animal after its own, and any others there are unknown."""
-    place = {animal: at for at, animal in enumerate(parents)}
-    a = np.zeros((len(parents) + 1, len(parents) + 1))
-    for at, pair in enumerate(parents.values()):
-        sire, dam = (place.get(parent, -1) for parent in pair)
-        a[at, :at] = (a[sire, :at] + a[dam, :at]) / 2
-        a[:at, at] = a[at, :at]
-        a[at, at] = 1 + a[sire, dam] / 2
-    return {animal: a[at, at] - 1 for animal, at in place.items()}
+    """Each animal's inbreeding coefficient, by the tabular method.
+
+    `parents` lists each animal after its sire and dam. A parent that it does not list is unknown.
+    """
+    row_of = {animal: row for row, animal in enumerate(parents)}
+    a = np.zeros((len(parents) + 1, len(parents) + 1))  # the last row and column serve unknown parents
+    for row, pair in enumerate(parents.values()):
+        sire, dam = (row_of.get(parent, -1) for parent in pair)
+        a[row, :row] = (a[sire, :row] + a[dam, :row]) / 2
+        a[:row, row] = a[row, :row]
+        a[row, row] = 1 + a[sire, dam] / 2
+    return {animal: a[row, row] - 1 for animal, row in row_of.items()}
 
 
 def upginb_code(pair, coefficients):
-    """It is left unrounded, so that the two sets of equations can agree to many digits."""
+    """The code of add_an_upginb. It is not rounded, so that the two sets of equations can agree to many digits."""
     return 4000 / sum(1 - coefficients[parent] if parent in coefficients else 2 for parent in pair)
 
 
@@ -193,9 +205,10 @@ class RawEffect:
 
 
 @dataclass
-class Raw:
-    """`pedigree` has rows of animal, sire, dam, foster dam, year of birth and two groups, with parents first.
+class RawModel:
+    """A parameter file of renumf90 with its data.
 
+    `pedigree` has rows of animal, sire, dam, foster dam, year of birth and two groups, with parents first.
     `inbreeding` is INBREEDING's value, or the coefficients of its file.
     """
 
@@ -258,7 +271,7 @@ class Raw:
     def renumbered(self):
         """Each effect's numbered levels become a new column, after those of the data that are numbers."""
         data = [[value if isinstance(value, float) else 0 for value in row] for row in self.data]
-        model = Renumbered(data, self.traits, self.weights, [], self.residual, [], self.missing)
+        model = RenumberedModel(data, self.traits, self.weights, [], self.residual, [], self.missing)
         for effect in self.effects:
             if effect.random == "animal":
                 self._renumber_animals(effect, model)
@@ -269,10 +282,10 @@ class Raw:
                 numbers = _numbers({label for by_row in labels if by_row for label in by_row})
                 added = _add_effects(effect, labels, numbers, len(numbers), model)
             else:
-                model.effects.append(Effect(effect.columns, 1, "cov"))
+                model.effects.append(RenumberedEffect(effect.columns, 1, "cov"))
                 added = [len(model.effects)]
             if effect.random:
-                model.groups.append(Group(added, "diagonal", effect.covariances[""]))
+                model.groups.append(RenumberedGroup(added, "diagonal", effect.covariances[""]))
         return model
 
     def _labels(self, column, form):
@@ -286,6 +299,23 @@ class Raw:
         has_dams = bool({"mat", "mpe"} & set(effect.optional))
         parents = self._traced(animals, dams if has_dams else [])
         numbers = _numbers(parents)
+        pedigree, levels = self._renumbered_pedigree(parents, numbers, rows)
+
+        direct = [animals if column else None for column in effect.columns]
+        maternal = [dams if column else None for column in effect.columns]
+        added = _add_effects(effect, direct, numbers, levels, model)
+        if "mat" in effect.optional:
+            added += _add_effects(effect, maternal, numbers, levels, model)
+        kind = "add_an_upg" if self.inbreeding == "no-inbreeding" else "add_an_upginb"
+        ids = {number: animal for animal, number in numbers.items()}
+        model.groups.append(RenumberedGroup(added, kind, effect.covariances[""], pedigree, ids))
+        for extra, labels in ("pe", direct), ("mpe", maternal):
+            if extra in effect.optional:
+                added = _add_effects(effect, labels, numbers, levels, model)
+                model.groups.append(RenumberedGroup(added, "diagonal", effect.covariances[f"_{extra.upper()}"]))
+
+    def _renumbered_pedigree(self, parents, numbers, rows):
+        """The rows of renadd.ped, and the number of levels: the animals, and then the unknown-parent groups."""
         groups = {animal: self._groups(rows.get(animal)) for animal in parents}
         group_numbers = {}
         coefficients = inbreeding(parents)
@@ -303,20 +333,7 @@ class Raw:
                 pedigree.append([*row, 3 - sum(parent in numbers for parent in pair)])
             else:
                 pedigree.append([*row, upginb_code(pair, coefficients)])
-
-        levels = len(numbers) + len(group_numbers)
-        direct = [animals if column else None for column in effect.columns]
-        maternal = [dams if column else None for column in effect.columns]
-        added = _add_effects(effect, direct, numbers, levels, model)
-        if "mat" in effect.optional:
-            added += _add_effects(effect, maternal, numbers, levels, model)
-        kind = "add_an_upg" if self.inbreeding == "no-inbreeding" else "add_an_upginb"
-        ids = {number: animal for animal, number in numbers.items()}
-        model.groups.append(Group(added, kind, effect.covariances[""], pedigree, ids))
-        for extra, labels in ("pe", direct), ("mpe", maternal):
-            if extra in effect.optional:
-                added = _add_effects(effect, labels, numbers, levels, model)
-                model.groups.append(Group(added, "diagonal", effect.covariances[f"_{extra.upper()}"]))
+        return pedigree, len(numbers) + len(group_numbers)
 
     def _dam(self, row):
         return row[3] if self.has_foster_dams and row[3] != "0" else row[2]
@@ -328,13 +345,14 @@ class Raw:
         kept = set(animals) if depth else {*animals, *listed}
         for generation in range(depth or 1):
             kept |= {parent for animal in kept for parent in listed.get(animal, ())}
-            kept |= set(dams) if generation == 0 else set()
+            if generation == 0:
+                kept |= set(dams)
         kept = {animal for animal in kept if animal != "0" and not animal.startswith("-")}
         founders = dict.fromkeys(sorted(kept - listed.keys()), ("0", "0"))
         return founders | {animal: pair for animal, pair in listed.items() if animal in kept}
 
     def _groups(self, row):
-        """Of an animal's two parents, should they be unknown."""
+        """The groups of an animal's two parents, should they be unknown."""
         if row is None or not self.groups:
             return ["", ""]
         return {
@@ -351,7 +369,7 @@ def _numbers(labels):
 
 
 def _add_effects(effect, labels_by_trait, numbers, levels, model):
-    """Returns their numbers."""
+    """Add a column of numbered levels to the data and its effects to the model, and return the effects' numbers."""
     columns = []
     column_of = {}
     for labels in labels_by_trait:
@@ -364,9 +382,11 @@ def _add_effects(effect, labels_by_trait, numbers, levels, model):
     first = len(model.effects) + 1
     if effect.regression_on:
         for covariate in effect.regression_on:
-            model.effects.append(Effect([covariate if column else 0 for column in columns], levels, "cov", columns))
+            model.effects.append(
+                RenumberedEffect([covariate if column else 0 for column in columns], levels, "cov", columns)
+            )
     elif effect.kind == "cov":
-        model.effects.append(Effect(effect.columns, levels, "cov", columns))
+        model.effects.append(RenumberedEffect(effect.columns, levels, "cov", columns))
     else:
-        model.effects.append(Effect(columns, levels))
+        model.effects.append(RenumberedEffect(columns, levels))
     return list(range(first, len(model.effects) + 1))

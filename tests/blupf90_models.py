@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from tests.blupf90_dense import Effect, Group, Raw, RawEffect, Renumbered, inbreeding, upginb_code
+from tests.blupf90_dense import (
+    RawEffect,
+    RawModel,
+    RenumberedEffect,
+    RenumberedGroup,
+    RenumberedModel,
+    inbreeding,
+    upginb_code,
+)
 
 TRAITS = [1, 2, 3]
 WEIGHTS = [4, 5, 6]
@@ -20,7 +28,9 @@ ANIMALS = 24
 FOUNDERS = 6
 
 
-class Chance:
+class RandomChoices:
+    """The random choices that make up a model and its data."""
+
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
 
@@ -31,11 +41,11 @@ class Chance:
         return choices[self.rng.integers(len(choices))]
 
     def some(self, choices):
-        """One or more, in order."""
+        """One or more of the choices, in order."""
         return [choice for choice in choices if self.happens(0.5)] or [self.pick(*choices)]
 
     def by_trait(self, column, trait_count):
-        """Some traits may lack an effect."""
+        """An effect's column for each trait, or 0 for a trait that lacks it."""
         traits = self.some(range(trait_count)) if self.happens(0.25) else range(trait_count)
         return [column if trait in traits else 0 for trait in range(trait_count)]
 
@@ -44,14 +54,16 @@ class Chance:
         return (root @ root.T / size + 0.2 * np.eye(size)).round(3)
 
     def parents(self, are_dams_known):
-        """Sires are odd and dams even. With founders for parents, none is inbred."""
-        reach = self.pick(4, 8, None)
+        """Each animal's sire, who is odd, and dam, who is even. If all parents are founders, none is inbred."""
+        largest_age_gap = self.pick(4, 8, None)
         parents = dict.fromkeys(range(1, FOUNDERS + 1), (0, 0))
         for animal in range(FOUNDERS + 1, ANIMALS + 1):
-            elders = range(max(1, animal - reach), animal) if reach else range(1, FOUNDERS + 1)
+            elders = range(max(1, animal - largest_age_gap), animal) if largest_age_gap else range(1, FOUNDERS + 1)
             sire = self.pick(*(elder for elder in elders if elder % 2))
             dam = self.pick(*(elder for elder in elders if not elder % 2))
-            parents[animal] = (0 if self.happens(0.1) else sire, dam if are_dams_known or self.happens(0.85) else 0)
+            is_sire_known = not self.happens(0.1)
+            is_dam_known = are_dams_known or self.happens(0.85)
+            parents[animal] = (sire if is_sire_known else 0, dam if is_dam_known else 0)
         return parents
 
     def data(self, parents, missing):
@@ -67,7 +79,9 @@ class Chance:
             classes[ANIMAL] = self.pick(*youngest)
             sire, dam = parents[classes[ANIMAL]]
             levels = [0 if has_zeros[column] and self.happens(0.15) else level for column, level in classes.items()]
-            rows.append([*records, *self._numbers(0.5, 2), *self._numbers(-1, 1), *levels, dam, sire])
+            weights = self._numbers(0.5, 2)
+            covariates = self._numbers(-1, 1)
+            rows.append([*records, *weights, *covariates, *levels, dam, sire])
         return rows
 
     def _numbers(self, low, high):
@@ -84,101 +98,105 @@ class Chance:
 
 
 def renumbered_model(seed):
-    chance = Chance(seed)
-    trait_count = chance.pick(1, 1, 2, 3)
-    missing = chance.pick(0, -999)
-    parents = chance.parents(are_dams_known=chance.happens(0.5))
-    data = chance.data(parents, missing)
-    residual = chance.covariances(trait_count)
-    model = Renumbered(data, TRAITS[:trait_count], chance.weights(trait_count), [], residual, [], missing)
+    random = RandomChoices(seed)
+    trait_count = random.pick(1, 1, 2, 3)
+    missing = random.pick(0, -999)
+    parents = random.parents(are_dams_known=random.happens(0.5))
+    data = random.data(parents, missing)
+    residual = random.covariances(trait_count)
+    model = RenumberedModel(data, TRAITS[:trait_count], random.weights(trait_count), [], residual, [], missing)
 
-    model.effects.append(Effect([chance.pick(SEX, HERD) for _ in range(trait_count)], LEVELS[HERD]))
-    for _ in range(chance.pick(0, 1, 2, 3)):
-        classes = chance.pick(SEX, HERD, PEN)
-        covariates = chance.covariate_columns(trait_count, missing)
-        crossed = Effect(chance.by_trait(classes, trait_count), LEVELS[classes])
-        nested = Effect(covariates, LEVELS[classes], "cov", [classes] * trait_count)
-        model.effects.append(chance.pick(crossed, nested, Effect(covariates, 1, "cov")))
+    model.effects.append(RenumberedEffect([random.pick(SEX, HERD) for _ in range(trait_count)], LEVELS[HERD]))
+    for _ in range(random.pick(0, 1, 2, 3)):
+        classes = random.pick(SEX, HERD, PEN)
+        covariates = random.covariate_columns(trait_count, missing)
+        crossed = RenumberedEffect(random.by_trait(classes, trait_count), LEVELS[classes])
+        nested = RenumberedEffect(covariates, LEVELS[classes], "cov", [classes] * trait_count)
+        model.effects.append(random.pick(crossed, nested, RenumberedEffect(covariates, 1, "cov")))
 
-    if chance.happens(0.85):
-        _add_genetic_groups(model, parents, chance)
-    for _ in range(chance.pick(0, 1, 2)):
-        column = chance.pick(HERD, ANIMAL, ANIMAL, DAM, 0)
+    if random.happens(0.85):
+        _add_genetic_groups(model, parents, random)
+    for _ in range(random.pick(0, 1, 2)):
+        column = random.pick(HERD, ANIMAL, ANIMAL, DAM, 0)
         levels = LEVELS.get(column, ANIMALS) if column else 1
-        if chance.happens(0.3):
-            kind = chance.pick("user_file", "user_file_inv")
-            _add_group(model, [column], levels, kind, _triangle(levels, chance), chance)
+        if random.happens(0.3):
+            kind = random.pick("user_file", "user_file_inv")
+            _add_group(model, [column], levels, kind, _triangle(levels, random), random)
         else:
-            _add_group(model, [column], levels, "diagonal", (), chance)
+            _add_group(model, [column], levels, "diagonal", (), random)
     return model
 
 
-def _triangle(levels, chance):
-    matrix = chance.covariances(levels)
+def _triangle(levels, random):
+    matrix = random.covariances(levels)
     return [(row + 1, column + 1, matrix[row, column]) for row in range(levels) for column in range(row + 1)]
 
 
-def _add_genetic_groups(model, parents, chance):
-    kind = chance.pick("add_animal", "add_animal", "add_an_upg", "add_an_upginb", "add_sire")
-    groups = [ANIMALS + 1, ANIMALS + 2] if "upg" in kind and chance.happens(0.6) else []
+def _add_genetic_groups(model, parents, random):
+    kind = random.pick("add_animal", "add_animal", "add_an_upg", "add_an_upginb", "add_sire")
+    groups = [ANIMALS + 1, ANIMALS + 2] if "upg" in kind and random.happens(0.6) else []
     coefficients = inbreeding(parents)
     rows = []
     for animal, pair in parents.items():
         code = upginb_code(pair, coefficients) if kind == "add_an_upginb" else 1 + pair.count(0)
-        rows.append([animal, *(parent or chance.pick(0, *groups, *groups) for parent in pair), code])
-    rows = [rows[at] for at in chance.rng.permutation(len(rows))]
+        rows.append([animal, *(parent or random.pick(0, *groups, *groups) for parent in pair), code])
+    rows = [rows[index] for index in random.rng.permutation(len(rows))]
 
-    columns = chance.pick([ANIMAL], [ANIMAL], [ANIMAL, DAM], [DAM, ANIMAL], [ANIMAL, SIRE])
-    for correlated in [columns] if chance.happens(0.7) else [[column] for column in columns]:
-        _add_group(model, correlated, ANIMALS + len(groups), kind, rows, chance)
+    columns = random.pick([ANIMAL], [ANIMAL], [ANIMAL, DAM], [DAM, ANIMAL], [ANIMAL, SIRE])
+    are_correlated = random.happens(0.7)
+    columns_by_group = [columns] if are_correlated else [[column] for column in columns]
+    for correlated in columns_by_group:
+        _add_group(model, correlated, ANIMALS + len(groups), kind, rows, random)
 
 
-def _add_group(model, columns, levels, kind, rows, chance):
-    """On each column an intercept, slopes, or both. Column 0 has slopes that are not nested."""
+def _add_group(model, columns, levels, kind, rows, random):
+    """Add a random group with an intercept, slopes, or both on each column. Column 0 has slopes that are not nested."""
     trait_count = len(model.traits)
     first = len(model.effects) + 1
     for column in columns:
-        covariates = chance.pick([0], [0], [0], [0, COVARIATES[0]], COVARIATES[:2]) if column else COVARIATES[1:]
+        covariates = random.pick([0], [0], [0], [0, COVARIATES[0]], COVARIATES[:2]) if column else COVARIATES[1:]
         for covariate in covariates:
             if covariate:
                 nested_in = [column] * trait_count if column else ()
-                model.effects.append(Effect(chance.by_trait(covariate, trait_count), levels, "cov", nested_in))
+                model.effects.append(
+                    RenumberedEffect(random.by_trait(covariate, trait_count), levels, "cov", nested_in)
+                )
             else:
-                model.effects.append(Effect(chance.by_trait(column, trait_count), levels))
+                model.effects.append(RenumberedEffect(random.by_trait(column, trait_count), levels))
     numbers = list(range(first, len(model.effects) + 1))
-    model.groups.append(Group(numbers, kind, chance.covariances(len(numbers) * trait_count), rows))
+    model.groups.append(RenumberedGroup(numbers, kind, random.covariances(len(numbers) * trait_count), rows))
 
 
 def raw_model(seed):
-    chance = Chance(seed)
-    trait_count = chance.pick(1, 1, 2, 3)
-    missing = chance.pick(0, -999)
-    groups = chance.pick("in_pedigrees", "yob", "group", "group_unisex", "group_sex") if chance.happens(0.3) else ""
-    parents = chance.parents(are_dams_known=bool(groups) or chance.happens(0.5))
-    data = chance.data(parents, missing)
+    random = RandomChoices(seed)
+    trait_count = random.pick(1, 1, 2, 3)
+    missing = random.pick(0, -999)
+    groups = random.pick("in_pedigrees", "yob", "group", "group_unisex", "group_sex") if random.happens(0.3) else ""
+    parents = random.parents(are_dams_known=bool(groups) or random.happens(0.5))
+    data = random.data(parents, missing)
     for row in data:
         row[SEX - 1] = ["0", "M", "F"][row[SEX - 1]]
-        row[HERD - 1] = f"{row[HERD - 1]:0{chance.pick(1, 2)}}" if row[HERD - 1] else "0"
+        row[HERD - 1] = f"{row[HERD - 1]:0{random.pick(1, 2)}}" if row[HERD - 1] else "0"
         row[ANIMAL - 1] = _id(row[ANIMAL - 1])
 
-    effects = [RawEffect([chance.pick(SEX, HERD, HERD_AND_SEX) for _ in range(trait_count)])]
-    effects += [_raw_effect(trait_count, missing, chance) for _ in range(chance.pick(0, 1, 2, 3))]
-    effects.insert(chance.pick(1, len(effects)), _raw_animal_effect(trait_count, chance))
-    coefficients = {_id(animal): round(chance.rng.uniform(0, 0.2), 3) for animal in parents}
-    return Raw(
+    effects = [RawEffect([random.pick(SEX, HERD, HERD_AND_SEX) for _ in range(trait_count)])]
+    effects += [_raw_effect(trait_count, missing, random) for _ in range(random.pick(0, 1, 2, 3))]
+    effects.insert(random.pick(1, len(effects)), _raw_animal_effect(trait_count, random))
+    coefficients = {_id(animal): round(random.rng.uniform(0, 0.2), 3) for animal in parents}
+    return RawModel(
         data,
         TRAITS[:trait_count],
-        chance.weights(trait_count),
+        random.weights(trait_count),
         effects,
-        chance.covariances(trait_count),
-        _raw_pedigree(parents, groups, chance),
+        random.covariances(trait_count),
+        _raw_pedigree(parents, groups, random),
         missing,
         combined={HERD_AND_SEX: [HERD, SEX]},
-        depth=chance.pick(None, None, 0, 1, 2),
-        inbreeding=chance.pick(None, None, "pedigree", "no-inbreeding", coefficients),
-        has_foster_dams=chance.happens(0.2),
+        depth=random.pick(None, None, 0, 1, 2),
+        inbreeding=random.pick(None, None, "pedigree", "no-inbreeding", coefficients),
+        has_foster_dams=random.happens(0.2),
         groups=groups,
-        header_lines=chance.pick(0, 0, 2),
+        header_lines=random.pick(0, 0, 2),
     )
 
 
@@ -186,42 +204,42 @@ def _id(animal):
     return f"UK{animal}" if animal else "0"
 
 
-def _raw_effect(trait_count, missing, chance):
-    classes = chance.pick(SEX, HERD, PEN, HERD_AND_SEX)
-    form = chance.pick("alpha", "numer") if classes in (HERD, PEN) else "alpha"
-    covariates = chance.covariate_columns(trait_count, missing)
-    effect = chance.pick(
-        RawEffect(chance.by_trait(classes, trait_count), "cross", form),
-        RawEffect(chance.by_trait(classes, trait_count), "cross", form, regression_on=chance.some(COVARIATES)),
+def _raw_effect(trait_count, missing, random):
+    classes = random.pick(SEX, HERD, PEN, HERD_AND_SEX)
+    form = random.pick("alpha", "numer") if classes in (HERD, PEN) else "alpha"
+    covariates = random.covariate_columns(trait_count, missing)
+    effect = random.pick(
+        RawEffect(random.by_trait(classes, trait_count), "cross", form),
+        RawEffect(random.by_trait(classes, trait_count), "cross", form, regression_on=random.some(COVARIATES)),
         RawEffect(covariates, "cov", form, nested_in=[classes] * trait_count),
         RawEffect(covariates, "cov"),
     )
-    if chance.happens(0.4):
+    if random.happens(0.4):
         effect.random = "diagonal"
-        effect.covariances[""] = chance.covariances(trait_count * max(1, len(effect.regression_on)))
+        effect.covariances[""] = random.covariances(trait_count * max(1, len(effect.regression_on)))
     return effect
 
 
-def _raw_animal_effect(trait_count, chance):
-    effect = RawEffect(chance.by_trait(ANIMAL, trait_count), random="animal")
-    effect.optional = [extra for extra in ("pe", "mat", "mpe") if chance.happens(0.35)]
-    effect.regression_on = COVARIATES[:2] if chance.happens(0.25) else []
+def _raw_animal_effect(trait_count, random):
+    effect = RawEffect(random.by_trait(ANIMAL, trait_count), random="animal")
+    effect.optional = [extra for extra in ("pe", "mat", "mpe") if random.happens(0.35)]
+    effect.regression_on = COVARIATES[:2] if random.happens(0.25) else []
     size = trait_count * max(1, len(effect.regression_on))
-    effect.covariances[""] = chance.covariances(2 * size if "mat" in effect.optional else size)
+    effect.covariances[""] = random.covariances(2 * size if "mat" in effect.optional else size)
     for extra in effect.optional:
         if extra != "mat":
-            effect.covariances[f"_{extra.upper()}"] = chance.covariances(size)
+            effect.covariances[f"_{extra.upper()}"] = random.covariances(size)
     return effect
 
 
-def _raw_pedigree(parents, groups, chance):
+def _raw_pedigree(parents, groups, random):
     """Without groups, a parent and a recorded animal may have no row."""
-    unlisted = {1, ANIMALS} if not groups and chance.happens(0.4) else set()
+    unlisted = {1, ANIMALS} if not groups and random.happens(0.4) else set()
     rows = []
     for animal, pair in parents.items():
-        unknown = chance.pick("-1", "-2") if groups == "in_pedigrees" else "0"
-        foster_dam = chance.pick(2, 4, 6) if animal > FOUNDERS and chance.happens(0.3) else 0
+        unknown = random.pick("-1", "-2") if groups == "in_pedigrees" else "0"
+        foster_dam = random.pick(2, 4, 6) if animal > FOUNDERS and random.happens(0.3) else 0
         row = [_id(animal), *(_id(parent) if parent else unknown for parent in pair), _id(foster_dam)]
         if animal not in unlisted:
-            rows.append([*row, 1960 + 3 * animal, chance.pick("north", "south"), chance.pick("north", "east")])
+            rows.append([*row, 1960 + 3 * animal, random.pick("north", "south"), random.pick("north", "east")])
     return rows

@@ -131,7 +131,10 @@ FILE
 
 def write_tables(folder):
     """The records have an animal, two classes, a score, a trait and a covariate."""
-    rows = [f"{3 + k % 4} {1 + k % 2} {1 + k // 6} {k % 4} {-999 if k == 5 else k * 7 % 5} 1.{k}" for k in range(12)]
+    rows = []
+    for row in range(12):
+        trait = -999 if row == 5 else row * 7 % 5
+        rows.append(f"{3 + row % 4} {1 + row % 2} {1 + row // 6} {row % 4} {trait} 1.{row}")
     (folder / "records").write_text("\n".join(["1 1 1 1 1 1.5", *rows]))
     (folder / "pedigree").write_text("1 0 0\n2 0 0\n3 1 2\n4 1 2\n5 3 4\n6 3 2\n")
     (folder / "grouped").write_text("3 1 2 2000\n1 7 8 1000\n2 7 7 1000\n4 1 2 2000\n5 3 4 2000\n6 3 8 1333\n")
@@ -295,7 +298,8 @@ def test_a_table_that_blupf90_would_read_otherwise_is_refused(folder, text, tabl
 
 
 def test_a_pen_mates_genes_are_not_taken_for_a_dams(folder):
-    rows = [f"{animal} 1 {mate} 1 {animal * k} 1.{k}" for k in (1, 2) for animal, mate in [(3, 4), (4, 3), (5, 6)]]
+    pen_mates = [(3, 4), (4, 3), (5, 6)]
+    rows = [f"{animal} 1 {mate} 1 {animal * repeat} 1.{repeat}" for repeat in (1, 2) for animal, mate in pen_mates]
     (folder / "records").write_text("\n".join(rows))
     (folder / "renum.par").write_text(RENUMBERED.replace(" 6 8 cov 1", " 3 8 cross"))
     with pytest.raises(jaxgen.InputError, match=r"line 14: .*Column 3 holds neither.*social effects"):
@@ -323,7 +327,7 @@ def test_a_users_matrix_on_the_animals_is_no_permanent_environment(folder):
 
 
 def test_a_forgotten_code_for_missing_is_still_caught(folder):
-    rows = [f"{3 + k % 4} {1 + k % 2} 1 1 1 {-999 if k == 7 else 30 + k / 8}" for k in range(40)]
+    rows = [f"{3 + row % 4} {1 + row % 2} 1 1 1 {-999 if row == 7 else 30 + row / 8}" for row in range(40)]
     (folder / "records").write_text("\n".join(rows))
     converted(folder, TWO_GROUPS, "--known")
     with pytest.raises(jaxgen.InputError, match="'-999' in column 'y1'"):
@@ -331,7 +335,7 @@ def test_a_forgotten_code_for_missing_is_still_caught(folder):
 
 
 def test_files_that_fortran_reads_are_read(folder):
-    """With commas, exponents in D, padded levels, remarks at the ends of lines, and a comment in Latin-1."""
+    """They may have commas, exponents in D, padded levels, remarks at the ends of lines, and a comment in Latin-1."""
     plain = pd.read_csv(converted(folder, TWO_GROUPS)[0]["data"]["path"])
     replace_in(folder / "records", "4 2 1 1 2 1.1", "04, 2.0, 1, 1, 2, 0.11D1 doubtful")
     (folder / "renum.par").write_bytes(
@@ -396,11 +400,12 @@ OPTION fixed_var mean
 
 @pytest.mark.parametrize(("thresholds", "option"), [([0, 1], ""), ([0, 0.7, 2], "OPTION thresholds 0 0.7 2")])
 def test_known_variances_fix_the_thresholds_too(folder, thresholds, option):
-    """Against the joint mode on BLUPF90's own scale."""
+    """The breeding values are compared with the joint mode on BLUPF90's scale."""
     rng = np.random.default_rng(0)
     animals = rng.integers(6, size=120)
     scores = np.searchsorted(thresholds, rng.normal(0.4 * animals - 0.5, 1.5))
-    (folder / "scores").write_text("".join(f"{a + 1} 1 {s + 1}.0\n" for a, s in zip(animals, scores, strict=True)))
+    rows = [f"{animal + 1} 1 {score + 1}.0\n" for animal, score in zip(animals, scores, strict=True)]
+    (folder / "scores").write_text("".join(rows))
     converted(folder, SCORES.format(residual=2.25, categories=len(thresholds) + 1) + option)
     solution = jaxgen.solve(folder / "model.toml", draws=0, quiet=True)
 
@@ -412,13 +417,13 @@ def test_known_variances_fix_the_thresholds_too(folder, thresholds, option):
     def minus_log_posterior(unknowns):
         breeding_values = unknowns[1:]
         liability = stats.norm(unknowns[0] + breeding_values[animals], 1.5)
-        chances = liability.cdf(bounds[scores + 1]) - liability.cdf(bounds[scores])
-        return breeding_values @ precision @ breeding_values / 2 - np.log(chances).sum()
+        probabilities = liability.cdf(bounds[scores + 1]) - liability.cdf(bounds[scores])
+        return breeding_values @ precision @ breeding_values / 2 - np.log(probabilities).sum()
 
     mode = optimize.minimize(minus_log_posterior, np.zeros(7)).x
-    found = solution.breeding_values().set_index("id")["mean"][ids]
+    solutions = solution.breeding_values().set_index("id")["mean"][ids]
     assert solution.estimates()["threshold[y1.2]"] == pytest.approx(thresholds[1] / 1.5)
-    np.testing.assert_allclose(1.5 * found, mode[1:], atol=1e-3)  # jaxgen's prior on the mean is only nearly flat
+    np.testing.assert_allclose(1.5 * solutions, mode[1:], atol=1e-3)  # jaxgen's prior on the mean is only nearly flat
 
 
 def test_a_binary_traits_known_residual_variance_is_1(folder):
@@ -437,16 +442,17 @@ def lasting_folder(tmp_path_factory):
 @given(st.sampled_from([RAW, RENUMBERED, TWO_GROUPS]), st.data())
 def test_a_damaged_parameter_file_converts_or_is_refused(lasting_folder, text, data):
     lines = text.splitlines()
-    at = data.draw(st.integers(0, len(lines) - 1))
+    start = data.draw(st.integers(0, len(lines) - 1))
     new_lines = data.draw(st.lists(st.sampled_from([*lines, "0", "0 0", "x"]), max_size=2))
-    lines[at : at + data.draw(st.integers(0, 2))] = new_lines
+    end = start + data.draw(st.integers(0, 2))
+    lines[start:end] = new_lines
     (lasting_folder / "damaged.par").write_text("\n".join(lines))
     with contextlib.suppress(jaxgen.InputError):
         assert tomllib.loads(convert(lasting_folder / "damaged.par", data.draw(st.booleans()))[0])["trait"]
 
 
 def copy_of(file, folder):
-    """With the files beside it, since a conversion may write there."""
+    """Copy a file together with those beside it, since a conversion may write there."""
     for table in file.parent.iterdir():
         shutil.copyfile(table, folder / table.name)
     return folder / file.name
@@ -476,11 +482,11 @@ def test_every_reference_file_converts(shared, tmp_path):
 
 
 def test_the_variance_components_are_those_that_blupf90_prints(shared, tmp_path):
-    """In Masuda's tutorial. His run ignores inbreeding, as add_animal does."""
+    """They are printed in Masuda's tutorial. His run ignores inbreeding, as add_animal does."""
     model = reference_model(shared / "data/blupf90/variance_components/aireml1.txt", tmp_path)
-    found = jaxgen.solve(model, variances="reml", quiet=True).estimates()
-    assert [found["var[y1.animal]"], found["var[y1.residual]"]] == pytest.approx([38.538, 62.691], abs=1e-3)
-    assert found["h2_blupf90"] == pytest.approx(found["h2[y1]"])
+    estimates = jaxgen.solve(model, variances="reml", quiet=True).estimates()
+    assert [estimates["var[y1.animal]"], estimates["var[y1.residual]"]] == pytest.approx([38.538, 62.691], abs=1e-3)
+    assert estimates["h2_blupf90"] == pytest.approx(estimates["h2[y1]"])
 
 
 @pytest.mark.parametrize(
@@ -488,10 +494,10 @@ def test_the_variance_components_are_those_that_blupf90_prints(shared, tmp_path)
 )
 def test_a_reference_case_has_its_breeding_values(shared, tmp_path, case):
     model = model_of(copy_of(shared / "cases/blupf90" / case / "model.par", tmp_path), known=True)
-    found = jaxgen.solve(model, draws=0, quiet=True).breeding_values().set_index("id")["mean"]
+    solutions = jaxgen.solve(model, draws=0, quiet=True).breeding_values().set_index("id")["mean"]
     expected = pd.read_csv(tmp_path / "expected.csv", dtype={"id": str}).set_index("id").iloc[:, 0]
-    assert sorted(found.index) == sorted(expected.index)
-    np.testing.assert_allclose(found[expected.index], expected, atol=1e-6)  # which has six decimals
+    assert sorted(solutions.index) == sorted(expected.index)
+    np.testing.assert_allclose(solutions[expected.index], expected, atol=1e-6)  # which has six decimals
 
 
 @pytest.mark.validation
