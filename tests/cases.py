@@ -353,7 +353,7 @@ def chain(rng):
         count = len(shape.variance)
         ratios = np.log([rng.uniform(0.5, 3, count), np.full(count, 1.2)])
         nu = rng.gamma(8, size=2 * count)
-        return shape._replace(
+        return shape.replace(
             thresholds=shape.thresholds - shape.thresholds[:, :1] + 0.8,
             log_nu=np.log(nu[nu > 2][:count, None]),
             variance=np.linalg.solve([contrasts["sex=M"], contrasts["x"]], ratios).T,

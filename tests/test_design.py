@@ -1,20 +1,12 @@
-"""Imports point one way, and a new relationship needs nothing but its structure."""
+"""The architecture: imports point one way, a name means one thing, and parts keep their kinds to themselves."""
 
 import ast
+import graphlib
+from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
-import jax.numpy as jnp
-import numpy as np
-import pandas as pd
-from scipy import sparse
-
 import jaxgen
-from jaxgen.linalg.arrays import Data, add_at, take
-from jaxgen.model.precision import Precision
-from jaxgen.relationships.pedigree.inheritance import Inheritance
-from jaxgen.relationships.pedigree.pruning import keep_all
-from tests import cases, dense
-from tests.test_known_variances import assert_matches_dense_solve, run
 
 PACKAGE = Path(jaxgen.__file__).parent
 LAYERS = [
@@ -41,55 +33,64 @@ LAYERS = [
     "blupf90",
     "commands",
 ]
+MOST_FILES_IN_A_FOLDER = 14
+
+
+@cache
+def modules():
+    """Each module's syntax tree, by its path within the package. The package's own front page is left out."""
+    files = (file for file in sorted(PACKAGE.rglob("*.py")) if file.parent != PACKAGE or not file.stem.startswith("_"))
+    return {file.relative_to(PACKAGE).with_suffix("").parts: ast.parse(file.read_text("utf-8")) for file in files}
+
+
+def imported_by(module):
+    """The modules of the package that this one imports."""
+    for node in ast.walk(modules()[module]):
+        if not isinstance(node, ast.ImportFrom) or not node.module.startswith("jaxgen."):
+            continue
+        source = tuple(node.module.split(".")[1:])
+        for name in node.names:
+            yield (*source, name.name) if (*source, name.name) in modules() else source
 
 
 def test_a_package_imports_only_from_those_before_it():
-    for at, layer in enumerate(LAYERS):
-        for file in (PACKAGE / layer).rglob("*.py"):
-            nodes = [node for node in ast.walk(ast.parse(file.read_text("utf-8"))) if isinstance(node, ast.ImportFrom)]
-            used = {node.module.split(".")[1] for node in nodes if node.module.startswith("jaxgen.")}
-            assert used <= set(LAYERS[: at + 1]), file
+    assert {module[0] for module in modules()} == {*LAYERS, "theory"}
+    for module in modules():
+        if module[0] in LAYERS:
+            allowed = LAYERS[: LAYERS.index(module[0]) + 1]
+            assert {source[0] for source in imported_by(module)} <= set(allowed), module
 
 
-def test_only_the_registry_knows_the_poisson_module():
-    knowing = {file.name for file in PACKAGE.rglob("*.py") if "poisson" in file.read_text("utf-8").lower()}
-    assert knowing == {"poisson.py", "registry.py", "trait.py"}
+def test_no_files_or_folders_import_each_other_in_a_circle():
+    needs = defaultdict(set)
+    for module in modules():
+        for source in imported_by(module):
+            differences = [depth for depth, (a, b) in enumerate(zip(module, source, strict=False), 1) if a != b]
+            if differences:
+                needs[module[: differences[0]]].add(source[: differences[0]])
+    assert list(graphlib.TopologicalSorter(needs).static_order())
 
 
-class SingleStep(Precision):
-    """H⁻¹ is A⁻¹ plus G⁻¹ − A₂₂⁻¹ among the genotyped (Aguilar et al. 2010)."""
-
-    pedigree: Inheritance
-    genotyped: Data
-    correction: Data
-
-    @property
-    def size(self):
-        return self.pedigree.size
-
-    def times(self, effects):
-        own = jnp.matmul(take(effects, self.genotyped), self.correction, precision="highest")
-        return add_at(self.pedigree.times(effects), self.genotyped, own)
-
-    def quadratic_form(self, effects):
-        return jnp.matmul(effects, self.times(effects).T, precision="highest")
-
-    def as_sparse(self):
-        chosen = sparse.eye_array(self.size, format="csr")[self.genotyped]
-        return self.pedigree.as_sparse() + chosen.T @ sparse.csr_array(self.correction) @ chosen
+def test_only_the_registry_leads_to_a_kind_of_relationship():
+    kinds = {"independent", "given_inverse", "pedigree"}
+    for module in modules():
+        if module[0] != "relationships":
+            assert not [source for source in imported_by(module) if source[0] == "relationships" and source[1] in kinds]
 
 
-def test_single_step_genomic_evaluation_enters_as_one_more_structure(monkeypatch):
-    case, genotyped = cases.case("animal"), list("achikmns")
-    a, markers = dense.relationships(case.pedigree), np.random.default_rng(0).integers(-1, 2, (len(genotyped), 40))
-    a22 = a.loc[genotyped, genotyped].to_numpy()
-    g, ids = 0.9 * markers @ markers.T / 20 + 0.1 * a22, jaxgen.Posterior(case.model()).problem.population.pedigree.ids
+def test_only_the_registry_leads_to_the_poisson_family():
+    assert not [module for module in modules() if ("families", "outcomes", "poisson") in imported_by(module)]
 
-    def with_markers(descent, recorded):
-        pedigree, completion = keep_all(descent, recorded)
-        levels = pd.Index(ids[completion.held]).get_indexer(genotyped)
-        return SingleStep(pedigree, levels, np.linalg.inv(g) - np.linalg.inv(a22)), completion
 
-    monkeypatch.setattr("jaxgen.design.random.prune", with_markers)
-    regression = a[genotyped].to_numpy() @ np.linalg.inv(a22)
-    assert_matches_dense_solve(run(case), case, genetic=a + regression @ (g - a22) @ regression.T)
+def test_no_folder_is_a_heap():
+    folders = [module[:-1] for module in modules() if module[-1] != "__init__"]
+    assert {folder for folder in folders if folders.count(folder) > MOST_FILES_IN_A_FOLDER} == set()
+
+
+def test_no_two_classes_share_a_name():
+    homes = defaultdict(list)
+    for module, tree in modules().items():
+        for node in tree.body:
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
+                homes[node.name].append(module)
+    assert {name: places for name, places in homes.items() if len(places) > 1} == {}

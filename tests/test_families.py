@@ -60,7 +60,7 @@ class Dense:
 def somewhere(posterior):
     rng, position = np.random.default_rng(4), jax.tree.map(np.asarray, posterior.start(2).position)
     shapes = [
-        own._replace(shape=own.shape._replace(variance=rng.normal(0, 0.3, own.shape.variance.shape)))
+        own._replace(parameters=own.parameters.replace(variance=rng.normal(0, 0.3, own.parameters.variance.shape)))
         for own in position.traits
     ]
     root = position.residual_root
@@ -224,8 +224,8 @@ def test_heritabilities_by_class_count_the_tails_and_the_ratios():
     case = cases.case("animal")
     keys = {"tails": "t", "nu": 4, "variance": "sex", "data": case.data, "pedigree": case.pedigree}
     parameters = read_problem("y ~ animal(id)", **keys).parameters
-    (shape,) = parameters.template.shapes
-    named = parameters(parameters.template._replace(shapes=[shape._replace(variance=np.array([0.4]))]))
+    (shape,) = parameters.template.family_parameters
+    named = parameters(parameters.template._replace(family_parameters=[shape.replace(variance=np.array([0.4]))]))
     genetic, residual = named["var[y.animal]"], named["var[y.residual]"] * 4 / (4 - 2)
     assert named["h2[y.sex=F]"] == pytest.approx(genetic / (genetic + residual))
     assert named["h2[y.sex=M]"] == pytest.approx(genetic / (genetic + residual * named["ratio[y.sex=M]"]))

@@ -177,8 +177,10 @@ def test_a_matrix_or_its_inverse_may_be_square_or_triplets(tmp_path, form, key):
     inverse = pd.DataFrame(np.linalg.inv(A), A.index, A.columns)
     frame = WRITERS[form](A if key == "relationships" else inverse, tmp_path / "matrix.csv")
     covariance = {"genetic": {key: tmp_path / "matrix.csv" if frame is None else frame}}
-    found = read_problem(FORMULA, data=DATA, covariance=covariance).terms[0].relatives
-    np.testing.assert_allclose(found.matrix.toarray(), inverse.loc[found.ids, found.ids], atol=1e-9)
+    found = read_problem(FORMULA, data=DATA, covariance=covariance).terms[0].relationship
+    np.testing.assert_allclose(
+        found.precision.as_sparse().toarray(), inverse.loc[found.labels, found.labels], atol=1e-9
+    )
 
 
 @pytest.mark.parametrize(

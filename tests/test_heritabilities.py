@@ -6,7 +6,8 @@ import pytest
 from scipy import special
 
 import jaxgen
-from jaxgen.problem.given_values import GivenValues, dispersion_from
+from jaxgen.parameters.given import GivenValues
+from jaxgen.problem.given_values import dispersion_from
 from jaxgen.problem.problem import read_problem
 
 COWS = 200

@@ -15,11 +15,12 @@ from scipy import stats
 
 from jaxgen.distributions import multipliers
 from jaxgen.distributions.noise import Noise
-from jaxgen.families import boxcox, pooling
+from jaxgen.families.modifiers import boxcox, pooling
 from jaxgen.linalg import blocks
 from jaxgen.model import location_priors
 from jaxgen.model.covariances import forms, priors
 from jaxgen.moves import metropolis
+from jaxgen.moves.covariances.conjugate import draw_root_factor
 from jaxgen.moves.move import Move, Repeat, State
 from jaxgen.moves.terms import covariances
 from jaxgen.moves.terms.steps import DrawLogVarianceTerm, DrawTerm, Step
@@ -37,9 +38,10 @@ ALL = cases.NAMES + cases.FAMILIES + cases.STRUCTURES + cases.CHANNELS
 
 # Each kind of move, in the cases that try it hardest. The validation run takes every move of every case.
 EACH_KIND = {
-    "animal": ["DrawResidual", "DrawColumns", "DrawCovariance", "Rescale", "Sweep"],
-    "repeated": ["DrawFactor", "DrawIndependent", "ShiftNested", "Sweep"],
+    "animal": ["DrawResidual", "DrawColumns", "DrawCovariance", "Rescale", "SweepOverParents"],
+    "repeated": ["DrawFactor", "DrawIndependent", "ShiftNested", "SweepOverParents"],
     "maternal": ["Rescale"],
+    "sparse": ["GibbsByTile"],
     "singles": ["RescaleResiduals"],
     "scores": ["HamiltonianStep"],
     "crossed_scores": ["DrawFactor"],
@@ -64,10 +66,8 @@ def statistics(problem, positions, residual):
         totals += [np.log(own), correlation[:, *np.tril_indices(own.shape[1], -1)]]
     groups = [*white, residual / np.linalg.norm(positions.residual_root, axis=2, keepdims=True)]
     for own, observed in zip(positions.traits, problem.records.observed, strict=True):
-        shape = own.shape
-        totals += shape._replace(
-            thresholds=shape.thresholds - 1, log_nu=shape.log_nu / 2 - 1, shifts=shape.shifts / 2 - 1
-        )
+        centred = {"thresholds": lambda x: x - 1, "log_nu": lambda x: x / 2 - 1, "shifts": lambda x: x / 2 - 1}
+        totals += [centred.get(key, np.positive)(vector) for key, vector in own.parameters.items()]
         by_row = [x[:, observed] for x in (own.inflation, own.component, own.liability) if x is not None]
         groups += [values[:, None] for values in (*own.scalings, *by_row)]
     groups += [values[:, None] for values in _under_priors(problem, positions)]
@@ -175,10 +175,11 @@ def test_every_kind_of_move_is_tried_alone():
         "Cycle",
         "Repeat",
         "DrawTerm",
-        "DrawSpread",
+        "DrawLogVarianceTerm",
         "DrawTrait",
-        "MetropolisByTile",
-    }  # the last is inside `Within`
+        "MetropolisByTile",  # inside `Within`
+        "DrawTermParameters",  # in test_relationships.py
+    }
     assert {kind.__name__ for kind in kinds} - holders == {kind for own in EACH_KIND.values() for kind in own}
 
 
@@ -229,7 +230,7 @@ def test_overrelaxed_covariances_settle_on_their_inverse_wishart():
 
     def step(root, key):
         scatter = blocks.square(blocks.solve_lower(root, data_root))
-        return blocks.product(root, covariances.draw_root_factor(Noise(key, "float32"), prior, root, scatter, count)), 0
+        return blocks.product(root, draw_root_factor(Noise(key, "float32"), prior, root, scatter, count)), 0
 
     start, keys = np.diag(np.float32([5, -0.1, 1])), jax.random.split(jax.random.key(0), (20_000, 100))
     roots = np.float64(jax.jit(jax.vmap(lambda keys: jax.lax.scan(step, start, keys)[0]))(keys))
@@ -239,7 +240,7 @@ def test_overrelaxed_covariances_settle_on_their_inverse_wishart():
 
 
 def test_a_slightly_wrong_relationship_is_caught():
-    sweep = _move("animal", "Sweep")
+    sweep = _move("animal", "SweepOverParents")
     weights = lambda move: [stack.ties.weight for stack in move.steps[0].others.stacks]  # noqa: E731
     wrong = eqx.tree_at(weights, sweep, replace_fn=lambda weight: 0.95 * weight)
     assert excess("animal", wrong) > 1
@@ -251,7 +252,7 @@ def test_a_missing_proposal_ratio_of_log_variances_is_caught(monkeypatch):
 
 
 def test_a_missing_box_cox_jacobian_is_caught(monkeypatch):
-    monkeypatch.setattr(boxcox.BoxCox, "log_jacobian", lambda self, power: 0 * self.logs)
+    monkeypatch.setattr(boxcox.BoxCox, "log_jacobian", lambda self, values: 0 * self.logs)
     assert excess("uniform", _move("uniform", "HamiltonianStep")) > 1
 
 

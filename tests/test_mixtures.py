@@ -20,8 +20,8 @@ def test_the_likelihood_against_a_plain_sum_over_components():
         posterior = jaxgen.Posterior(case.model(), precision="float64")
         position, design = jax.tree.map(np.asarray, posterior.start(1).position), posterior.design
         (own,) = position.traits
-        shape = own.shape._replace(log_ratios=np.array([0.4]), membership=np.array([0.3]))
-        position = position._replace(traits=(own._replace(shape=shape),))
+        shape = own.parameters.replace(log_ratios=np.array([0.4]), membership=np.array([0.3]))
+        position = position._replace(traits=(own._replace(parameters=shape),))
         found = -0.5 * float(design.deviance(design.errors(position)))
     named, effects, seen = posterior.parameters(position), posterior.effects(position), case.data["y"].notna()
     value = lambda name: effects.set_index(["component", "level"])["value"][name].reindex(case.data["id"]).to_numpy()  # noqa: E731

@@ -70,7 +70,7 @@ def test_the_passes_over_a_pedigree_agree_with_its_dense_relationships(table):
     inverse = np.linalg.inv(relationships)
     np.testing.assert_allclose(inheritance.as_sparse().toarray(), inverse, atol=1e-7)
     np.testing.assert_allclose(inheritance.diagonal(), np.diag(inverse))
-    np.testing.assert_allclose(inheritance.pulls(relationships), np.eye(len(pedigree)), atol=1e-9)
+    np.testing.assert_allclose(inheritance.times_on_host(relationships), np.eye(len(pedigree)), atol=1e-9)
     root = inheritance.passed_down(np.diag(inheritance.deviation))
     np.testing.assert_allclose(root.T @ root, relationships, atol=1e-12)
 

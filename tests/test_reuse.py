@@ -11,8 +11,9 @@ import pytest
 
 import jaxgen
 from jaxgen import Trait
+from jaxgen.parameters.given import GivenValues
 from jaxgen.problem.earlier_run import BASIS, EarlierRun
-from jaxgen.problem.given_values import GivenValues, dispersion_from
+from jaxgen.problem.given_values import dispersion_from
 from jaxgen.problem.problem import read_problem
 from jaxgen.problem.reuse.estimates import carried_over
 from jaxgen.problem.reuse.stored_basis import basis_record
@@ -105,7 +106,7 @@ def reused(run, *traits, data=None, takes_all=False, **keys):
 
 def residual_variances(problem, dispersion):
     base = problem.parameters(dispersion)["var[y.residual]"]
-    return base * np.exp(dispersion.shapes[0].variance @ problem.families[0].variance.columns)
+    return base * np.exp(dispersion.family_parameters[0].variance @ problem.families[0].variance.columns)
 
 
 PLAIN = "y ~ (1 | cow)"
@@ -217,10 +218,12 @@ def test_every_kind_of_model_takes_its_own_runs_estimates_unchanged(name):
     model = cases.case(name).model()
     problem = read_problem(model)
     template = problem.parameters.template
+    steps = {"variance": 0.1, "membership": 0.2}
     shapes = [
-        shape._replace(variance=shape.variance + 0.1, membership=shape.membership + 0.2) for shape in template.shapes
+        shape.replace(**{key: shape[key] + step for key, step in steps.items() if key in shape})
+        for shape in template.family_parameters
     ]
-    named = problem.parameters(template._replace(shapes=shapes))
+    named = problem.parameters(template._replace(family_parameters=shapes))
     record = {"model": problem.model.model_dump(mode="json"), BASIS: basis_record(problem, named)}
     run = EarlierRun(json.loads(json.dumps(record)), {name: float(value) for name, value in named.items()}, "The run")
     found = carried_over(read_problem(model, False, run), run, takes_all=True)

@@ -21,8 +21,8 @@ def test_the_likelihood_against_the_papers():
     with jax.enable_x64(True):
         posterior = jaxgen.Posterior(case.model(), precision="float64")
         position, design = jax.tree.map(np.asarray, posterior.start(1).position), posterior.design
-        shape = position.traits[0].shape._replace(power=np.array([0.03]), variance=np.array([0.2]))
-        position = position._replace(traits=(position.traits[0]._replace(shape=shape),))
+        shape = position.traits[0].parameters.replace(power=np.array([0.03]), variance=np.array([0.2]))
+        position = position._replace(traits=(position.traits[0]._replace(parameters=shape),))
         found = -0.5 * float(design.deviance(design.errors(position)))
     named, effects, records = posterior.parameters(position), posterior.effects(position), posterior.problem.records
     values, y, power = effects.set_index(["component", "level"])["value"], case.data["y"], records.powers[0]

@@ -10,17 +10,20 @@ import numpy as np
 from scipy import special
 
 import jaxgen
-from jaxgen.design import beliefs, families, location_priors
+from jaxgen.design import location_priors
 from jaxgen.design.fixed import effects as fixed_effects
 from jaxgen.design.fixed import submodel_terms
-from jaxgen.families.boxcox import BoxCox
+from jaxgen.families.modifiers import mixture_parameters
+from jaxgen.families.modifiers.boxcox import BoxCox
+from jaxgen.families.outcomes import ordinal
 from jaxgen.families.outcomes.gaussian import censored
-from jaxgen.families.state import PseudoRecords, Shape, TraitState
+from jaxgen.families.state import PseudoRecords, TraitState
 from jaxgen.mcmc.plan.tuning import _tunable
 from jaxgen.model.location_priors import EffectsPrior, MembershipPrior, TotalVariance
 from jaxgen.model.position import Position
 from jaxgen.model.terms import Effects
 from jaxgen.moves.traits.hamiltonian import Tuning
+from jaxgen.parameters.values import ParameterValues
 from tests import cases
 from tests.prior_roots import draw_roots
 
@@ -43,9 +46,9 @@ def _posterior(case):
     with (
         mock.patch.multiple(fixed_effects, POOLED_MEAN_VARIANCE=1, POOLED_SQUARES=2, POOLED_DF=8),
         mock.patch.multiple(location_priors, COLUMN_SD=SD, GAP_SD=GAP_SD, SUBMODEL_SD=SD),
-        mock.patch.multiple(families, GAP_SD=GAP_SD, SHIFT_SD=2),
+        mock.patch.object(ordinal, "GAP_SD", GAP_SD),
         mock.patch.object(submodel_terms, "SUBMODEL_SD", SD),
-        mock.patch.object(beliefs, "COMPONENT_RATIO_SD", SD),
+        mock.patch.multiple(mixture_parameters, SHIFT_SD=2, COMPONENT_RATIO_SD=SD),
         mock.patch("jaxgen.problem.problem.location_priors", _proper_priors),
     ):
         posterior = jaxgen.Posterior(case.model())
@@ -55,8 +58,10 @@ def _posterior(case):
         if len(posterior.problem.fixed.bases[distinct.trait].sets) > 1:  # their effects are large, and nearly cancel
             firm.effects.absorber[1] *= 1000
         loose = {"log_nu": 1, "log_excess": 2, "power": 20}
-        shape = firm.shape._replace(**{name: getattr(step.origin.shape, name) + own for name, own in loose.items()})
-        firm = np.concatenate([np.ravel(x) for x in jax.tree.leaves(firm._replace(shape=shape))])
+        shape = firm.parameters.replace(
+            **{key: step.origin.parameters[key] + loose[key] for key in loose.keys() & firm.parameters}
+        )
+        firm = np.concatenate([np.ravel(x) for x in jax.tree.leaves(firm._replace(parameters=shape))])
         axes = step.free / np.sqrt(np.diag(step.free.T @ (np.diag(firm) + step.stiffness) @ step.free))
         tunings.append(Tuning(np.float32(axes), np.float32(0.5), np.float32(0)))
     if tunings:
@@ -67,23 +72,24 @@ def _posterior(case):
 
 
 def _shape(labelled, rng, count):
-    blank, trait = labelled.blank, labelled.trait
+    size, trait = labelled.parameters.count, labelled.trait
 
     def normal(field, sd):
-        return rng.normal(0, sd, (count, len(getattr(blank, field))))
+        return rng.normal(0, sd, (count, size(field)))
 
     least = {"t": 2, "slash": 1}.get(trait.tails, 0)
-    return Shape(
+    drawn = ParameterValues(
         thresholds=abs(normal("thresholds", GAP_SD)).cumsum(axis=1),
-        log_nu=np.log(1 / rng.uniform(1 / 1001, 1 / (1 + least), (count, len(blank.log_nu))) - 1),
+        log_nu=np.log(1 / rng.uniform(1 / 1001, 1 / (1 + least), (count, size("log_nu"))) - 1),
         variance=normal("variance", labelled.variance.precision**-0.5),
-        log_excess=np.log(2 / rng.random((count, len(blank.log_excess))) - 2),
-        power=rng.uniform(-3, 3, (count, len(blank.power))),
+        log_excess=np.log(2 / rng.random((count, size("log_excess"))) - 2),
+        power=rng.uniform(-3, 3, (count, size("power"))),
         shifts=abs(normal("shifts", 2)).cumsum(axis=1),
         log_ratios=normal("log_ratios", SD),
         cuts=np.sort(normal("cuts", SD if trait.has_membership else 1)),
         membership=normal("membership", labelled.membership.precision**-0.5),
     )
+    return ParameterValues(**{key: drawn[key] for key in labelled.parameters.sets})
 
 
 def _unknowns(labelled, shape, sides, rng):
@@ -110,15 +116,15 @@ def _unknowns(labelled, shape, sides, rng):
 
 def _observe(family, outcome, own, latent, rng):
     """What is recorded of the latent values: the response, the observation and the Box-Cox arrays, by world."""
-    if family.is_ordinal:
-        category = (latent[..., None] > np.pad(own.shape.thresholds, ((0, 0), (1, 0)))[:, None]).sum(axis=2)
+    if family.is_liability:
+        category = (latent[..., None] > np.pad(own.parameters.thresholds, ((0, 0), (1, 0)))[:, None]).sum(axis=2)
         return np.zeros_like(latent), _stacked(map(outcome.observation, category)), None
     if outcome.kind == "count":
         return np.zeros_like(latent), _stacked(map(outcome.observation, rng.poisson(np.exp(latent.clip(max=25))))), None
     response, boxcox = latent, family.boxcox
     if boxcox:  # a world whose latent value is no record's transformation gets NaN, and is dropped
         with np.errstate(all="ignore"):
-            logs = np.log1p(own.shape.power * latent / boxcox.size) / own.shape.power
+            logs = np.log1p(own.parameters.power * latent / boxcox.size) / own.parameters.power
         response = boxcox.size * special.boxcox(np.exp(logs), boxcox.first_estimate)
     intervals = None
     if family.observation is not None:
@@ -154,9 +160,10 @@ def total_sd(prior, roots, unknowns=None):
     parts = prior.total_variance
     variance = np.full(len(roots[0]), parts.residual)
     if parts.widening is not None:
-        variance *= np.exp(unknowns.shape.variance @ parts.widening.average_variance)
+        variance *= np.exp(unknowns.parameters.variance @ parts.widening.average_variance)
         variance *= np.prod([np.exp(logs.mean(axis=1)) for logs in unknowns.scalings], axis=0)
-        variance *= np.exp(2 * parts.widening.of_tails / np.exp(unknowns.shape.log_nu)).prod(axis=1)
+        if parts.widening.of_tails:
+            variance *= np.exp(2 * parts.widening.of_tails / np.exp(unknowns.parameters.log_nu[:, 0]))
     for term, weights in parts.weights.items():
         variance += np.einsum("ab,wak,wbk->w", weights, roots[term], roots[term])
     return np.sqrt(variance)[:, None]
@@ -171,10 +178,11 @@ def _with_locations(prior, problem, roots, unknowns, effects, rng):
     scale, count = total_sd(prior, roots, unknowns), len(prior.columns)
     coefficients = scale * rng.normal(prior.centre[:count], prior.precision[:count] ** -0.5, (len(scale), count))
     effects[:, prior.columns] = coefficients
-    gaps = np.diff(unknowns.shape.thresholds, prepend=0) * np.where(prior.precision[count:] > 0, scale, 1)
+    if "thresholds" in unknowns.parameters:
+        gaps = np.diff(unknowns.parameters.thresholds, prepend=0) * np.where(prior.precision[count:] > 0, scale, 1)
+        unknowns = unknowns._replace(parameters=unknowns.parameters.replace(thresholds=gaps.cumsum(axis=1)))
     block = problem.fixed.columns.by_trait[prior.trait]
-    shape = unknowns.shape._replace(thresholds=gaps.cumsum(axis=1))
-    return unknowns._replace(shape=shape), coefficients @ block.values[:, block.cell]
+    return unknowns, coefficients @ block.values[:, block.cell]
 
 
 def _with_pooled_classes(trait, problem, predictors, effects, rng):
@@ -233,7 +241,7 @@ def worlds(name):
         sides = {side: predictors[:, channel] for side, channel in labelled.arrays.other_predictors}
         for prior in _priors(problem, at, MembershipPrior):
             scale = total_sd(prior, roots)
-            shape = shape._replace(membership=scale * shape.membership, cuts=scale * shape.cuts)
+            shape = shape.replace(membership=scale * shape.membership, cuts=scale * shape.cuts)
         own, offset, multiplier = _unknowns(labelled, shape, sides, rng)
         for prior in _priors(problem, at, EffectsPrior):
             own, gained = _with_locations(prior, problem, roots, own, positions.fixed, rng)

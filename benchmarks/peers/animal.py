@@ -24,7 +24,7 @@ from benchmarks.peers.pieces import (
     variance,
 )
 from jaxgen.distributions.normal import log_mass
-from jaxgen.families.mixture import log_add
+from jaxgen.families.modifiers.mixture import log_add
 from jaxgen.io.pedigree.breeds import read_breeds
 from jaxgen.io.pedigree.pedigree import read_pedigree
 from jaxgen.spec.values import Source

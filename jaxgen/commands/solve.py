@@ -63,7 +63,7 @@ def solve(
     earlier = _earlier_run(variances) if method == "earlier" and variances is not None else None
     problem = read_problem(model, method == "mcem", earlier, **keys)
     start = Starts(problem).central()
-    values = Values([root @ root.T for root in start.dispersion.roots], start.dispersion.shapes)
+    values = Values([root @ root.T for root in start.dispersion.roots], start.dispersion.family_parameters)
     check_method(problem, method, values, test)
     in_mode, _ = fields(problem)
     if method not in ("known", "earlier") or "variance" in in_mode:

@@ -1,167 +1,134 @@
-"""Each trait's family, and the labels of its parameters."""
+"""Each trait's family: its outcome and modifiers put together, with the labels of their parameters."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
-from jaxgen.design.beliefs import Beliefs, read_beliefs
 from jaxgen.design.covariances.components import predictors
 from jaxgen.design.fixed.effects import FixedEffects
-from jaxgen.design.fixed.submodel_terms import SubmodelTerms
+from jaxgen.design.fixed.submodel_terms import SUBMODEL_SD, SubmodelTerms
 from jaxgen.distributions.heavy_tails import TAILS
-from jaxgen.families.boxcox import BoxCox
 from jaxgen.families.family import Family
-from jaxgen.families.mixture import MixtureComponents
+from jaxgen.families.modifiers.boxcox import BoxCox, BoxCoxPower, BoxCoxScale
+from jaxgen.families.modifiers.mixture import MixtureComponents
+from jaxgen.families.modifiers.mixture_parameters import mixture_sets
+from jaxgen.families.modifiers.submodel import SubmodelColumns
+from jaxgen.families.modifiers.tails import DegreesOfFreedom
+from jaxgen.families.modifiers.variance import ScalingShapes, VarianceRatios
 from jaxgen.families.observation import Observation
 from jaxgen.families.outcomes.gaussian import censored
-from jaxgen.families.power import BoxCoxScale
-from jaxgen.families.state import Shape
 from jaxgen.model.location_priors import Widening
+from jaxgen.parameters.declaration import Declaration
+from jaxgen.parameters.interface import ParameterSet
 from jaxgen.parameters.stated import Stated
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.records.records import Records
 from jaxgen.spec.formula import SCALING
-from jaxgen.spec.model import RESIDUAL, Model
+from jaxgen.spec.model import Model
 from jaxgen.spec.trait import Trait
-
-GAP_SD = 10.0  # of the half-normal prior on the gaps between thresholds
-SHIFT_SD = 5.0  # of that on the gaps between a mixture's components, in SDs of the records
 
 
 @dataclass(frozen=True)
 class LabelledFamily:
-    """`blank` is a shape of the right sizes. `scalings` holds the levels of each factor."""
+    """A trait's `Family` with what only the host needs. `scalings` holds the labels of each scaling factor's levels."""
 
     trait: Trait
     arrays: Family
-    blank: Shape
+    parameters: Declaration
     variance: SubmodelTerms
     membership: SubmodelTerms
     scalings: dict[str, np.ndarray]
-    beliefs: Beliefs
+    degrees_of_freedom: DegreesOfFreedom | None
     power: BoxCoxScale | None
     unit: float
 
-    def parameters(self, shape: Shape) -> Iterator[tuple[str, np.ndarray]]:
-        name = self.trait.name
-        yield from ((f"threshold[{name}.{k}]", own) for k, own in enumerate(_each(shape.thresholds), 2))
-        if self.arrays.tails is not None:
-            yield f"nu[{name}]", self._nu(shape)
-        if self.power is not None:
-            yield f"boxcox[{name}]", self._power(shape)
-        yield from ((f"shift[{name}.{k}]", own) for k, own in enumerate(self.shifts(shape)[1:], 2))
-        yield from ((f"ratio[{name}.{k}]", np.exp(own)) for k, own in enumerate(_each(shape.log_ratios), 2))
-        for label, weights in self.membership.contrasts.items():
-            yield f"membership[{name}.{label}]", shape.membership @ weights
-        for label, weights in self.variance.contrasts.items():
-            yield f"ratio[{name}.{label}]", np.exp(shape.variance @ weights)
-        for group, log_excess in zip(self.scalings, _each(shape.log_excess), strict=True):
-            yield f"alpha[{name}.{group}]", 1 + np.exp(log_excess)
-            yield f"cv[{name}.{group}]", np.maximum(np.expm1(log_excess), 0) ** -0.5
+    def factor(self, values: ParameterValues) -> np.ndarray:
+        """What carries effects on the mean to each draw's Box-Cox scale. It is 1 for a trait without one."""
+        if self.power is None:
+            return np.ones(values.variance.shape[:-1])
+        return np.asarray(self.power.factor(self.power.power_in(values)))
 
-    def _nu(self, shape: Shape) -> np.ndarray:
-        held = np.exp(shape.log_nu[..., 0])
-        return held if self.trait.nu is None else np.full_like(held, self.trait.nu)
-
-    def _power(self, shape: Shape) -> np.ndarray:
-        assert self.power is not None
-        return shape.power[..., 0] if self.power.is_estimated else np.full(shape.power.shape[:-1], self.power.value)
-
-    def factor(self, shape: Shape) -> np.ndarray:
-        """What carries effects on the mean to each draw's own Box-Cox scale."""
-        return np.ones(shape.power.shape[:-1]) * (1 if self.power is None else self.power.factor(self._power(shape)))
-
-    def shifts(self, shape: Shape) -> list[np.ndarray]:
-        """Of each component from the first, in the user's units."""
-        factor = self.unit * self.factor(shape)
-        return [0 * factor, *(shift * factor for shift in _each(shape.shifts))]
-
-    def ratios(self, shape: Shape) -> list[np.ndarray | float]:
-        """Of each component's residual variance to the first's."""
-        return [
-            1.0,
-            *(np.exp(_each(shape.log_ratios)) if shape.log_ratios.shape[-1] else [1.0] * (self.trait.mixed - 1)),
-        ]
-
-    def proportions(self, shape: Shape, variance: np.ndarray | float) -> list[np.ndarray]:
-        """`variance` is that of the random effects on membership. The fixed ones count as if they were normal too."""
-        spread = np.sqrt(1 + variance + (shape.membership**2).sum(axis=-1))
-        return _each(np.diff(special.ndtr(shape.cuts / spread[..., None]), prepend=0, append=1))
+    def shifts(self, values: ParameterValues) -> list[np.ndarray]:
+        """How far each of a mixture's components lies above the first, in the user's units."""
+        unit = self.unit * self.factor(values)
+        return [0 * unit, *(shift * unit for shift in np.moveaxis(values.shifts, -1, 0))]
 
     @property
     def error_width(self) -> Widening:
-        return Widening(self.variance.classes[""], self.arrays.tails.widening if self.arrays.tails else 0)
+        tails = self.arrays.tails
+        return Widening(self.variance.classes[""], tails.widening if tails else 0)
 
-    def widening(self, shape: Shape) -> np.ndarray | float | None:
+    def error_variance(self, values: ParameterValues) -> np.ndarray | float | None:
         """The errors' variance over their squared scale, or None if it is infinite."""
-        if (tails := self.arrays.tails) is None:
-            return 1.0
-        if self.trait.nu is not None and self.trait.nu <= tails.least:
-            return None
-        return self._nu(shape) / np.maximum(self._nu(shape) - tails.least, 1e-7)
+        return 1.0 if self.degrees_of_freedom is None else self.degrees_of_freedom.variance_factor(values)
 
 
-def _each(values: np.ndarray) -> list[np.ndarray]:
-    return list(np.moveaxis(values, -1, 0))
-
-
-def build_family(at: int, model: Model, records: Records, fixed: FixedEffects, stated: Stated) -> LabelledFamily:
-    trait, rows, unit, power = model.trait[at], records.observed[at], records.units[at], records.powers.get(at)
+def build_family(index: int, model: Model, records: Records, fixed: FixedEffects, stated: Stated) -> LabelledFamily:
+    trait = model.trait[index]
+    rows = records.observed[index]
+    unit = records.units[index]
+    power = records.powers.get(index)
+    outcome = records.outcomes[index]
     variance = SubmodelTerms(trait.variance_terms.fixed, records, rows, from_base=True)
     membership = SubmodelTerms(trait.membership_terms.fixed, records, rows, from_base=False)
-    scalings = {t.group: records.groups(t).among(rows) for t in trait.variance_terms.random if t.role == SCALING}
-    cells = np.full((len(scalings), len(records)), -1)
-    cells[:, rows] = np.reshape([levels.codes for levels in scalings.values()], (-1, rows.sum()))
+    scaling_labels, scaling_levels = _scaling_factors(trait, records, rows)
+    degrees_of_freedom = DegreesOfFreedom(trait) if trait.tails in TAILS else None
 
-    blank = Shape(
-        thresholds=1.0 + np.arange(len(records.categories[at]) - 2 if trait.is_ordinal else 0),
-        log_nu=np.log([trait.nu or 8.0] * (trait.tails in TAILS)),
-        variance=np.zeros(len(variance.columns)),
-        log_excess=np.zeros(len(scalings)),
-        power=np.array([power.value] if power and power.is_estimated else []),
-        shifts=np.arange(1.0, trait.mixed),
-        log_ratios=np.zeros((trait.mixed - 1) * (RESIDUAL in trait.by_component)),
-        cuts=special.ndtri(np.arange(1, trait.mixed) / trait.mixed),
-        membership=np.zeros(len(membership.columns)),
-    )
-    beliefs = read_beliefs(trait, blank, variance, (unit, unit / records.stretch(at)), stated)
-    stated_thresholds = sum(restraint.field == "thresholds" for restraint in beliefs.restraints)
+    # Stored traces and tunings hold the sets in this order.
+    sets: list[ParameterSet] = outcome.parameter_sets(records.response[index, rows], records.count[rows])
+    if degrees_of_freedom is not None:
+        sets.append(degrees_of_freedom)
+    sets.append(VarianceRatios(trait.name, _submodel_columns(variance), stated))
+    sets.append(ScalingShapes(trait.name, {factor: len(labels) for factor, labels in scaling_labels.items()}))
+    if power is not None:
+        sets.append(BoxCoxPower(trait.name, power))
+    if trait.mixed > 1:
+        sets += mixture_sets(trait, unit, power, _submodel_columns(membership))
+    parameters = Declaration(sets, stated)
+
+    other_predictors = [(part, place) for (owner, part), place in predictors(model).items() if owner == index and part]
     family = Family(
         count=records.count * rows,
-        observation=_observation(at, records, fixed.response[at]),
+        observation=_observation(index, records, fixed.response[index]),
         tails=TAILS[trait.tails].tabulate() if trait.tails in TAILS else None,
-        boxcox=_boxcox(power, records.response[at], unit) if power and power.is_estimated else None,
-        mixture=_mixture(trait, membership) if trait.mixed > 1 else None,
+        boxcox=BoxCox.of(power, records.response[index], unit) if power and power.is_estimated else None,
+        mixture=MixtureComponents(membership.columns) if trait.mixed > 1 else None,
         variance_columns=variance.columns,
-        scalings=tuple(cells),
-        variance_precision=variance.precision * (not beliefs.has_own_ratios),
-        gap_precision=GAP_SD**-2 * (np.arange(len(blank.thresholds)) < stated_thresholds),
-        pooled=tuple(fixed.pooled_classes(at)),
-        beliefs=beliefs.priors,
-        other_predictors=tuple(
-            (part, predictor) for (own, part), predictor in predictors(model).items() if own == at and part
-        ),
-        is_ordinal=trait.is_ordinal,
+        scalings=scaling_levels,
+        pooled=tuple(fixed.pooled_classes(index)),
+        parameters=parameters.density,
+        other_predictors=tuple(other_predictors),
+        is_liability=bool(outcome.categories),
         estimates_nu=trait.tails in TAILS and trait.nu is None,
         alone=bool(records.observed[:, rows].sum() == rows.sum()),
     )
-    levels = {group: own.labels for group, own in scalings.items()}
-    return LabelledFamily(trait, family, blank, variance, membership, levels, beliefs, power, unit)
+    return LabelledFamily(
+        trait, family, parameters, variance, membership, scaling_labels, degrees_of_freedom, power, unit
+    )
 
 
-def _boxcox(power: BoxCoxScale, records: np.ndarray, unit: float) -> BoxCox:
-    size = power.geometric_mean**power.value
-    return BoxCox(power.logs(records), power.held(records) / size, np.float64(power.value), np.float64(size / unit))
+def _submodel_columns(terms: SubmodelTerms) -> SubmodelColumns:
+    return SubmodelColumns(terms.contrasts, terms.precision, SUBMODEL_SD)
 
 
-def _mixture(trait: Trait, membership: SubmodelTerms) -> MixtureComponents:
-    """With terms of membership, the cuts have a `MembershipPrior`."""
-    precision = {"shifts": np.float64(SHIFT_SD**-2), "cuts": np.float64(not trait.has_membership)}
-    return MixtureComponents(membership.columns, precision)
+def _scaling_factors(
+    trait: Trait, records: Records, rows: np.ndarray
+) -> tuple[dict[str, np.ndarray], tuple[np.ndarray, ...]]:
+    """Each factor's labels, and each row's level in it. That is −1 for a row without a record of the trait."""
+    labels = {}
+    levels = []
+    for term in trait.variance_terms.random:
+        if term.role != SCALING:
+            continue
+        classes = records.groups(term).among(rows)
+        labels[term.group] = classes.labels
+        levels.append(np.full(len(records), -1))
+        levels[-1][rows] = classes.codes
+    return labels, tuple(levels)
 
 
-def _observation(at: int, records: Records, response: np.ndarray) -> Observation | None:
-    if at in records.hidden:
-        return records.hidden[at].observation(records.response[at])
-    return censored(response, records.censoring[at]) if records.censoring[at].any() else None
+def _observation(index: int, records: Records, response: np.ndarray) -> Observation | None:
+    if index in records.hidden:
+        return records.hidden[index].observation(records.response[index])
+    censoring = records.censoring[index]
+    return censored(response, censoring) if censoring.any() else None

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.design.covariances.components import Component
-from jaxgen.design.covariances.matrix import CovarianceMatrix, resolve_matrix, section
+from jaxgen.design.covariances.matrix import CovarianceMatrix, resolve_matrix
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.model.covariances.forms import Pairs
 from jaxgen.model.covariances.residuals import Patterns, Residuals
@@ -42,7 +42,7 @@ def build_residuals(
 def _matrix(
     model: Model, records: Records, fixed: FixedEffects, stated: Stated, typical: np.ndarray
 ) -> CovarianceMatrix:
-    observed, components, given = records.observed, [], section(model, RESIDUAL)[1]
+    observed, components, given = records.observed, [], model.covariance_section(RESIDUAL)[1]
     for at, (trait, unit) in enumerate(zip(model.trait, records.units * typical, strict=True)):
         stem = f"{trait.name}{'.1' * (RESIDUAL in trait.by_component)}.{RESIDUAL}"
         components.append(Component(stem, at, RESIDUAL, unit, records.stretch(at)))

@@ -9,7 +9,6 @@ from jaxgen.design.covariances.components import Component
 from jaxgen.design.random import LabelledTerm
 from jaxgen.records.records import Records
 from jaxgen.records.variables import Classes, cross_covariates
-from jaxgen.relationships.pedigree.descent import Descent
 from jaxgen.spec.formula import INDEPENDENT
 
 # The relationship of the animals behind two roles, in the record of a non-inbred animal with unrelated parents.
@@ -122,9 +121,14 @@ def slope_values(component: Component, records: Records, rows: np.ndarray) -> np
 
 
 def _coefficient(term: LabelledTerm, rows: np.ndarray, sources: dict[str, float] | None) -> float:
-    if not isinstance(descent := term.relatives, Descent) or not descent.source:
+    """The multiple of a term's variance that these records have, which is 1 without breeds."""
+    source = term.relationship.source
+    if not source:
         return 1.0
-    return sources[descent.source] if sources else np.append(descent.outbred[term.held], 0)[term.by_row(0)[rows]].mean()
+    if sources:
+        return sources[source]
+    by_level = np.append(term.relationship.gene_shares()[term.held], 0)
+    return by_level[term.by_row(0)[rows]].mean()
 
 
 def _relationship(a: Component | None, b: Component | None) -> float:

@@ -13,13 +13,15 @@ from jaxtyping import Array, Float, Int
 from jaxgen.distributions import normal
 from jaxgen.distributions.heavy_tails import ErrorDistribution, Tails
 from jaxgen.distributions.multipliers import scaling_prior
-from jaxgen.families.boxcox import BoxCox
-from jaxgen.families.mixture import MixtureComponents
+from jaxgen.families.modifiers.boxcox import BoxCox
+from jaxgen.families.modifiers.mixture import MixtureComponents
+from jaxgen.families.modifiers.pooling import PooledClasses
 from jaxgen.families.observation import Observation
-from jaxgen.families.pooling import PooledClasses
-from jaxgen.families.state import Belief, OtherPredictors, Shape, TraitState
+from jaxgen.families.state import OtherPredictors, TraitState
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, take
+from jaxgen.parameters.density import ParameterDensity
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.spec.trait import LOGVAR
 
 
@@ -37,12 +39,10 @@ class Family(eqx.Module):
     mixture: MixtureComponents | None
     variance_columns: Float[Data, "column row"]
     scalings: tuple[Int[Data, " row"], ...]
-    variance_precision: Float[Data, " column"]
-    gap_precision: Float[Data, " threshold"]  # 0 unless the threshold is stated: the others have a `LocationPrior`
     pooled: tuple[PooledClasses, ...]
-    beliefs: tuple[Belief, ...]
+    parameters: ParameterDensity
     other_predictors: tuple[tuple[str, int], ...] = eqx.field(static=True)
-    is_ordinal: bool = eqx.field(static=True)
+    is_liability: bool = eqx.field(static=True)
     estimates_nu: bool = eqx.field(static=True)
     alone: bool = eqx.field(static=True)
 
@@ -73,51 +73,49 @@ class Family(eqx.Module):
             self,
             count=count,
             observation=observation,
-            boxcox=boxcox and replace(boxcox, logs=take(boxcox.logs, rows), reference=take(boxcox.reference, rows)),
-            mixture=mixture and replace(mixture, columns=take(mixture.columns, rows)),
+            boxcox=boxcox and boxcox.on(rows),
+            mixture=mixture and mixture.on(rows),
             variance_columns=columns,
             scalings=scalings,
             pooled=tuple(classes.on(rows) for classes in self.pooled),
         )
 
-    def transformed(self, shape: Shape, values: Float[Array, " row"] | int) -> Any:
+    def transformed(self, parameters: ParameterValues, values: Float[Array, " row"] | int) -> Any:
         """Records at the shape's λ."""
-        return values if self.boxcox is None else values + self.boxcox.displacement(shape.power[0])
+        return values if self.boxcox is None else values + self.boxcox.displacement(parameters)
 
-    def observed(self, shape: Shape) -> Observation | None:
-        return self.observation and self.observation.at(shape, self.transformed(shape, 0))
+    def observed(self, parameters: ParameterValues) -> Observation | None:
+        return self.observation and self.observation.at(parameters, self.transformed(parameters, 0))
 
-    def log_jacobian(self, shape: Shape) -> Float[Array, " row"] | int:
-        return 0 if self.boxcox is None else self.boxcox.log_jacobian(shape.power[0])
+    def log_jacobian(self, parameters: ParameterValues) -> Float[Array, " row"] | int:
+        return 0 if self.boxcox is None else self.boxcox.log_jacobian(parameters)
 
     def log_multiplier(self, unknowns: TraitState, other_predictors: OtherPredictors) -> Float[Array, " row"]:
         """Of the residual variance, by the variance model."""
         own = (take(values, cell) for values, cell in zip(unknowns.scalings, self.scalings, strict=True))
-        return sum(own, blocks.combination(unknowns.shape.variance, self.variance_columns)) + other_predictors.get(
+        return sum(own, blocks.combination(unknowns.parameters.variance, self.variance_columns)) + other_predictors.get(
             LOGVAR, 0
         )
 
     def log_probability(
-        self, shape: Shape, response: Array, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None
+        self,
+        parameters: ParameterValues,
+        response: Array,
+        mean: Array,
+        inverse_scale: Array,
+        distribution: ErrorDistribution | None,
     ) -> Array:
         """Of each record, if its latent value is `mean` + error / `inverse_scale`. Without a law, errors are normal."""
-        if seen := self.observed(shape):
+        if seen := self.observed(parameters):
             mass = seen.log_probability(mean, inverse_scale, distribution)
             if seen.exact is None:
                 return mass
-        error = (self.transformed(shape, response) - mean) * inverse_scale
+        error = (self.transformed(parameters, response) - mean) * inverse_scale
         density = jnp.log(inverse_scale) + (
             distribution.log_density(error) if distribution else normal.LOG_PEAK - 0.5 * error**2
         )
-        density += self.log_jacobian(shape)
+        density += self.log_jacobian(parameters)
         return density if seen is None or seen.exact is None else jnp.where(seen.exact, density, mass)
-
-    def log_prior(self, shape: Shape) -> Float[Array, ""]:
-        """Of the shape's entries as they are held, up to a constant."""
-        gaps = jnp.diff(shape.thresholds, prepend=0)
-        total = -0.5 * ((self.variance_precision * shape.variance**2).sum() + (self.gap_precision * gaps**2).sum())
-        total += 0 if self.mixture is None else self.mixture.log_prior(shape)
-        return sum((belief.log_density(shape) for belief in self.beliefs), total)
 
     def log_pooled_prior(
         self, linear_predictors: Float[Array, " row"], counts: Array | int = 1
@@ -125,5 +123,5 @@ class Family(eqx.Module):
         return sum(classes.log_density(linear_predictors, counts) for classes in self.pooled)
 
     def log_scaling_prior(self, unknowns: TraitState) -> Float[Array, ""] | int:
-        pairs = zip(unknowns.shape.log_excess, unknowns.scalings, strict=True)
+        pairs = zip(unknowns.parameters.log_excess, unknowns.scalings, strict=True)
         return sum(scaling_prior(log_excess).log_density(values).sum() for log_excess, values in pairs)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxgen.families.family import Family
-from jaxgen.families.mixture import chosen, log_add
+from jaxgen.families.modifiers.mixture import chosen, log_add
 from jaxgen.families.state import OtherPredictors, TraitState
 from jaxgen.linalg.arrays import Data, take
 
@@ -47,7 +47,7 @@ class ConditionalLikelihood(NamedTuple):
         """With each record in the component that it now has."""
         if (mixture := self.family.mixture) is None or unknowns.component is None:
             return self
-        additions = mixture.offsets(unknowns.shape, self.other_predictors), mixture.log_ratios(unknowns.shape)
+        additions = mixture.offsets(unknowns.parameters, self.other_predictors), mixture.log_ratios(unknowns.parameters)
         return self._adding(*(chosen(unknowns.component, values) for values in additions))
 
     def by_component(
@@ -56,11 +56,11 @@ class ConditionalLikelihood(NamedTuple):
         """The log of each record's joint probability with each component."""
         if (mixture := self.family.mixture) is None:
             return [log_probability(self)]
-        shape = unknowns.shape
-        each = map(self._adding, mixture.offsets(shape, self.other_predictors), mixture.log_ratios(shape))
+        parameters = unknowns.parameters
+        each = map(self._adding, mixture.offsets(parameters, self.other_predictors), mixture.log_ratios(parameters))
         return [
             share + log_probability(own)
-            for share, own in zip(mixture.log_shares(shape, self.other_predictors), each, strict=True)
+            for share, own in zip(mixture.log_shares(parameters, self.other_predictors), each, strict=True)
         ]
 
     def moments(self, unknowns: TraitState, inflation: Array | None) -> tuple[Array, Array]:
@@ -82,7 +82,7 @@ class ConditionalLikelihood(NamedTuple):
 
         def log_probability(given: ConditionalLikelihood) -> Array:
             moments = given.moments(unknowns, None if distribution else unknowns.inflation)
-            return family.log_probability(unknowns.shape, self.response, *moments, distribution)
+            return family.log_probability(unknowns.parameters, self.response, *moments, distribution)
 
         return self.by_component(unknowns, log_probability)
 
@@ -101,7 +101,7 @@ class ConditionalLikelihood(NamedTuple):
                 mean, inverse_scale = given.moments(unknowns, inflation)
                 if own is not None:
                     mean, inverse_scale = mean - own[0], jax.lax.rsqrt(inverse_scale**-2 + own[1])
-                return family.log_probability(unknowns.shape, self.response, mean, inverse_scale, None)
+                return family.log_probability(unknowns.parameters, self.response, mean, inverse_scale, None)
 
             return reduce(log_add, self.by_component(unknowns, log_probability))
 

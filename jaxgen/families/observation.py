@@ -14,9 +14,8 @@ from jaxtyping import Array, Bool, Float
 
 from jaxgen.distributions import normal
 from jaxgen.distributions.heavy_tails import ErrorDistribution
-from jaxgen.families.state import Shape
-from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data
+from jaxgen.parameters.values import ParameterValues
 
 UniformSource = Callable[[int], Array]
 
@@ -31,7 +30,7 @@ class Observation(eqx.Module):
     is_expensive: ClassVar[bool] = False
     exact: Bool[Data, " row"] | None = eqx.field(default=None, kw_only=True)
 
-    def at(self, shape: Shape, displacement: Array | int) -> Self:
+    def at(self, parameters: ParameterValues, displacement: Array | int) -> Self:
         """At the trait's present parameters, and on its present Box-Cox scale. The other methods need this first."""
         return self
 
@@ -50,24 +49,19 @@ class Observation(eqx.Module):
     ) -> Float[Array, " row"]:
         """Latent values given the records, afresh."""
 
-    def possible(self, shape: Shape, guess: np.ndarray) -> np.ndarray:
+    def possible(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
         """Latent values to start from, on the host."""
         return guess
 
 
 class Intervals(Observation):
-    """Each latent value lies between two constants, plus whichever free thresholds are marked for it."""
+    """Each latent value lies between two bounds."""
 
     lower: Float[Data, " row"]
     upper: Float[Data, " row"]
-    lower_threshold: Float[Data, "threshold row"]
-    upper_threshold: Float[Data, "threshold row"]
 
-    def at(self, shape: Shape, displacement: Array | int) -> Self:
-        lower, upper = (
-            blocks.combination(shape.thresholds, own) for own in (self.lower_threshold, self.upper_threshold)
-        )
-        return replace(self, lower=self.lower + lower + displacement, upper=self.upper + upper + displacement)
+    def at(self, parameters: ParameterValues, displacement: Array | int) -> Self:
+        return replace(self, lower=self.lower + displacement, upper=self.upper + displacement)
 
     def _scores(self, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None) -> list[Array]:
         errors = [(bound - mean) * inverse_scale for bound in (self.lower, self.upper)]
@@ -87,6 +81,5 @@ class Intervals(Observation):
             mean + (distribution.unscore(score) if distribution else score) / inverse_scale, self.lower, self.upper
         )
 
-    def possible(self, shape: Shape, guess: np.ndarray) -> np.ndarray:
-        lower, upper = (shape.thresholds @ own for own in (self.lower_threshold, self.upper_threshold))
-        return np.clip(guess, self.lower + lower, self.upper + upper)
+    def possible(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
+        return np.clip(guess, self.lower, self.upper)

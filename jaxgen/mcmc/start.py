@@ -1,31 +1,25 @@
 """Dispersed starting points."""
 
-from collections.abc import Callable
-from functools import cached_property
-
 import numpy as np
-from scipy import special
 
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.covariances.structured import root_of
-from jaxgen.families.state import PseudoRecords, Shape, TraitState
+from jaxgen.families.modifiers.mixture_parameters import ComponentRatios
+from jaxgen.families.state import PseudoRecords, TraitState
 from jaxgen.mcmc.mixtures.modes import MixtureMode, find_modes
 from jaxgen.mcmc.mixtures.visits import starting_mode
 from jaxgen.mcmc.schedule import superchain_count
 from jaxgen.model.covariances.priors import Structured
 from jaxgen.model.position import Position
-from jaxgen.model.precision import Precision
 from jaxgen.model.terms import Effects
+from jaxgen.parameters.interface import Jitter
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.problem.problem import Problem
-from jaxgen.relationships.pedigree.inheritance import Inheritance
-from jaxgen.spec.trait import MAX_POWER, MEMBERSHIP
+from jaxgen.spec.trait import MEMBERSHIP
 
-_SPREAD = 3  # a variance, ν or α starts within this factor, either way, of a central guess
+_SPREAD = 3  # a variance starts within this factor, either way, of a central guess
 _LIABILITY_SHARE, _LOGVAR_VARIANCE = 0.1, 0.05
 _CLEARLY_LESS = np.log(20)  # probable than the greatest mode
-
-Jitter = Callable[[int], np.ndarray]
-"""So many numbers between −1 and 1."""
 
 
 class Starts:
@@ -49,20 +43,16 @@ class Starts:
         return {trait: modes[starting_mode(len(modes), superchain)] for trait, modes in self.modes.items()}
 
     def draw(self, rng: np.random.Generator, superchain: int = 0) -> Position:
-        fixed, random, residual_root, traits = self.central(lambda count: rng.uniform(-1, 1, count), superchain)
-        terms = zip(self._problem.design.random, self._waves, random, strict=True)
+        fixed, random, residual_root, traits, term_parameters = self.central(
+            lambda count: rng.uniform(-1, 1, count), superchain
+        )
         random = tuple(
-            Effects(_from_prior(term.precision, waves, len(root), rng), root) for term, waves, (_, root) in terms
+            Effects(term.relationship.starting_effects(rng, len(root)), root)
+            for term, (_, root) in zip(self._problem.terms, random, strict=True)
         )
         modes = self._modes_of(superchain)
-        traits = tuple(self._unknowns(t, unknowns.shape, modes.get(t), rng) for t, unknowns in enumerate(traits))
-        return Position(fixed, random, residual_root, traits)
-
-    @cached_property
-    def _waves(self) -> list[list[np.ndarray]]:
-        """For each term, the order in which its levels inherit."""
-        structures = (term.precision for term in self._problem.design.random)
-        return [structure.waves() if isinstance(structure, Inheritance) else [] for structure in structures]
+        traits = tuple(self._unknowns(t, unknowns.parameters, modes.get(t), rng) for t, unknowns in enumerate(traits))
+        return Position(fixed, random, residual_root, traits, term_parameters)
 
     def central(self, jitter: Jitter = np.zeros, superchain: int = 0) -> Position:
         """Without effects or latent values."""
@@ -76,7 +66,12 @@ class Starts:
         for trait, mode in modes.items():
             fixed = fixed + mode.clusters.means[0] * (0 if (ones := problem.fixed.constant(trait)) is None else ones)
         traits = tuple(TraitState(self._shape(t, modes.get(t), jitter), (), None, None) for t in range(len(self._left)))
-        return Position(fixed, tuple(random), residual_root, traits)
+        term_parameters = {
+            index: term.parameters.nearest_allowed(term.parameters.start(jitter))
+            for index, term in enumerate(problem.terms)
+            if term.estimates_parameters
+        }
+        return Position(fixed, tuple(random), residual_root, traits, term_parameters)
 
     def _shares(self, matrix: CovarianceMatrix, modes: dict[int, MixtureMode]) -> np.ndarray:
         """By trait, the variance of each term on its mean."""
@@ -84,7 +79,7 @@ class Starts:
         is_residual = matrix is self._problem.parameters.matrices[-1]
         for trait, mode in modes.items():
             # The other components' residual variances are multiples of the first's. Effects must not blur any of them.
-            has_ratios = len(self._problem.families[trait].blank.log_ratios) > 0
+            has_ratios = self._problem.families[trait].parameters.count(ComponentRatios.key) > 0
             left[trait] = mode.clusters.variances[0] if is_residual and has_ratios else mode.clusters.variances.min()
         shares = left / self._sharers
         shares[list(self._problem.records.hidden)] = _LIABILITY_SHARE
@@ -108,28 +103,20 @@ class Starts:
         roots = (root_of(prior.form, own) for own in (coordinates, prior.form.values))
         return next(root for root in roots if root is not None)
 
-    def _shape(self, trait: int, mode: MixtureMode | None, jitter: Jitter) -> Shape:
-        labelled, records = self._problem.families[trait], self._problem.records
-        family, shape = labelled.arrays, labelled.blank
-        if family.is_ordinal:
-            counts = np.bincount(records.response[trait].astype(int), family.count)
-            cuts = special.ndtri(np.cumsum(counts)[:-1] / counts.sum())
-            shape = shape._replace(thresholds=(cuts[1:] - cuts[0]) * (1.08 + 0.12 * jitter(1)))
-        if family.estimates_nu:
-            shape = shape._replace(log_nu=shape.log_nu + np.log(_SPREAD) * jitter(1))
-        if family.scalings:
-            shape = shape._replace(log_excess=np.log(6 * _SPREAD ** jitter(len(family.scalings))))
-        if family.boxcox:
-            shape = shape._replace(power=np.clip(shape.power + 0.2 * jitter(1), 0.01 - MAX_POWER, MAX_POWER - 0.01))
+    def _shape(self, trait: int, mode: MixtureMode | None, jitter: Jitter) -> ParameterValues:
+        declaration = self._problem.families[trait].parameters
+        values = declaration.start(jitter)
         if mode:
-            shape = shape._replace(
+            values = values.replace(
                 cuts=mode.clusters.cuts + 0.15 * jitter(1),
                 shifts=mode.clusters.shifts * (1 + 0.1 * jitter(1)),
-                log_ratios=mode.clusters.log_ratios[: len(shape.log_ratios)],
+                log_ratios=mode.clusters.log_ratios[: len(values.log_ratios)],
             )
-        return labelled.beliefs.met(shape)
+        return declaration.nearest_allowed(values)
 
-    def _unknowns(self, trait: int, shape: Shape, mode: MixtureMode | None, rng: np.random.Generator) -> TraitState:
+    def _unknowns(
+        self, trait: int, shape: ParameterValues, mode: MixtureMode | None, rng: np.random.Generator
+    ) -> TraitState:
         """Latent values and components need only be possible, since a cycle first draws them afresh."""
         labelled, response = self._problem.families[trait], self._problem.design.response[trait]
         family = labelled.arrays
@@ -157,12 +144,3 @@ def _worth_visiting(modes: list[MixtureMode], superchain_count: int) -> list[Mix
         for at, mode in enumerate(modes)
         if at < superchain_count or mode.log_mass > modes[0].log_mass - _CLEARLY_LESS
     ]
-
-
-def _from_prior(structure: Precision, waves: list[np.ndarray], components: int, rng: np.random.Generator) -> np.ndarray:
-    """A user's matrix gets effects of about the right size."""
-    z = rng.standard_normal((components, structure.size))
-    if isinstance(structure, Inheritance):
-        z *= structure.deviation
-        return structure.passed_down(z, waves)
-    return z / np.sqrt(structure.diagonal())

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from jaxgen.errors import InputError, listing, suggest
-from jaxgen.families.state import Shape
-from jaxgen.mme.variances.coordinates import Coordinates, Values
+from jaxgen.families.outcomes.ordinal import Thresholds
+from jaxgen.mme.variances.coordinates import Coordinates, Values, parameter_keys
 from jaxgen.mme.variances.soundness import CURE, sparse_designs
 from jaxgen.problem.problem import Problem
 from jaxgen.spec.trait import LOGVAR
@@ -21,9 +21,10 @@ def fields(problem: Problem) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
     Without random effects a joint mode is the maximum of the likelihood, and may take in ordinal traits' other fields.
     """
-    is_joint = not problem.terms and all(family.is_ordinal for family in problem.design.families)
-    inner = Shape._fields if is_joint else ("thresholds",)
-    return inner, tuple(field for field in Shape._fields if field not in inner)
+    is_joint = not problem.terms and all(family.is_liability for family in problem.design.families)
+    keys = parameter_keys(problem)
+    inner = keys if is_joint else (Thresholds.key,)
+    return inner, tuple(field for field in keys if field not in inner)
 
 
 def check_method(problem: Problem, method: str, start: Values, test: bool) -> None:
@@ -41,6 +42,10 @@ def _refusals(problem: Problem, method: str, start: Values, test: bool) -> Itera
     for own in problem.families:
         if own.scalings or LOGVAR in dict(own.arrays.other_predictors):
             yield f"{own.trait.name} has random effects on its residual variance. {_MCMC}"
+    for term in problem.terms:
+        if term.estimates_parameters:
+            names = listing(list(term.parameters.named(term.parameters.initial)))
+            yield f"Only MCMC estimates {names}. State the value under [known], or use 'jaxgen fit'."
     if sum(not (family.is_gaussian or family.alone) for family in problem.design.families) > 1:
         yield f"{listing(others)} share rows, and none of them is Gaussian. {_MCMC}"
     if mixtures and method != "mcem":

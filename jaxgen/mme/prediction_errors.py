@@ -9,16 +9,12 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxgen.design.random import LabelledTerm
-from jaxgen.errors import InputError
 from jaxgen.estimands.effects.report import Published, ReportedEffects, TermReport
-from jaxgen.io.matrices.inverse import Inverse
 from jaxgen.linalg.sparse_cholesky import Factorisation
 from jaxgen.mme.equations.assembled import EquationLayout
 from jaxgen.mme.equations.matrix_free import MixedModelEquations, Vector
 from jaxgen.mme.equations.mode import JointMode, ModeFinder
 from jaxgen.problem.problem import Problem
-from jaxgen.relationships.pedigree.inheritance import Inheritance
 
 _TOLERANCE = 1e-4  # of a draw, whose sampling error is far larger
 
@@ -154,26 +150,15 @@ def _comparable(
 def _right_sides(problem: Problem, finder: ModeFinder, mode: JointMode, draws: int) -> Iterator[Vector]:
     rng = np.random.default_rng(problem.model.mcmc.seed)
     count = len(mode.expansion.cross)
-    colourings = list(map(_colouring, problem.terms))
     for _ in range(draws):
         fixed = rng.standard_normal(problem.fixed.size) * finder.host.free * finder.host.precision**0.5
+        # A⁻¹ times a draw from N(0, A) is one from N(0, A⁻¹).
         random = (
-            own(rng.standard_normal(z.shape)) for own, (z, _) in zip(colourings, mode.position.random, strict=True)
+            term.arrays.precision.times_on_host(term.relationship.draw(rng, len(term.matrix.components)))
+            for term in problem.terms
         )
         of_priors = Vector(fixed, tuple(random), np.zeros(count))
         normal = rng.standard_normal(problem.design.response.size + count)
         yield jax.tree.map(
             np.asarray, finder.call(MixedModelEquations.perturbation, mode.position, mode.expansion, normal, of_priors)
         )
-
-
-def _colouring(term: LabelledTerm) -> Callable[[np.ndarray], np.ndarray]:
-    """What takes standard normal rows to N(0, A⁻¹)."""
-    if isinstance(structure := term.arrays.precision, Inheritance):
-        whitening = structure.whitening()
-        return lambda normal: normal @ whitening
-    if not isinstance(inverse := term.relatives, Inverse):
-        return np.positive
-    if inverse.factorisation is None:
-        raise InputError(f"{inverse.name} is too large to factorise, which draws need. Use draws = 0, or fit by MCMC.")
-    return inverse.factorisation.coloured

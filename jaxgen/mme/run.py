@@ -53,7 +53,9 @@ class SolvedRun:
 def by_monte_carlo_em(problem: Problem, precision: str, device: Any, show: Show) -> SolvedRun:
     found, rivals = highest_maximum(problem, precision, device, lambda done: show("Monte Carlo EM", done, None))
     record = {"converged": found.converged, "estimation": {"iterations": found.iterations}, "standard_errors": "draws"}
-    dispersion = Dispersion(found.values.roots, found.values.shapes, np.full(problem.reporting.report.traced, np.nan))
+    dispersion = Dispersion(
+        found.values.roots, found.values.family_parameters, np.full(problem.reporting.report.traced, np.nan)
+    )
     record["modes"] = rivals and rivals._asdict()
     record["draws"] = int(found.estimates.recorded_draws.sum())
     return SolvedRun(dispersion, None, found.estimates.effects(), found.estimates.averages(), record)
@@ -169,7 +171,7 @@ class Solver:
     ) -> list[tuple[Dispersion, Dispersion]] | None:
         if variances is None:
             return None
-        (leaves, layout), directions = jax.tree.flatten(at.shapes), self._finder.host.directions
+        (leaves, layout), directions = jax.tree.flatten(at.family_parameters), self._finder.host.directions
 
         def in_mode(step: np.ndarray) -> Dispersion:
             parts = np.split(directions @ step[len(at.fixed) :], np.cumsum([len(leaf) for leaf in leaves])[:-1])
@@ -183,7 +185,10 @@ class Solver:
             for step in (axes / np.sqrt(np.maximum(sizes, 1e-6))).T:
                 ahead, behind = (found.coordinates.values(sign * _NUDGE * step) for sign in (1, -1))
                 pairs.append(
-                    (Dispersion(ahead.roots, ahead.shapes, at.fixed), Dispersion(behind.roots, behind.shapes, at.fixed))
+                    (
+                        Dispersion(ahead.roots, ahead.family_parameters, at.fixed),
+                        Dispersion(behind.roots, behind.family_parameters, at.fixed),
+                    )
                 )
         return pairs
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxgen.distributions import normal
 from jaxgen.families.family import Family
 from jaxgen.families.likelihood import ConditionalLikelihood
-from jaxgen.families.mixture import chosen
+from jaxgen.families.modifiers.mixture import chosen
 from jaxgen.families.state import OtherPredictors, TraitState
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, pick
@@ -20,6 +20,7 @@ from jaxgen.model.covariances.priors import log_root_density
 from jaxgen.model.covariances.residuals import Residuals
 from jaxgen.model.location_priors import LocationPrior
 from jaxgen.model.position import Errors, Position
+from jaxgen.model.precision import Precision
 from jaxgen.model.terms import Columns, Dependents, Effects, Factor, RandomTerm
 from jaxgen.model.working_likelihood import LogVarianceLikelihood, WorkingLikelihood
 from jaxgen.runtime.hardware import unfused
@@ -41,11 +42,17 @@ class Design(eqx.Module):
     def predictor_count(self) -> int:
         return sum(1 + len(family.other_predictors) for family in self.families)
 
+    def precision(self, term: int, position: Position) -> Precision:
+        """A term's A⁻¹, at the position's values of any parameters that it has."""
+        return self.random[term].at(position.term_parameters.get(term)).precision
+
     def latent(self, traits: tuple[TraitState, ...]) -> Float[Array, "trait row"]:
         if all(family.observation is None and family.boxcox is None for family in self.families):
             return self.response
         each = zip(self.families, self.response, traits, strict=True)
-        return jnp.stack([f.transformed(own.shape, row) if own.latent is None else own.latent for f, row, own in each])
+        return jnp.stack(
+            [f.transformed(own.parameters, row) if own.latent is None else own.latent for f, row, own in each]
+        )
 
     def linear_predictors(self, position: Position) -> Float[Array, "predictor row"]:
         return -self._less_effects(-self.columns.fitted(position.fixed), position)
@@ -79,7 +86,7 @@ class Design(eqx.Module):
         for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
             if family.mixture:
                 rows[trait] -= chosen(
-                    own.component, family.mixture.offsets(own.shape, self.other_predictors(trait, errors))
+                    own.component, family.mixture.offsets(own.parameters, self.other_predictors(trait, errors))
                 )
         return jnp.stack(rows)
 
@@ -91,7 +98,9 @@ class Design(eqx.Module):
         for trait, (family, own) in enumerate(zip(self.families, errors.traits, strict=True)):
             logs.append(family.log_multiplier(own, self.other_predictors(trait, errors)))
             logs[-1] += 0 if own.inflation is None else own.inflation
-            logs[-1] += 0 if family.mixture is None else chosen(own.component, family.mixture.log_ratios(own.shape))
+            logs[-1] += (
+                0 if family.mixture is None else chosen(own.component, family.mixture.log_ratios(own.parameters))
+            )
         return replace(self.residuals, scale=self.residuals.scale * jnp.exp(-0.5 * jnp.stack(logs)))
 
     def working_likelihood(self, errors: Errors) -> WorkingLikelihood:
@@ -109,7 +118,9 @@ class Design(eqx.Module):
                 traits.append(trait)
                 masks.append(zero + (own.component == int(name) - 1) if name.isdecimal() else zero)
                 if name == MEMBERSHIP and family.mixture and own.liability is not None:
-                    left = own.liability - family.mixture.tendency(own.shape, self.other_predictors(trait, errors))
+                    left = own.liability - family.mixture.mean_liability(
+                        own.parameters, self.other_predictors(trait, errors)
+                    )
                     liabilities[predictor] = family.count, family.count * left
         each = list(enumerate(zip(traits, masks, strict=True)))
         precision = [[by_trait.weights[a, b] * x * y for _, (b, y) in each] for _, (a, x) in each]
@@ -200,10 +211,11 @@ class Design(eqx.Module):
         random = tuple(Effects(effects.standardised, jnp.tril(effects.root)) for effects in position.random)
         position = position._replace(random=random, residual_root=jnp.tril(position.residual_root))
         total = self.log_likelihood(self.errors(position), [family.alone for family in self.families])
-        total += sum(term.log_prior(effects) for term, effects in zip(self.random, random, strict=True))
+        for index, (term, effects) in enumerate(zip(self.random, random, strict=True)):
+            total += term.log_prior(effects, position.term_parameters.get(index))
         by_predictor = self.linear_predictors(position)
         for family, unknowns, linear_predictors in zip(self.families, position.traits, by_predictor, strict=False):
-            total += family.log_prior(unknowns.shape) + family.log_scaling_prior(unknowns)
+            total += family.parameters.log_prior(unknowns.parameters) + family.log_scaling_prior(unknowns)
             total += family.log_pooled_prior(linear_predictors)
         total += self.log_location_prior(position)
         prior = self.residuals.prior
@@ -225,12 +237,12 @@ def _of_pseudo_records(trait: int, errors: Errors) -> WorkingLikelihood:
 def _log_augmented(given: ConditionalLikelihood, own: TraitState) -> Array:
     """The priors of weights and components, the Jacobian, and the records' probability given their latent values."""
     family = given.family
-    total = jnp.zeros_like(family.count) + family.log_jacobian(own.shape)
-    if (seen := family.observed(own.shape)) and own.latent is not None:
+    total = jnp.zeros_like(family.count) + family.log_jacobian(own.parameters)
+    if (seen := family.observed(own.parameters)) and own.latent is not None:
         given_latent = seen.log_probability_given(own.latent)
         total = given_latent if seen.exact is None else jnp.where(seen.exact, total, given_latent)
     if family.tails is not None and own.inflation is not None:
         total += family.tails.mixing(own.nu).log_density(own.inflation)
     if family.mixture is not None:
-        total += chosen(own.component, family.mixture.log_shares(own.shape, given.other_predictors))
+        total += chosen(own.component, family.mixture.log_shares(own.parameters, given.other_predictors))
     return total

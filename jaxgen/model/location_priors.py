@@ -32,13 +32,13 @@ class Widening(eqx.Module):
 
     def __call__(self, unknowns: TraitState) -> Float[Data, ""]:
         """The log of the width."""
-        shape = unknowns.shape
-        log_variance = (self.average_variance * shape.variance).sum(axis=-1)
+        parameters = unknowns.parameters
+        log_variance = (self.average_variance * parameters.variance).sum(axis=-1)
         for log_scalings in unknowns.scalings:
             log_variance += log_scalings.mean(axis=-1)
         if not self.of_tails:
             return 0.5 * log_variance
-        return 0.5 * log_variance + self.of_tails * library(shape.log_nu).exp(-shape.log_nu[..., 0])
+        return 0.5 * log_variance + self.of_tails * library(parameters.log_nu).exp(-parameters.log_nu[..., 0])
 
 
 class TotalVariance(eqx.Module):
@@ -51,7 +51,7 @@ class TotalVariance(eqx.Module):
     def __call__(self, roots: Sequence[Data], unknowns: TraitState, without_term: int | None = None) -> Float[Data, ""]:
         total = self.residual
         if self.widening is not None:
-            total = total * library(unknowns.shape.variance).exp(2 * self.widening(unknowns))
+            total = total * library(unknowns.parameters.variance).exp(2 * self.widening(unknowns))
         for term, weights in self.weights.items():
             if term != without_term:
                 total = total + _weighted_variance(weights, roots[term])
@@ -113,10 +113,14 @@ class EffectsPrior(LocationPrior):
     """
 
     columns: range = eqx.field(static=True)
+    thresholds: str | None = eqx.field(static=True, default=None)  # their key among the trait's parameters
 
     def values(self, position: Position) -> Float[Array, " location"]:
-        gaps = jnp.diff(position.traits[self.trait].shape.thresholds, prepend=0)
-        return jnp.concatenate([position.fixed[self.columns.start : self.columns.stop], gaps])
+        coefficients = position.fixed[self.columns.start : self.columns.stop]
+        if self.thresholds is None:
+            return coefficients
+        gaps = jnp.diff(position.traits[self.trait].parameters[self.thresholds], prepend=0)
+        return jnp.concatenate([coefficients, gaps])
 
     def working_likelihood(self, position: Position, directions: Float[Data, "column direction"]) -> WorkingLikelihood:
         """About a step of the dense coefficients along these directions."""
@@ -132,5 +136,5 @@ class MembershipPrior(LocationPrior):
     """Of the fixed effects on the liability that chooses a mixture's component, and then its cuts."""
 
     def values(self, position: Position) -> Float[Array, " location"]:
-        shape = position.traits[self.trait].shape
-        return jnp.concatenate([shape.membership, shape.cuts])
+        parameters = position.traits[self.trait].parameters
+        return jnp.concatenate([parameters.membership, parameters.cuts])

@@ -6,9 +6,13 @@ from typing import NamedTuple
 
 from jaxtyping import Float
 
-from jaxgen.families.state import Shape, TraitState
+from jaxgen.families.state import TraitState
 from jaxgen.linalg.arrays import Data
 from jaxgen.model.terms import Effects
+from jaxgen.parameters.values import ParameterValues
+
+TermParameters = dict[int, ParameterValues]
+"""By term, for those whose relationship has parameters that are estimated. It is never changed in place."""
 
 
 class Dispersion(NamedTuple):
@@ -18,8 +22,9 @@ class Dispersion(NamedTuple):
     """
 
     roots: list[Data]
-    shapes: list[Shape]
+    family_parameters: list[ParameterValues]
     fixed: Data
+    term_parameters: TermParameters = {}  # noqa: RUF012
 
 
 class Position(NamedTuple):
@@ -29,17 +34,18 @@ class Position(NamedTuple):
     random: tuple[Effects, ...]
     residual_root: Float[Data, "trait trait"]
     traits: tuple[TraitState, ...]
+    term_parameters: TermParameters = {}  # noqa: RUF012
 
     def with_effects(self, term: int, effects: Effects) -> Position:
         return self._replace(random=(*self.random[:term], effects, *self.random[term + 1 :]))
 
-    def with_unknowns(self, trait: int, unknowns: TraitState) -> Position:
+    def with_trait_state(self, trait: int, unknowns: TraitState) -> Position:
         return self._replace(traits=(*self.traits[:trait], unknowns, *self.traits[trait + 1 :]))
 
     @property
     def dispersion(self) -> Dispersion:
         roots = [*(effects.root for effects in self.random), self.residual_root]
-        return Dispersion(roots, [own.shape for own in self.traits], self.fixed)
+        return Dispersion(roots, [own.parameters for own in self.traits], self.fixed, self.term_parameters)
 
 
 class Errors(NamedTuple):

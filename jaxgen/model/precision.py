@@ -1,17 +1,21 @@
-"""How the levels of a random term are related: effects are N(0, A ⊗ G), and a structure is the A."""
+"""A⁻¹ as an operator. A random term's effects are N(0, A ⊗ G), and this is all that its density needs of A."""
 
 from __future__ import annotations
 
 import abc
+from typing import Self
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 from scipy import sparse
 
+from jaxgen.linalg import blocks
+from jaxgen.parameters.values import ParameterValues
+
 
 class Precision(eqx.Module):
-    """`precision`, `diagonal` and `pulls` serve planning, on the host."""
+    """The inverse relationship matrix of the levels that a chain holds. A `Relationship` makes it."""
 
     @property
     @abc.abstractmethod
@@ -19,19 +23,33 @@ class Precision(eqx.Module):
 
     @abc.abstractmethod
     def times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
-        """A⁻¹ u."""
+        """A⁻¹u for each component, on a device."""
 
-    @abc.abstractmethod
     def quadratic_form(self, effects: Float[Array, "component level"]) -> Float[Array, "component component"]:
-        """u A⁻¹ u′."""
+        """u′A⁻¹u for each two components, on a device."""
+        products = blocks.inner(effects, self.times(effects))
+        return (products + products.T) / 2
 
     @abc.abstractmethod
-    def as_sparse(self) -> sparse.csr_array: ...
+    def times_on_host(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
+        """A⁻¹ times each profile, in float64."""
 
-    def diagonal(self) -> np.ndarray:
-        """Of A⁻¹."""
-        return self.as_sparse().diagonal()
+    @abc.abstractmethod
+    def diagonal(self) -> Float[np.ndarray, " level"]:
+        """The diagonal of A⁻¹, on the host."""
 
-    def pulls(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
-        """A⁻¹ times each profile."""
-        return profiles @ self.as_sparse()
+    def as_sparse(self) -> sparse.csr_array | None:
+        """A⁻¹ itself, on the host, if it is sparse. Without it, the mixed-model equations are never factorised."""
+        return None
+
+
+class ParametricPrecision(Precision):
+    """An A⁻¹ that depends on the parameters that its relationship declares."""
+
+    @abc.abstractmethod
+    def at(self, parameters: ParameterValues) -> Self:
+        """The same at other values. It takes NumPy's arrays and JAX's."""
+
+    @abc.abstractmethod
+    def log_determinant(self) -> Float[Array, ""]:
+        """log |A⁻¹|, up to a constant."""

@@ -16,7 +16,9 @@ from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, gather_rows, sum_by, take
 from jaxgen.model.covariances.priors import Prior, log_root_density
 from jaxgen.model.grouping import Grouping
-from jaxgen.model.precision import Precision
+from jaxgen.model.precision import ParametricPrecision, Precision
+from jaxgen.parameters.density import ParameterDensity
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.runtime.transfer import Leading
 
 _FEW_COLUMNS = 8  # are multiplied out faster than their rows are gathered
@@ -124,7 +126,16 @@ class RandomTerm(eqx.Module):
     features: tuple[int, ...] = eqx.field(static=True)
     precision: Precision
     prior: Prior | None
+    parameters: ParameterDensity | None = None  # of the relationship, if any are estimated
     dependents: tuple[Dependents, ...] = ()
+
+    def at(self, values: ParameterValues | None) -> Self:
+        """With A⁻¹ at these values of the relationship's parameters, if any are estimated."""
+        return self if values is None else replace(self, precision=self._precision_at(values))
+
+    def _precision_at(self, values: ParameterValues) -> ParametricPrecision:
+        assert isinstance(self.precision, ParametricPrecision)
+        return self.precision.at(values)
 
     def linked(self, standardised: Float[Array, "component level"]) -> list[Float[Array, "component cell"]]:
         """z as each link sees it."""
@@ -161,6 +172,14 @@ class RandomTerm(eqx.Module):
     def log_dependents(self, root: Float[Array, "component component"]) -> Float[Array, ""] | int:
         return sum(dependents(root) for dependents in self.dependents)
 
-    def log_prior(self, effects: Effects) -> Float[Array, ""]:
-        log_density = -0.5 * jnp.trace(self.precision.quadratic_form(effects.standardised))
+    def log_density_of_levels(self, z: Float[Array, "component level"], values: ParameterValues | None) -> Array:
+        """Of z ~ N(0, A ⊗ I), together with any parameters of A."""
+        if self.parameters is None or values is None:
+            return -0.5 * jnp.trace(self.precision.quadratic_form(z))
+        precision = self._precision_at(values)
+        of_effects = 0.5 * (len(z) * precision.log_determinant() - jnp.trace(precision.quadratic_form(z)))
+        return of_effects + self.parameters.log_prior(values)
+
+    def log_prior(self, effects: Effects, values: ParameterValues | None) -> Float[Array, ""]:
+        log_density = self.log_density_of_levels(effects.standardised, values)
         return log_density if self.prior is None else log_density + log_root_density(self.prior, effects.root)

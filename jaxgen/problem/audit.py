@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxgen.errors import InputError
+from jaxgen.families.interface import outcome_class
 from jaxgen.families.outcomes.gaussian import read_censoring
-from jaxgen.families.registry import OUTCOMES
 from jaxgen.io.matrices.inverse import Inverse, read_matrix
 from jaxgen.io.pedigree.groups import read_groups
 from jaxgen.io.pedigree.pedigree import Pedigree
@@ -102,7 +102,7 @@ class _Audit:
     def _check_values(self, table: Table, observed: np.ndarray) -> None:
         for trait, rows in zip(self.model.trait, observed, strict=True):
             if rows.any():
-                self.attempt(OUTCOMES[trait.family].read, trait, table[trait.name].where(rows))
+                self.attempt(outcome_class(trait).read, trait, table[trait.name].where(rows))
             if trait.censored:
                 self.attempt(read_censoring, table[trait.censored].where(rows))
         for variable, traits in users_of_variables(self.model).items():
@@ -122,7 +122,7 @@ class _Audit:
                 if term.role == INDEPENDENT and term.group in matrices and len(term.columns) == 1:
                     if matrix := matrices[term.group]:
                         self.attempt(look_up, table[term.group], rows, matrix)
-                elif term.role == INDEPENDENT:
+                elif not term.is_genetic:
                     for name in set(term.columns) - {*term.as_spelt, *self.model.animal_columns}:
                         self.attempt(check_spelling, table[name].where(rows_of(observed)))
                 elif animals is not None:

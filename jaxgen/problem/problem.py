@@ -6,11 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from jaxgen.design.covariances.components import random_parts
-from jaxgen.design.covariances.matrix import CovarianceMatrix, section_names
+from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.families import LabelledFamily, build_family
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.location_priors import location_priors
-from jaxgen.design.random import LabelledTerm, RandomTerms
+from jaxgen.design.random import LabelledTerm, build_random_terms
 from jaxgen.design.residuals import build_residuals
 from jaxgen.errors import InputError, suggest
 from jaxgen.estimands.effects.reporting import Reporting, plan_reporting
@@ -26,7 +26,7 @@ from jaxgen.records.links import Link
 from jaxgen.records.population import Population, population_of, read_model_pedigree
 from jaxgen.records.records import Records, read_data, read_records
 from jaxgen.runtime.cores import concurrently
-from jaxgen.spec.model import GENETIC, RESIDUAL, Model
+from jaxgen.spec.model import GENETIC, RESIDUAL, Model, section_names
 from jaxgen.spec.modelfile import ModelLike, resolve_model
 from jaxgen.spec.section import KeyProblem
 
@@ -77,11 +77,11 @@ def _build(model: Model, pruned: bool, earlier: EarlierRun | None) -> Problem:
     if earlier:
         earlier.check_scores(model, table)
     records = read_records(model, table, population, earlier.ranges(model) if earlier else None)
-    fixed, random = concurrently(
+    fixed, (terms, animals) = concurrently(
         lambda: FixedEffects(model.trait, records),
-        lambda: RandomTerms(model, records, stated, population, pruned),
+        lambda: build_random_terms(model, records, stated, population, pruned),
     )
-    terms, population = random.terms, random.population
+    population = animals.population
     residuals, residual_matrix = build_residuals(model, records, fixed, stated)
     families = [build_family(at, model, records, fixed, stated) for at in range(len(model.trait))]
     matrices = [*(term.matrix for term in terms), residual_matrix]
@@ -94,7 +94,7 @@ def _build(model: Model, pruned: bool, earlier: EarlierRun | None) -> Problem:
     breeds, paths = population.breeds if population else None, residuals.patterns.paths
     heritabilities = [Heritability(at, own, terms, records, breeds, paths) for at, own in enumerate(families)]
     observed = ObservedRecursion.find(model, matrices, fixed.contrasts.table, fixed.contrasts.matrix)
-    parameters = Summary(model, matrices, families, heritabilities, observed, stated.known)
+    parameters = Summary(model, matrices, terms, families, heritabilities, observed, stated.known)
     stated.require_all_used(parameters.names)
 
     arrays = tuple(term.arrays for term in terms), residuals, tuple(family.arrays for family in families)
@@ -106,7 +106,7 @@ def _build(model: Model, pruned: bool, earlier: EarlierRun | None) -> Problem:
         model,
         records,
         population,
-        random.links,
+        animals.by_link,
         fixed,
         terms,
         families,

@@ -8,7 +8,7 @@ from jaxgen.io.tables.faults import raise_any
 from jaxgen.io.tables.table import Column
 from jaxgen.records.lookup import look_up
 from jaxgen.records.records import Records
-from jaxgen.spec.formula import GENETIC_ROLES, INDEPENDENT
+from jaxgen.spec.formula import GENETIC_ROLES
 from jaxgen.spec.trait import Trait
 
 Link = tuple[str, str]
@@ -37,7 +37,7 @@ def _named(
     """The animals that the records name, and the rows that name none, which the `required` roles may not have."""
     uses = [(term, rows) for trait, rows in zip(traits, records.observed, strict=True) for _, term in trait.random]
     links, blank = {}, {}
-    for role, name in dict.fromkeys((term.role, term.group) for term, _ in uses if term.role != INDEPENDENT):
+    for role, name in dict.fromkeys((term.role, term.group) for term, _ in uses if term.is_genetic):
         column, on_column = records.table[name], [(term.role, rows) for term, rows in uses if term.group == name]
         needed = np.sum([rows for own, rows in on_column if own == role], axis=0) > 0
         links[role, name] = look_up(column, needed, animals)

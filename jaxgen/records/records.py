@@ -7,11 +7,9 @@ from typing import Self
 import numpy as np
 
 from jaxgen.errors import InputError, listing
-from jaxgen.families.interface import LatentOutcome, Outcome
+from jaxgen.families.interface import LatentOutcome, Outcome, outcome_class
+from jaxgen.families.modifiers.boxcox import BoxCoxScale
 from jaxgen.families.outcomes.gaussian import read_censoring
-from jaxgen.families.outcomes.ordinal import Ordinal
-from jaxgen.families.power import BoxCoxScale
-from jaxgen.families.registry import OUTCOMES
 from jaxgen.io.tables.codes import without_markers
 from jaxgen.io.tables.faults import FaultHandler, raise_any
 from jaxgen.io.tables.reading import read_table
@@ -75,7 +73,7 @@ class Records:
 
     @cached_property
     def categories(self) -> dict[int, list[str]]:
-        return {at: own.categories for at, own in enumerate(self.outcomes) if isinstance(own, Ordinal)}
+        return {at: own.categories for at, own in enumerate(self.outcomes) if own.categories}
 
     @cached_property
     def held(self) -> np.ndarray:
@@ -161,7 +159,7 @@ def read_records(
     raise_any(record_faults(model, table, weight > 0))
     response, items, censoring = np.zeros(weight.shape), np.ones(weight.shape), np.zeros(weight.shape, np.int8)
     for at, (trait, usable) in enumerate(zip(model.trait, weight > 0, strict=True)):
-        outcome, response[at] = OUTCOMES[trait.family].read(trait, table[trait.name].where(usable))
+        outcome, response[at] = outcome_class(trait).read(trait, table[trait.name].where(usable))
         outcomes.append(outcome)
         dropped += outcome.notes
         if trait.is_transformed:

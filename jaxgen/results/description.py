@@ -4,18 +4,13 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from jaxgen.design.beliefs import COMPONENT_RATIO_SD
-from jaxgen.design.families import GAP_SD, SHIFT_SD
-from jaxgen.design.fixed.submodel_terms import SUBMODEL_SD
 from jaxgen.design.location_priors import COLUMN_SD
 from jaxgen.errors import listing
-from jaxgen.io.matrices.inverse import Inverse
 from jaxgen.io.pedigree.pedigree import UNKNOWN
 from jaxgen.linalg.ordering import tally
 from jaxgen.problem.problem import Problem
 from jaxgen.records.variables import describe_variable
 from jaxgen.spec.formula import term_name
-from jaxgen.spec.trait import MAX_NU, MAX_POWER
 
 _IN_TOTAL_SDS = " times the liability's total SD"
 
@@ -69,32 +64,14 @@ def _origins(problem: Problem) -> Iterator[str]:
 
 def _families(problem: Problem) -> Iterator[str]:
     for labelled in problem.families:
-        trait, family = labelled.trait, labelled.arrays
-        if len(labelled.blank.thresholds):
-            yield f"{trait.name}: the gaps between thresholds are half-normal, with scale {GAP_SD:g}{_IN_TOTAL_SDS}"
-        if family.tails:
-            nu = f"= {trait.nu:g}" if trait.nu else f"from {family.tails.least:g} to {MAX_NU}, with prior (1 + nu)^-2"
-            yield f"{trait.name}: {trait.tails} errors, nu {nu}"
-        if power := labelled.power:
-            value = f"uniform from -{MAX_POWER} to {MAX_POWER}" if power.is_estimated else f"= {power.value:g}"
-            yield f"{trait.name}: Box-Cox lambda {value}; priors are for slope 1 at {power.geometric_mean:.5g}"
-        if family.mixture:
-            shares = f"cuts of prior SD {SUBMODEL_SD:g}" if trait.has_membership else "uniform proportions"
-            gaps = f"half-normal gaps between their means, with scale {SHIFT_SD * labelled.unit:.4g}"
-            yield f"{trait.name}: {trait.mixed} components, {shares} and {gaps}"
-        if len(labelled.blank.log_ratios):
-            yield f"{trait.name}: a residual variance for each, with log ratios of prior SD {COMPONENT_RATIO_SD:g}"
-        for kind, terms in ("log variance", labelled.variance), ("membership", labelled.membership):
-            if terms.contrasts:
-                names = listing(list(terms.contrasts))
-                yield f"{trait.name}: effects on {kind} of {names}, with prior SD {SUBMODEL_SD:g}"
-        for group, levels in labelled.scalings.items():
-            yield f"{trait.name}: {len(levels):,} inverse-gamma scalings by {group}, with prior (1 + alpha)^-2"
+        yield from labelled.parameters.describe()
+    for term in problem.terms:
+        yield from term.parameters.describe()
 
 
 def _pedigree(problem: Problem) -> Iterator[str]:
-    for inverse in (term.relatives for term in problem.terms if isinstance(term.relatives, Inverse)):
-        yield f"{len(inverse):,} levels of {inverse.name}, an inverse with {inverse.matrix.nnz:,} entries"
+    for term in problem.terms:
+        yield from term.relationship.describe()
     if problem.population is None:
         return
     if problem.model.has_genetic_matrix:

@@ -7,12 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.design.fixed.basis import with_slope
-from jaxgen.design.random import LabelledTerm
-from jaxgen.errors import InputError
-from jaxgen.io.matrices.inverse import Inverse
 from jaxgen.problem.problem import Problem
 from jaxgen.records.records import Records
-from jaxgen.relationships.pedigree.inheritance import Inheritance
 from jaxgen.simulation.truth import Truth
 from jaxgen.spec.formula import Term
 
@@ -23,19 +19,6 @@ def matrix_of(names: list[str], truth: Truth) -> np.ndarray:
     return upper + upper.T + np.diag([truth[f"var[{name}]"] for name in names])
 
 
-def _standard(term: LabelledTerm, rng: np.random.Generator) -> np.ndarray:
-    """Rows from N(0, A)."""
-    structure = term.arrays.precision
-    z = rng.standard_normal((len(term.matrix.components), structure.size))
-    if isinstance(structure, Inheritance):
-        return structure.passed_down(z * structure.deviation)
-    if not isinstance(inverse := term.relatives, Inverse):
-        return z
-    if inverse.factorisation is None:
-        raise InputError(f"{inverse.name} is too large to factorise, which simulation needs. Use fewer levels.")
-    return inverse.factorisation.solve(inverse.factorisation.coloured(z))
-
-
 class RandomEffects:
     """Of a problem that is not pruned, in the user's units."""
 
@@ -43,7 +26,7 @@ class RandomEffects:
         self._problem, self._values = problem, []
         for term in problem.terms:
             covariance = matrix_of([component.name for component in term.matrix.components], truth)
-            self._values.append(np.linalg.cholesky(covariance) @ _standard(term, rng))
+            self._values.append(np.linalg.cholesky(covariance) @ term.relationship_at(truth).draw(rng, len(covariance)))
 
     def by_row(self, trait: int, part: str, records: Records) -> np.ndarray:
         total = np.zeros(len(records))

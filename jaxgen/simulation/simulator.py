@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError
-from jaxgen.families.registry import OUTCOMES
+from jaxgen.families.interface import outcome_class
 from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.problem.problem import Problem, read_problem
 from jaxgen.simulation.effects import named_terms
@@ -51,7 +51,7 @@ class Simulator:
             if trait.censored and trait.censored not in data:
                 data[trait.censored] = ""
             if not (trait.is_ordinal and trait.name in data):  # the user's own scores name the categories
-                values = OUTCOMES[trait.family].stand_ins(trait, len(data), names, rng)
+                values = outcome_class(trait).stand_ins(trait, len(data), names, rng)
                 data[trait.name] = pd.Series(values, data.index).where(present)
         return data
 

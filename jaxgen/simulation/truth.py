@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxgen.errors import InputError, suggest
+from jaxgen.parameters.given import GivenValues
 from jaxgen.problem.earlier_run import EarlierRun
-from jaxgen.problem.given_values import GivenValues, dispersion_from
+from jaxgen.problem.given_values import dispersion_from
 from jaxgen.problem.problem import Problem
 from jaxgen.results.loading import load
 from jaxgen.results.result import Result

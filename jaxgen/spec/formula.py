@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from jaxgen.errors import suggest
+from jaxgen.spec.registry import relationship_functions
 from jaxgen.spec.tokens import Tokens
 
 MAX_TERMS = 200
@@ -60,6 +61,10 @@ class RandomTermSpec:
     @property
     def group(self) -> str:
         return ":".join(self.columns)
+
+    @property
+    def is_genetic(self) -> bool:
+        return self.role in GENETIC_ROLES
 
 
 @dataclass(frozen=True)
@@ -204,7 +209,7 @@ class _Parser:
         name = self.name("a term")
         if not self.tokens.accept("("):
             return [(Variable(name),)]
-        if name in (*GENETIC_ROLES, SCALING):
+        if name in (*GENETIC_ROLES, *relationship_functions(), SCALING):
             return self._brackets(name)
         return [(self._breed_call(name) if name in BREED_FUNCTIONS else self._call(name),)]
 
@@ -220,7 +225,7 @@ class _Parser:
             if has_bar:
                 self.tokens.expect("|")
             levels = [self._levels()]
-            while role in (INDEPENDENT, SCALING) and self.tokens.accept(":"):
+            while role not in GENETIC_ROLES and self.tokens.accept(":"):
                 levels.append(self._levels())
             columns, as_spelt = [v.column for v in levels], [v.column for v in levels if v.function]
             if not terms:
@@ -242,7 +247,7 @@ class _Parser:
 
     def _call(self, function: str) -> Variable:
         if function not in _FUNCTIONS:
-            known = [*_FUNCTIONS, *BREED_FUNCTIONS, *GENETIC_ROLES, SCALING]
+            known = [*_FUNCTIONS, *BREED_FUNCTIONS, *GENETIC_ROLES, *relationship_functions(), SCALING]
             self.tokens.fail(f"there is no function '{function}'. {suggest(function, known)}")
         column, arguments = self.name("a column"), []
         while self.tokens.accept(","):

@@ -9,7 +9,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from jaxgen.errors import suggest
 from jaxgen.spec.arithmetic import parse_expression
-from jaxgen.spec.formula import BREED_FUNCTIONS, INDEPENDENT
+from jaxgen.spec.formula import BREED_FUNCTIONS
 from jaxgen.spec.priors import Covariance, ParameterPriorSpec
 from jaxgen.spec.section import KeyProblem, Section
 from jaxgen.spec.trait import Trait
@@ -18,6 +18,7 @@ from jaxgen.spec.values import Names, PedigreeTable, Source, TableValue, readabl
 MAX_TRAITS = 20
 MAX_CHAINS = 4096
 MIN_CYCLES = 20
+SEGREGATION = "segregation"
 
 GENETIC, RESIDUAL, OBSERVED = "genetic", "residual", "observed"
 UNUSED_PEDIGREE = "no term uses the pedigree. Add animal(id) or sire(sire), or remove 'pedigree'."
@@ -113,6 +114,19 @@ class Mcmc(Section):
         return self
 
 
+def is_segregation(source: str) -> bool:
+    """Whether a source of genetic variance is a pair of breeds, like 'Angus:Nelore', and not one breed."""
+    return ":" in source
+
+
+def section_names(matrix: str, source: str = "") -> list[str]:
+    """The sections of `[covariance]` that may describe a matrix, from the most particular."""
+    names = [f"{matrix}.{source}"] if source else []
+    if is_segregation(source):
+        names.append(SEGREGATION)
+    return [*names, matrix]
+
+
 class Model(Section):
     """Traits, their records and pedigree, and what to assume and report.
 
@@ -187,11 +201,16 @@ class Model(Section):
         """Whether the user's own matrix relates the animals. Any pedigree then serves the base and the trend."""
         return GENETIC in self.covariance and self.covariance[GENETIC].matrix is not None
 
+    def covariance_section(self, matrix: str, source: str = "") -> tuple[str, Covariance]:
+        """The most particular section of `[covariance]` that describes a matrix, with its name."""
+        name = next((name for name in section_names(matrix, source) if name in self.covariance), matrix)
+        return name, self.covariance.get(name, Covariance())
+
     @property
     def animal_columns(self) -> list[str]:
         """The records' columns that name the animals of genetic terms."""
         terms = (term for trait in self.trait for _, term in trait.random)
-        return list(dict.fromkeys(term.group for term in terms if term.role != INDEPENDENT))
+        return list(dict.fromkeys(term.group for term in terms if term.is_genetic))
 
     @property
     def inherited_columns(self) -> list[str]:
@@ -220,7 +239,7 @@ class Model(Section):
             raise KeyProblem(("recursion", "paths") if self.recursion else ("trait",), reason) from None
 
     def _check_pedigree(self) -> None:
-        genetic = [term for trait in self.trait for _, term in trait.random if term.role != INDEPENDENT]
+        genetic = [term for trait in self.trait for _, term in trait.random if term.is_genetic]
         if genetic and self.pedigree is None and not self.has_genetic_matrix:
             role, group = genetic[0].role, genetic[0].group
             raise KeyProblem((), f"{role}({group}) needs a pedigree. Add 'pedigree', or write (1 | {group}).")

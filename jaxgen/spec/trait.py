@@ -16,6 +16,7 @@ from jaxgen.spec.formula import (
     parse_membership,
     parse_variance,
 )
+from jaxgen.spec.registry import FAMILIES
 from jaxgen.spec.section import Section
 from jaxgen.spec.values import Names, listed, readable
 
@@ -26,20 +27,12 @@ MAX_POWER = 3
 
 LOGVAR, MEMBERSHIP = "logvar", "membership"
 
-_CONTINUOUS = {"tails", "censored", "boxcox", "mean_of"}
-FAMILIES: dict[str, set[str]] = {  # each with those of its keys that not all families take
-    "gaussian": _CONTINUOUS,
-    "mixture": _CONTINUOUS | {"components", "by_component", "membership"},
-    "ordinal": {"tails", "categories"},
-    "poisson": set(),
-}
-
 
 class Trait(Section):
     """Its formula, how it is observed, and how its residuals are distributed."""
 
     formula: str
-    family: Literal[*FAMILIES] = "gaussian"  # type: ignore[valid-type]
+    family: str = "gaussian"
     categories: Names | None = Field(default=None, min_length=2, max_length=MAX_CATEGORIES)
     components: int | None = Field(default=None, ge=2, le=MAX_MIXED)
     by_component: Names = Field(default_factory=list)
@@ -59,6 +52,14 @@ class Trait(Section):
 
     def __init__(self, formula: str | None = None, **keys: Any) -> None:
         super().__init__(**({} if formula is None else {"formula": formula}), **keys)
+
+    @field_validator("family")
+    @classmethod
+    def _is_registered(cls, name: str) -> str:
+        if name not in FAMILIES:
+            *others, last = map(repr, FAMILIES)
+            raise ValueError(f"{name!r:.80} will not do: it should be {', '.join(others)} or {last}.")
+        return name
 
     @field_validator("formula")
     @classmethod
@@ -96,8 +97,8 @@ class Trait(Section):
     def _conflicts(self) -> Iterator[str]:
         given = {key for key, field in type(self).model_fields.items() if getattr(self, key) != _default(field)}
         given |= {"boxcox"} if self.is_transformed else set()
-        for key in sorted(given - FAMILIES[self.family]):
-            if takers := " or ".join(f'"{name}"' for name, keys in FAMILIES.items() if key in keys):
+        for key in sorted(given - set(FAMILIES[self.family].keys)):
+            if takers := " or ".join(f'"{name}"' for name, entry in FAMILIES.items() if key in entry.keys):
                 yield f"is {self.family}, and '{key}' needs family = {takers}. Change the family, or remove the key."
         if self.categories and len(set(self.categories)) < len(self.categories):
             yield "has categories that repeat a label. List each once."
@@ -127,7 +128,8 @@ class Trait(Section):
 
     @property
     def is_ordinal(self) -> bool:
-        return self.family == "ordinal"
+        """Whether its records are scores in ordered categories."""
+        return "categories" in FAMILIES[self.family].keys
 
     @property
     def is_transformed(self) -> bool:
@@ -136,7 +138,7 @@ class Trait(Section):
     @property
     def mixed(self) -> int:
         """The number of a mixture's components, or 1."""
-        return self.components or 2 if self.family == "mixture" else 1
+        return (self.components or 2) if "components" in FAMILIES[self.family].keys else 1
 
     @property
     def formulas(self) -> dict[str, Formula]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jaxgen.spec.formula import INDEPENDENT, INTERCEPT, RandomTermSpec, Term
+from jaxgen.spec.formula import GENETIC_ROLES, INDEPENDENT, INTERCEPT, RandomTermSpec, Term
 from jaxgen.spec.model import GENETIC, RESIDUAL, Model
 from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
 
@@ -32,6 +32,10 @@ class Component:
         return ".".join(filter(None, (self.stem, self.source)))
 
     @property
+    def is_genetic(self) -> bool:
+        return self.role in GENETIC_ROLES
+
+    @property
     def is_on_mean(self) -> bool:
         return self.part not in (LOGVAR, MEMBERSHIP)
 
@@ -46,9 +50,11 @@ def units(components: list[Component]) -> np.ndarray:
 
 
 def matrix_name(part: str, term: RandomTermSpec) -> str:
-    if term.role != INDEPENDENT:
+    if term.is_genetic:
         return GENETIC
-    name = f"iid.{term.group}" if term.group in (GENETIC, RESIDUAL) else term.group
+    name = term.role
+    if term.role == INDEPENDENT:
+        name = f"iid.{term.group}" if term.group in (GENETIC, RESIDUAL) else term.group
     return f"{part}.{name}" if part else name
 
 

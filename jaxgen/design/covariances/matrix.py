@@ -16,8 +16,6 @@ from jaxgen.spec.model import Model
 from jaxgen.spec.priors import Covariance, HalfTSpec, PriorSpec
 from jaxgen.spec.section import KeyProblem
 
-SEGREGATION = "segregation"
-
 
 @dataclass(frozen=True)
 class CovarianceMatrix:
@@ -39,16 +37,6 @@ class CovarianceMatrix:
         return units(self.components)
 
 
-def section_names(level: str, source: str = "") -> list[str]:
-    """The sections of `[covariance]` that may describe a matrix, from the most particular."""
-    return [*[f"{level}.{source}"] * bool(source), *[SEGREGATION] * (":" in source), level]
-
-
-def section(model: Model, level: str, source: str = "") -> tuple[str, Covariance]:
-    name = next((name for name in section_names(level, source) if name in model.covariance), level)
-    return name, model.covariance.get(name, Covariance())
-
-
 def resolve_matrix(
     model: Model,
     stated: Stated,
@@ -63,7 +51,7 @@ def resolve_matrix(
 
     A matrix `is_uneven` if its vectors are not all distributed alike, which rules out a conjugate draw.
     """
-    name, given = section(model, level, components[0].source)
+    name, given = model.covariance_section(level, components[0].source)
     reader, p = _Reader(name, components, given.order), len(components)
     if given.known is not None:
         if len(given.known) == 1 < p:

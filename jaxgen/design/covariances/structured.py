@@ -10,10 +10,8 @@ from jaxgen.design.covariances.components import Component, units
 from jaxgen.design.covariances.patterns import Pattern
 from jaxgen.model.covariances import priors
 from jaxgen.model.covariances.forms import Form
-from jaxgen.parameters.priors import ScalarPrior
-from jaxgen.parameters.stated import Limits, Stated, Statement
-
-_NO_LIMIT = (-np.inf, np.inf)
+from jaxgen.parameters.priors import UNLIMITED, HalfTOfRoot, InverseGamma, Limits, PriorInUnits
+from jaxgen.parameters.stated import Stated, Statement
 
 
 class _Coordinate(NamedTuple):
@@ -39,7 +37,7 @@ def _coordinates(components: list[Component], pattern: Pattern) -> list[_Coordin
         found.append(_Coordinate(both, (-1, 1), np.arctanh, 1, 1))
     for a, b in pattern.paths:
         ratios = unit[b] / unit[a], prior_unit[b] / prior_unit[a]
-        found.append(_Coordinate((f"lambda[{names[a]},{names[b]}]",), _NO_LIMIT, np.positive, *ratios))
+        found.append(_Coordinate((f"lambda[{names[a]},{names[b]}]",), UNLIMITED, np.positive, *ratios))
     return found
 
 
@@ -68,28 +66,32 @@ class Singles:
         """The same prior as one of a whole matrix, for a lone variance that has such a one."""
         if len(self.statements) > 1 or self.statements[0].prior is None:
             return None
-        (kind, numbers), unit = self.statements[0].prior.chosen, self.coordinates[0].prior_unit
-        if kind == "inverse_gamma":
-            return priors.InverseWishart(np.sqrt([[2 * numbers["scale"] / unit]]), np.float64(2 * numbers["shape"]))
-        if kind == "half_t":
-            return priors.HalfT(np.array([numbers["scale"] / unit**0.5]), np.float64(numbers["df"]))
+        prior = self.statements[0].prior
+        unit = self.coordinates[0].prior_unit
+        if isinstance(prior, InverseGamma):
+            return priors.InverseWishart(np.sqrt([[2 * prior.scale / unit]]), 2 * prior.shape)
+        if isinstance(prior, HalfTOfRoot):
+            return priors.HalfT(np.array([prior.scale / unit**0.5]), prior.df)
         return None
 
     def structured(self, whole: priors.Conjugate, shares_paths: bool) -> priors.Structured | None:
         """None if the statements are not possible together. With any prior of a single parameter, `whole` is unused."""
         pattern, count = self.pattern, len(self.statements)
-        values, stiffness, singles = np.zeros(count), np.ones(count), dict[int, ScalarPrior]()
+        values, stiffness, singles = np.zeros(count), np.ones(count), dict[int, PriorInUnits]()
         free = tuple(at for at, said in enumerate(self.statements) if said.known is None and at not in self.ones)
         for at, (own, said) in enumerate(zip(self.coordinates, self.statements, strict=True)):
             if said.known is not None:
                 values[at] = own.of(np.array(said.known / own.unit))
             elif said.prior is not None:
                 with np.errstate(all="ignore"):
-                    quantiles = own.of(said.quantiles / own.prior_unit).clip(-30, 30)
-                values[at], singles[at] = np.clip(0, quantiles[1], quantiles[3]), said.scalar(own.prior_unit)
-                stiffness[at] = max(1, 4 / max(quantiles[3] - quantiles[1], 1e-6) ** 2)
+                    likely = own.of(said.likely_range / own.prior_unit).clip(-30, 30)
+                values[at], singles[at] = (
+                    np.clip(0, likely[0], likely[1]),
+                    PriorInUnits(said.prior, np.float64(own.prior_unit)),
+                )
+                stiffness[at] = max(1, 4 / max(likely[1] - likely[0], 1e-6) ** 2)
         if stated := tuple(singles):
-            default = ScalarPrior("half_t", np.array([1.0, 2.0]), np.float64(1))
+            default = PriorInUnits(HalfTOfRoot(1.0, 2.0), np.float64(1))
             singles = {at: default for at in free if at < pattern.size} | singles
         elif isinstance(whole, priors.InverseWishart):
             stiffness = np.maximum(1, whole.df * (1 + (np.arange(count) < pattern.size)))

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from jaxgen.design.fixed.basis import Basis
 from jaxgen.errors import InputError, listing
-from jaxgen.families.pooling import PooledClasses
+from jaxgen.families.modifiers.pooling import PooledClasses
 from jaxgen.model.grouping import Grouping
 from jaxgen.model.terms import Columns, Factor
 from jaxgen.records.records import Records

@@ -7,26 +7,19 @@ from jaxgen.design.covariances.components import Component
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
 from jaxgen.estimands.effects.report import CommonLevel
-from jaxgen.io.pedigree.pedigree import by_generation
 from jaxgen.records.records import Records
-from jaxgen.relationships.pedigree.descent import Descent
 from jaxgen.spec.trait import LOGVAR
 
 
 def common_level(term: LabelledTerm) -> CommonLevel | None:
     """The mean of the unknown-parent groups, each weighted by its share of the genes behind the records."""
-    descent = term.relatives
-    if not term.groups or not isinstance(descent, Descent):
+    if not term.groups:
         return None
     levels = np.concatenate([term.by_row(k) for k in range(len(term.matrix.components))])
     records = np.bincount(term.held[levels[levels >= 0]], minlength=term.size)
 
-    genes = np.append(records, 0.0)  # the spare slot takes unknown parents
-    for animals in reversed(by_generation(descent.generation)):
-        passed_up = descent.shares[:, animals] * genes[animals]
-        np.add.at(genes, descent.parents[:, animals].ravel(), passed_up.ravel())
-    of_groups = genes[:-1][-len(term.groups) :]
-    return CommonLevel(of_groups / (records @ descent.outbred), np.array(descent.outbred))
+    shares = np.array(term.relationship.gene_shares())
+    return CommonLevel(term.relationship.group_contributions(records) / (records @ shares), shares)
 
 
 def covariate_of(component: Component, records: Records) -> np.ndarray:

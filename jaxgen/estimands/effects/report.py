@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int
 from jaxgen.estimands.checks.statistics import Check, Replicate
 from jaxgen.families.family import Family
 from jaxgen.families.likelihood import ConditionalLikelihood, NormalPart
-from jaxgen.families.mixture import log_add
+from jaxgen.families.modifiers.mixture import log_add
 from jaxgen.families.state import TraitState
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, LinearMap, pick, take
@@ -132,12 +132,12 @@ class CategoryProbabilities(eqx.Module):
     def cumulative(self, family: Family, unknowns: TraitState, fixed: Data, published: Published) -> Array:
         """As (threshold, component, animal)."""
         liability = (self.average_fixed * fixed).sum()
-        log_variance = (self.average_variance * unknowns.shape.variance).sum()
+        log_variance = (self.average_variance * unknowns.parameters.variance).sum()
         if published.base is not None:
             on_liability, on_log_variance = (self.of_base * published.base[: self.of_base.shape[1]]).sum(axis=1)
             liability += on_liability
             log_variance += on_log_variance
-        margin = jnp.pad(unknowns.shape.thresholds, (1, 0)) - liability
+        margin = jnp.pad(unknowns.parameters.thresholds, (1, 0)) - liability
         x = (margin[:, None, None] - pick(published.values, self.components)) * jnp.exp(-0.5 * log_variance)
         z = x if family.tails is None else family.tails.distribution(unknowns.nu).score(x.ravel()).reshape(x.shape)
         return 0.5 * jax.lax.erfc(-z / math.sqrt(2))

@@ -25,7 +25,6 @@ from jaxgen.linalg.arrays import linear_map
 from jaxgen.linalg.ordering import at_ranks, tally
 from jaxgen.records.population import Population
 from jaxgen.records.records import Records
-from jaxgen.relationships.pedigree.descent import Descent
 from jaxgen.spec.model import Model
 
 _WATCHED = 8  # effects of each term, and twice as many fixed ones
@@ -83,7 +82,7 @@ def plan_reporting(
             base_to_fixed = into_fixed_effects(first.matrix.components, fixed, records)
             base_to_fixed.resize(base_to_fixed.shape[0], len(own.components))  # indices and the like add nothing
         common_levels = {at: level for at, term in own.terms.items() if (level := common_level(term))}
-        completions = {at: term.completion for at, term in own.terms.items()}
+        completions = {at: term.relationship.completion for at, term in own.terms.items()}
         combinations = np.array(list(own.components.values())) * first.matrix.units
         by_year = linear_map(trend[1]) if trend and first.is_genetic else None
         reports.append(TermReport(completions, common_levels, combinations, base, by_year))
@@ -104,7 +103,7 @@ def plan_reporting(
                     None, (_single_record_effect(*part, intercepts, family.arrays.count) for part in own.terms.items())
                 )
             ]
-            if intercepts and family.trait.is_ordinal:
+            if intercepts and family.arrays.is_liability:
                 additions = into_average_record(trait, own.first.matrix.components, records)
                 category_probabilities[trait] = CategoryProbabilities(
                     at, intercepts, fixed.average(trait), family.variance.classes[""], additions
@@ -141,6 +140,8 @@ def _watched_fixed(contrasts: Contrasts) -> tuple[np.ndarray, list[str]]:
 def _single_record_effect(
     at: int, term: LabelledTerm, intercepts: tuple[int, ...], count: np.ndarray
 ) -> SingleRecordEffect | None:
+    if term.estimates_parameters:
+        return None
     for component in (k for k in intercepts if term.matrix.components[k].role == "animal"):
         level = term.by_row(component)
         only = (np.bincount(level + 1, count)[level + 1] == 1) & (count == 1) & (level >= 0)
@@ -157,10 +158,11 @@ def _watch(term: LabelledTerm, years: sparse.csr_array | None) -> MonitoredEffec
     count = max(2, _WATCHED // len(term.matrix.components))
     ranks = np.unique(np.geomspace(1, max(len(named), 1), count).astype(int) - 1)[: len(named)]
     sample = named[at_ranks(-connections[named], ranks)]
-    if not isinstance(term.relatives, Descent):
+    generations = term.relationship.generations()
+    if generations is None:
         return MonitoredEffects(sample, None)
     # The trend is the regression of genetic value on birth year, or else on generation.
-    time = term.relatives.generation if years is None else np.arange(1, years.shape[0] + 1) @ (years > 0)
+    time = generations if years is None else np.arange(1, years.shape[0] + 1) @ (years > 0)
     time, dated = time[term.held], years is None or time[term.held] > 0
     centred = (time - np.mean(time, where=dated)) * dated if np.any(dated) else 0 * time
     return MonitoredEffects(sample, centred / (centred @ centred) if centred.any() else None)

@@ -10,9 +10,10 @@ from jaxgen.design.fixed.submodel_terms import SubmodelTerms
 from jaxgen.design.random import LabelledTerm
 from jaxgen.design.variance_shares import Split, permanent_terms, split
 from jaxgen.estimands.parameters.settings import Setting, Settings
-from jaxgen.families.state import Shape
+from jaxgen.families.modifiers.mixture_parameters import proportions, variance_ratios
 from jaxgen.io.pedigree.breeds import Breeds
 from jaxgen.model.covariances import forms
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.records.records import Records
 from jaxgen.spec.model import RESIDUAL
 from jaxgen.spec.trait import LOGVAR, MEMBERSHIP
@@ -29,8 +30,8 @@ class _Strata(NamedTuple):
     rows: np.ndarray
     shares: np.ndarray
 
-    def multiplier(self, shape: Shape) -> np.ndarray:
-        return np.exp(shape.variance @ self.rows.T) @ self.shares
+    def multiplier(self, parameters: ParameterValues) -> np.ndarray:
+        return np.exp(parameters.variance @ self.rows.T) @ self.shares
 
 
 class _Membership(NamedTuple):
@@ -92,58 +93,62 @@ class Heritability:
         if breeds:
             self._records += [record(setting, in_full=True) for setting in settings.breed_groups(breeds)]
 
-    def __call__(self, covariances: list[np.ndarray], shape: Shape) -> NamedValues:
+    def __call__(self, covariances: list[np.ndarray], parameters: ParameterValues) -> NamedValues:
         """Covariance matrices are in the user's units, the residual's last."""
         family = self._family
         name = family.trait.name
         whole = self._records[0]
         named = NamedValues()
         if family.trait.mixed > 1:
-            shares = self._proportions(whole, covariances, shape)
+            shares = self._proportions(whole, covariances, parameters)
             named |= {f"proportion[{name}.{k}]": share for k, share in enumerate(shares, 1)}
         if RESIDUAL in family.trait.by_component:
             residual = covariances[-1][..., self._at, self._at]
-            ratios = enumerate(family.ratios(shape)[1:], 2)
+            ratios = enumerate(variance_ratios(parameters)[1:], 2)
             named |= {f"var[{name}.{k}.{RESIDUAL}]": residual * ratio for k, ratio in ratios}
         membership = whole.membership.random.of(covariances)
         if "direct" in membership:
             named[f"h2[{name}.{MEMBERSHIP}]"] = membership["direct"] / (1 + membership["total"])
         if family.power is not None:
-            average = np.exp(shape.variance @ family.variance.classes[""])
+            average = np.exp(parameters.variance @ family.variance.classes[""])
             named[f"average_variance[{name}]"] = self._residual(covariances[-1]) * average
 
         for record in self._records:
-            components = self._components(record, covariances, shape)
+            components = self._components(record, covariances, parameters)
             if len(components) == 1:
                 named |= _quoted(f"{name}{record.label}", components[0], record)
                 continue
-            pooled = _pooled(components, self._proportions(record, covariances, shape), family.shifts(shape))
+            pooled = _pooled(components, self._proportions(record, covariances, parameters), family.shifts(parameters))
             named |= _quoted(f"{name}{record.label}", pooled, record)
             if record is whole:
                 for k, variances in enumerate(components, 1):
                     named |= _quoted(f"{name}.{k}", variances, record._replace(in_full=True))
         return named
 
-    def _proportions(self, record: _Record, covariances: list[np.ndarray], shape: Shape) -> list[np.ndarray]:
+    def _proportions(
+        self, record: _Record, covariances: list[np.ndarray], parameters: ParameterValues
+    ) -> list[np.ndarray]:
         """Of a mixture's components, among these records."""
         random, mean, root = record.membership
-        cuts = shape.cuts - (shape.membership @ mean)[..., None]
-        among_them = shape._replace(cuts=cuts, membership=shape.membership @ root)
-        return self._family.proportions(among_them, random.of(covariances).get("total", 0.0))
+        cuts = parameters.cuts - (parameters.membership @ mean)[..., None]
+        among_them = parameters.replace(cuts=cuts, membership=parameters.membership @ root)
+        return proportions(among_them, random.of(covariances).get("total", 0.0))
 
     def _residual(self, covariance: np.ndarray) -> np.ndarray:
         if self._family.trait.mean_of:
             covariance = forms.shrunk(covariance, self._paths, self._items**-0.5)
         return covariance[..., self._at, self._at]
 
-    def _components(self, record: _Record, covariances: list[np.ndarray], shape: Shape) -> list[NamedValues]:
+    def _components(
+        self, record: _Record, covariances: list[np.ndarray], parameters: ParameterValues
+    ) -> list[NamedValues]:
         """The variances within each. An infinite residual one is left out."""
         components = [{"total": np.zeros(())} | parts.of(covariances) for parts in record.by_component]
-        if (widening := self._family.widening(shape)) is None:
+        if (widening := self._family.error_variance(parameters)) is None:
             return components
         of_random_effects = np.exp(record.logvar.of(covariances).get("total", 0) / 2)
-        residual = self._residual(covariances[-1]) * record.strata.multiplier(shape) * of_random_effects * widening
-        ratios = self._family.ratios(shape)
+        residual = self._residual(covariances[-1]) * record.strata.multiplier(parameters) * of_random_effects * widening
+        ratios = variance_ratios(parameters)
         return [variances | {RESIDUAL: residual * ratio} for variances, ratio in zip(components, ratios, strict=True)]
 
 

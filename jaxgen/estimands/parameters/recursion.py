@@ -11,11 +11,17 @@ from scipy import sparse
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.covariances.patterns import recursive_paths
 from jaxgen.errors import listing, suggest
+from jaxgen.families.interface import LatentOutcome, outcome_class
 from jaxgen.model.covariances import forms
 from jaxgen.spec.formula import INTERCEPT, Variable
 from jaxgen.spec.model import OBSERVED, Model
 from jaxgen.spec.section import KeyProblem
 from jaxgen.spec.trait import Trait
+
+
+def _is_gaussian(trait: Trait) -> bool:
+    """Whether its records are one Gaussian value each, if perhaps on another scale or censored."""
+    return trait.mixed == 1 and not issubclass(outcome_class(trait), LatentOutcome)
 
 
 def _takes(effect: Trait, cause: str) -> bool:
@@ -50,7 +56,7 @@ def check_levels(model: Model, matrices: list[CovarianceMatrix]) -> None:
 def _is_identified(model: Model, cause: int, effect: int, matrices: list[CovarianceMatrix]) -> bool:
     """Something must move the cause without moving the effect in a way that is free to mimic it."""
     first, second = model.trait[cause], model.trait[effect]
-    if first.family != "gaussian" or first.is_transformed or first.censored:
+    if not _is_gaussian(first) or first.is_transformed or first.censored:
         return True  # the covariate is not the latent value that the covariances belong to
     if set(map(frozenset, first.terms.fixed)) - set(map(frozenset, [INTERCEPT, *second.terms.fixed])):
         return True
@@ -93,7 +99,7 @@ class ObservedRecursion:
                 'covariances 0, as with structure = "diagonal" under [covariance.residual].',
             )
         weights = contrasts[list(rows.values())]
-        is_linear = all(model.trait[t].family == "gaussian" and not model.trait[t].is_transformed for t, _ in rows)
+        is_linear = all(_is_gaussian(model.trait[t]) and not model.trait[t].is_transformed for t, _ in rows)
         traced = weights[:, : weights.indices.max(initial=-1) + 1].toarray()
         return cls(names, tuple(rows), traced, effects["offset"].to_numpy()[list(rows.values())], is_linear)
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxgen.design.covariances.components import reported_components
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.families import LabelledFamily
+from jaxgen.design.random import LabelledTerm
 from jaxgen.errors import suggest
 from jaxgen.estimands.parameters.heritability import Heritability, NamedValues
 from jaxgen.estimands.parameters.recursion import ObservedRecursion
@@ -29,6 +30,7 @@ class Summary:
 
     model: Model
     matrices: list[CovarianceMatrix]
+    terms: list[LabelledTerm]
     families: list[LabelledFamily]
     heritabilities: list[Heritability]
     observed: ObservedRecursion
@@ -37,7 +39,9 @@ class Summary:
     @cached_property
     def template(self) -> Dispersion:
         roots = [np.eye(len(matrix.components)) for matrix in self.matrices]
-        return Dispersion(roots, [family.blank for family in self.families], np.zeros(self.observed.weights.shape[1]))
+        of_families = [family.parameters.initial for family in self.families]
+        of_terms = {at: term.parameters.initial for at, term in enumerate(self.terms) if term.estimates_parameters}
+        return Dispersion(roots, of_families, np.zeros(self.observed.weights.shape[1]), of_terms)
 
     @cached_property
     def _derived(self) -> dict[str, Expression]:
@@ -69,14 +73,26 @@ class Summary:
             covariances = self.covariances(dispersion)
             for matrix, covariance in zip(self.matrices, covariances, strict=True):
                 named |= self._entries(matrix, covariance)
-            for family, heritability, shape in zip(self.families, self.heritabilities, dispersion.shapes, strict=True):
-                named |= dict(family.parameters(shape)) | heritability(covariances, shape)
+            named |= self._of_relationships(dispersion)
+            for family, heritability, shape in zip(
+                self.families, self.heritabilities, dispersion.family_parameters, strict=True
+            ):
+                named |= family.parameters.named(shape) | heritability(covariances, shape)
             named |= self._through_observed(dispersion, covariances)
         return named | {name: np.full_like(named[name], value) for name, value in self.known.items()}
 
+    def _of_relationships(self, dispersion: Dispersion) -> Iterator[tuple[str, np.ndarray]]:
+        draws = dispersion.roots[-1].shape[:-2]
+        for index, term in enumerate(self.terms):
+            values = dispersion.term_parameters[index] if term.estimates_parameters else term.parameters.central()
+            for name, value in term.parameters.named(values).items():
+                yield name, value + np.zeros(draws)
+
     def covariances(self, dispersion: Dispersion) -> list[np.ndarray]:
         """In the user's units."""
-        factors = [family.factor(shape) for family, shape in zip(self.families, dispersion.shapes, strict=True)]
+        factors = [
+            family.factor(shape) for family, shape in zip(self.families, dispersion.family_parameters, strict=True)
+        ]
         found = []
         for matrix, root in zip(self.matrices, dispersion.roots, strict=True):
             root = np.tril(root) if matrix.known_root is None else matrix.known_root + 0 * root
@@ -85,7 +101,7 @@ class Summary:
                 covariance = matrix.prior.form.covariance(matrix.prior.form.coordinates(covariance))
             units = np.stack([c.unit * factors[c.trait] ** c.is_on_mean for c in matrix.components], axis=-1)
             found.append(covariance * units[..., None] * units[..., None, :])
-        ordinal = [at for at, family in enumerate(self.families) if family.trait.is_ordinal]
+        ordinal = [at for at, family in enumerate(self.families) if family.arrays.is_liability]
         found[-1][..., ordinal, ordinal] = 1
         return found
 
@@ -120,7 +136,8 @@ class Summary:
             own, name = self.families[trait].trait, self.model.names[trait]
             if (
                 not own.mean_of
-                and (h2 := self.heritabilities[trait](totals, dispersion.shapes[trait]).get(f"h2[{name}]")) is not None
+                and (h2 := self.heritabilities[trait](totals, dispersion.family_parameters[trait]).get(f"h2[{name}]"))
+                is not None
             ):
                 yield f"h2_total[{name}]", h2
 

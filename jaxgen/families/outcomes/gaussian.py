@@ -45,5 +45,4 @@ def read_censoring(column: Column) -> np.ndarray:
 
 def censored(response: np.ndarray, censoring: np.ndarray) -> Intervals:
     lower, upper = np.where(censoring == LEFT, -FAR, response), np.where(censoring == LEFT, response, FAR)
-    no_thresholds = np.zeros((0, len(censoring)))
-    return Intervals(lower, upper, no_thresholds, no_thresholds, exact=censoring == 0)
+    return Intervals(lower, upper, exact=censoring == 0)

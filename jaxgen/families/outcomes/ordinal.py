@@ -1,11 +1,14 @@
 """Scores in ordered categories, which thresholds cut from a liability."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from jaxtyping import Array, Float
 from scipy import special
 
 from jaxgen.distributions.normal import FAR
@@ -13,15 +16,28 @@ from jaxgen.errors import InputError, listing
 from jaxgen.families.interface import LatentOutcome
 from jaxgen.families.observation import Intervals
 from jaxgen.io.tables.table import Column
+from jaxgen.linalg import blocks
+from jaxgen.linalg.arrays import Data
+from jaxgen.parameters.density import NormalEntries, RisingGaps
+from jaxgen.parameters.interface import Jitter, ParameterSet, Restraint, RisingSet
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.spec.trait import MAX_CATEGORIES, Trait
+
+GAP_SD = 10.0  # of the half-normal prior on the gaps between thresholds
 
 
 @dataclass(frozen=True)
 class Ordinal(LatentOutcome):
-    """A record's value is its place among the `categories`, which run from lowest to highest."""
+    """A record's value is its place among the `labels`, which run from lowest to highest."""
 
-    categories: list[str]
+    labels: list[str]
+
     kind = "category"
+    variance_information = 0.2
+
+    @property
+    def categories(self) -> list[str]:
+        return self.labels
 
     @classmethod
     def read(cls, trait: Trait, column: Column) -> tuple[Self, np.ndarray]:
@@ -58,10 +74,13 @@ class Ordinal(LatentOutcome):
         """The liability that gives the first category its share of the records."""
         return -special.ndtri(np.average(values == 0, weights=counts))
 
-    def observation(self, values: np.ndarray) -> Intervals:
+    def parameter_sets(self, values: np.ndarray, counts: np.ndarray) -> list[ParameterSet]:
+        return [Thresholds(self.trait.name, np.bincount(values.astype(int), counts))]
+
+    def observation(self, values: np.ndarray) -> CategoryIntervals:
         last = len(self.categories) - 1
         free = np.arange(1, last)[:, None]
-        return Intervals(
+        return CategoryIntervals(
             -FAR * (values == 0), FAR * (values == last), 1.0 * (values - 1 == free), 1.0 * (values == free)
         )
 
@@ -73,6 +92,51 @@ class Ordinal(LatentOutcome):
     def recorded(self, latent: np.ndarray, truth: Mapping[str, float], rng: np.random.Generator) -> np.ndarray:
         thresholds = [0, *(truth[f"threshold[{self.trait.name}.{k}]"] for k in range(2, len(self.categories)))]
         return np.array(self.categories, object)[np.searchsorted(thresholds, latent)]
+
+
+class Thresholds(RisingSet):
+    """The thresholds from the second on. The first is 0."""
+
+    key = "thresholds"
+    transform = RisingGaps(follows_error_width=True)
+
+    def __init__(self, trait: str, records_by_category: np.ndarray) -> None:
+        super().__init__("threshold", trait, len(records_by_category) - 2, GAP_SD)
+        self._trait = trait
+        self._records_by_category = records_by_category
+
+    def joint_prior(self, restraints: list[Restraint]) -> NormalEntries:
+        """A stated threshold's gap has its prior on the residual's scale. The others have a `LocationPrior`."""
+        is_stated = np.arange(len(self.initial)) < len(restraints)
+        return NormalEntries(self.key, self.gap_sd**-2 * is_stated, on_gaps=True)
+
+    def describe(self) -> Iterator[str]:
+        if len(self.initial):
+            scale = f"{self.gap_sd:g} times the liability's total SD"
+            yield f"{self._trait}: the gaps between thresholds are half-normal, with scale {scale}"
+
+    def start(self, jitter: Jitter) -> np.ndarray:
+        """A little wider than those that give the categories their shares without any effects."""
+        records = self._records_by_category
+        cuts = special.ndtri(np.cumsum(records)[:-1] / records.sum())
+        return (cuts[1:] - cuts[0]) * (1.08 + 0.12 * jitter(1))
+
+
+class CategoryIntervals(Intervals):
+    """Each bound is a constant, plus whichever free threshold is marked for it."""
+
+    lower_threshold: Float[Data, "threshold row"]
+    upper_threshold: Float[Data, "threshold row"]
+
+    def at(self, parameters: ParameterValues, displacement: Array | int) -> Self:
+        lower = self.lower + blocks.combination(parameters.thresholds, self.lower_threshold)
+        upper = self.upper + blocks.combination(parameters.thresholds, self.upper_threshold)
+        return replace(self, lower=lower, upper=upper)
+
+    def possible(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
+        lower = self.lower + parameters.thresholds @ self.lower_threshold
+        upper = self.upper + parameters.thresholds @ self.upper_threshold
+        return np.clip(guess, lower, upper)
 
 
 def _keys(column: Column) -> np.ndarray:

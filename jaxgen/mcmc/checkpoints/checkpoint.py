@@ -13,7 +13,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxgen.errors import InputError, listing
-from jaxgen.io.matrices.inverse import Inverse
 from jaxgen.io.tables.table import Table
 from jaxgen.io.text.labels import as_arrow
 from jaxgen.mcmc.chains.chains import Chains
@@ -59,13 +58,15 @@ def identity(problem: Problem, precision: str) -> dict[str, Any]:
         "covariance": {"__all__": {"inverse", "relationships"}},
     }
     scales = [trait.is_transformed for trait in model.trait]  # a power of 0 equals its default, False
-    inverses = [term.relatives for term in problem.terms if isinstance(term.relatives, Inverse)]
-    parts = {
+    parts: dict[str, list[Any]] = {
         "the records": _columns(problem.records.table),
         "the pedigree": [pedigree.ids, pedigree.parents, *_columns(pedigree.table)] if pedigree else [],
-        "an inverse": [part for one in inverses for part in (one.ids, one.matrix.indices, one.matrix.data)],
+        "an inverse": [],
         "the model": [model.model_dump(mode="json", exclude=tables, exclude_defaults=True), scales],
     }
+    for term in problem.terms:
+        for title, its_parts in term.relationship.fingerprint().items():
+            parts[title] = [*parts.get(title, []), *its_parts]
     digests = dict(zip(parts, in_parallel(digest, parts.values()), strict=True))
     return digests | {"precision": precision} | settings(problem)
 
@@ -88,7 +89,7 @@ def snapshot(runner: Runner, chains: Chains) -> dict[str, Any]:
 
 def require_same(path: Path, stored: dict[str, Any], present: dict[str, Any]) -> None:
     changed = [
-        name if " " in name else f"{name} (it was {own})" for name, own in stored.items() if own != present[name]
+        name if " " in name else f"{name} (it was {own})" for name, own in stored.items() if own != present.get(name)
     ]
     if changed:
         raise InputError(f"Cannot resume from {path}: {listing(changed)} changed since. Undo that. {AFRESH}")

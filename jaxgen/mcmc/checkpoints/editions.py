@@ -17,7 +17,12 @@ def has_another_posterior(stored: dict[str, Any], problem: Problem) -> bool:
         return False
     for at, labelled in enumerate(problem.families):
         has_censored_class = labelled.trait.censored and at in problem.fixed.with_priors
-        if labelled.trait.is_ordinal or labelled.trait.has_membership or labelled.arrays.pooled or has_censored_class:
+        if (
+            labelled.arrays.is_liability
+            or labelled.trait.has_membership
+            or labelled.arrays.pooled
+            or has_censored_class
+        ):
             return True
     return False
 

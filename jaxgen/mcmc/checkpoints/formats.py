@@ -15,7 +15,7 @@ from jaxgen.mcmc.summaries.extremes import Extremes, needs_compacting
 from jaxgen.mcmc.summaries.moments import RunningMoments, Sums
 
 _MOMENTS_1 = "history.moments"
-_RENAMED_IN_FORMAT_4 = {"looks": "recorded_draws", "phantoms": "pseudo_records"}
+_RENAMED_IN_FORMAT_4 = {"looks": "recorded_draws", "phantoms": "pseudo_records", "shape": "parameters"}
 
 
 class _UnderPresentNames(Mapping[str, np.ndarray]):

@@ -10,10 +10,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from jaxgen.design.beliefs import COMPONENT_RATIO_SD, Restraint
-from jaxgen.design.families import SHIFT_SD
+from jaxgen.families.modifiers.mixture_parameters import (
+    COMPONENT_RATIO_SD,
+    SHIFT_SD,
+    ComponentRatios,
+    proportions,
+    variance_ratios,
+)
 from jaxgen.mcmc.mixtures.clusters import Clusters, Histogram, PlainMixture
 from jaxgen.model.position import Dispersion
+from jaxgen.parameters.interface import Restraint
 from jaxgen.problem.problem import Problem
 
 _NEGLIGIBLE = np.log(200)  # a mode this much less probable than the greatest is left out
@@ -43,18 +49,17 @@ class MixtureMode(NamedTuple):
 
 def clusters_of(problem: Problem, trait: int, dispersion: Dispersion) -> Clusters:
     """Of one draw, or of each of many. The first mean is taken as 0."""
-    labelled = problem.families[trait]
-    shape = dispersion.shapes[trait]
-    shares = np.stack(labelled.proportions(shape, 0), axis=-1)
+    shape = dispersion.family_parameters[trait]
+    shares = np.stack(proportions(shape, 0), axis=-1)
     means = np.concatenate([np.zeros_like(shape.shifts[..., :1]), shape.shifts], axis=-1)
     variance = (dispersion.roots[-1][..., trait, :] ** 2).sum(axis=-1)
-    return Clusters(shares, means, np.stack([variance * ratio for ratio in labelled.ratios(shape)], axis=-1))
+    return Clusters(shares, means, np.stack([variance * ratio for ratio in variance_ratios(shape)], axis=-1))
 
 
 def distance(problem: Problem, trait: int, place: Clusters, mode: Clusters) -> np.ndarray:
     """By the shifts in residual SDs, the proportions as probits, and the logs of any ratios of residual variances."""
     differences = [(place.shifts - mode.shifts) / np.sqrt(mode.shares @ mode.variances), place.cuts - mode.cuts]
-    if len(problem.families[trait].blank.log_ratios):
+    if problem.families[trait].parameters.count(ComponentRatios.key):
         differences.append(place.log_ratios - mode.log_ratios)
     return np.linalg.norm(np.concatenate(differences, axis=-1), axis=-1)
 
@@ -66,7 +71,7 @@ def nearest_mode(problem: Problem, trait: int, modes: list[Clusters], place: Clu
 def describe_mode(problem: Problem, trait: int, mode: Clusters) -> str:
     labelled = problem.families[trait]
     figures = {"proportions": mode.shares, "shift": labelled.unit * mode.shifts}
-    if len(labelled.blank.log_ratios):
+    if labelled.parameters.count(ComponentRatios.key):
         figures["variance ratio"] = np.exp(mode.log_ratios)
     return ", ".join(f"{name} {' / '.join(f'{value:.2g}' for value in values)}" for name, values in figures.items())
 
@@ -104,7 +109,7 @@ def _search(problem: Problem, trait: int, values: np.ndarray) -> list[MixtureMod
     components = problem.model.trait[trait].mixed
     mixture = _plain_mixture(problem, trait, values)
     maxima, one_fewer = mixture.maxima(components)
-    restraints = problem.families[trait].beliefs.restraints
+    restraints = problem.families[trait].parameters.restraints
     posterior = _Posterior(mixture, components, restraints, float(mixture.log_likelihood(one_fewer)))
     return posterior.modes([start for clusters in maxima for start in _likely_orders(clusters, mixture)])
 
@@ -141,7 +146,7 @@ class _Posterior:
 
     mixture: PlainMixture
     components: int
-    restraints: list[Restraint]
+    restraints: dict[str, list[Restraint]]
     log_likelihood_of_fewer: float
 
     def modes(self, starts: list[Clusters]) -> list[MixtureMode]:
@@ -187,8 +192,8 @@ class _Posterior:
 
         fields = {"shifts": clusters.shifts, "cuts": clusters.cuts, "log_ratios": clusters.log_ratios}
         firmest = 0.1 / np.sqrt(self.mixture.histogram.counts.sum())  # the SD that stands for a known value
-        for field, weights, low, high in self.restraints:
-            if field in fields:
+        for field in fields:
+            for weights, low, high in self.restraints[field]:
                 deviation = max((high - low) / 2, firmest)
                 total -= ((fields[field] @ weights - (low + high) / 2) / deviation) ** 2 / 2
         return total

@@ -69,9 +69,11 @@ class ModeSearch:
             position = position._replace(fixed=position.fixed + mode.means[0] * ones)
 
         unknowns = position.traits[trait]
-        log_ratios = mode.log_ratios[: len(unknowns.shape.log_ratios)]
-        shape = unknowns.shape._replace(shifts=mode.shifts, cuts=mode.cuts, log_ratios=log_ratios)
-        position = position.with_unknowns(trait, unknowns._replace(shape=problem.families[trait].beliefs.met(shape)))
+        log_ratios = mode.log_ratios[: len(unknowns.parameters.log_ratios)]
+        shape = unknowns.parameters.replace(shifts=mode.shifts, cuts=mode.cuts, log_ratios=log_ratios)
+        position = position.with_trait_state(
+            trait, unknowns._replace(parameters=problem.families[trait].parameters.nearest_allowed(shape))
+        )
 
         if is_scalable(problem.design.residuals.prior, [trait]):
             variance = mode.variances[0] if len(log_ratios) else mode.variances.min()

@@ -17,10 +17,11 @@ from jaxgen.moves.covariances.structured import HamiltonianCovariances, MovedMat
 from jaxgen.moves.effects.fixed import DrawColumns, DrawFactor
 from jaxgen.moves.move import Cycle, Move, Repeat
 from jaxgen.moves.terms.covariances import DrawCovariance, Rescale, RescaleStructured
-from jaxgen.moves.terms.log_variances import MetropolisByTile, MetropolisIndependent, RescaleLogVariances
-from jaxgen.moves.terms.steps import DrawIndependent, DrawLogVarianceTerm, DrawTerm, Step, Within
+from jaxgen.moves.terms.log_variances import RescaleLogVariances
+from jaxgen.moves.terms.parameters import DrawTermParameters
+from jaxgen.moves.terms.steps import DrawLogVarianceTerm, DrawTerm, Step, Within
 from jaxgen.problem.problem import Problem
-from jaxgen.relationships.pedigree.sweep import PedigreeSweep
+from jaxgen.spec.model import is_segregation
 from jaxgen.spec.trait import LOGVAR
 
 _CHEAP_ROUNDS = 4  # of the steps of an independent term that the records say little about
@@ -40,6 +41,8 @@ def plan_cycle(problem: Problem, padded: bool = False) -> Cycle:
     ]
     for at, term in sorted(enumerate(problem.terms), key=lambda item: not item[1].is_independent):
         moves += [*_term_moves(at, term, problem), *_residual_moves(at, term, problem)]
+        if term.estimates_parameters:
+            moves.append(DrawTermParameters(at, term.parameters.free_directions()))
     # The variances of related effects mix more slowly than a trait's shape: far more so if it has no latent values.
     hidden = {t: family.observation for t, family in enumerate(design.families) if family.observation is not None}
     related = sum(not term.is_independent for term in problem.terms)
@@ -55,7 +58,7 @@ def plan_effects(problem: Problem) -> Cycle:
     moves += [redrawing(plan_trait(t, problem)) for t, family in enumerate(design.families) if not family.is_plain]
     moves += _fixed_moves(problem, np.ones(len(design.families), bool))
     for at, term in enumerate(problem.terms):
-        draw = DrawIndependent() if term.is_independent else PedigreeSweep.plan(term.arrays)
+        draw = term.relationship.plan_draw(term.arrays)
         collect = Collector.plan(term.arrays.grouping, design)
         moves.append(DrawTerm(at, (draw,), 1, None, find_permanent_environment(term, problem.terms), collect))
     return Cycle((*moves, *plan_shifts(problem)))
@@ -104,7 +107,7 @@ def _rounds(at: int, problem: Problem) -> int:
     return (
         _CHEAP_ROUNDS
         if len(term.features) > 1 and at in permanent_terms
-        else 1 + (":" in term.matrix.components[0].source)
+        else 1 + is_segregation(term.relationship.source)
     )
 
 
@@ -130,7 +133,7 @@ def _term_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[M
     steps: list[Step]
     if not is_logvar.all():
         part = term.restricted(np.flatnonzero(~is_logvar).tolist()) if is_split else None
-        draw = DrawIndependent() if labelled.is_independent else PedigreeSweep.plan(term)
+        draw = labelled.relationship.plan_draw(term)
         steps = [Within(draw) if is_split else draw, *[DrawCovariance(), Rescale()] * is_conjugate]
         if isinstance(term.prior, Structured) and term.prior.form.free != term.prior.form.shared and not is_split:
             steps.append(RescaleStructured())
@@ -140,7 +143,7 @@ def _term_moves(at: int, labelled: LabelledTerm, problem: Problem) -> Iterator[M
         )
     if is_logvar.any():
         part = term.restricted(np.flatnonzero(is_logvar).tolist()) if is_split else None
-        walk = MetropolisIndependent() if labelled.is_independent else MetropolisByTile.plan(term)
+        walk = labelled.relationship.plan_log_variance_draw(term)
         steps = [Within(walk) if is_split else walk, *[DrawCovariance()] * (is_conjugate and not is_split)]
         yield DrawLogVarianceTerm(
             at,

@@ -12,8 +12,6 @@ from jaxgen.moves.effects.shifts import ShiftAgainstColumns, ShiftNested
 from jaxgen.moves.move import Move
 from jaxgen.moves.terms.steps import AbsorbedPermanentEnvironment
 from jaxgen.problem.problem import Problem
-from jaxgen.relationships.pedigree.descent import Descent
-from jaxgen.relationships.pedigree.inheritance import Inheritance
 from jaxgen.spec.trait import LOGVAR
 
 _MOST_GROUP_PROFILES, _MOST_ENTRIES = 48, 2e7  # beyond these, neighbouring groups share a profile
@@ -22,7 +20,9 @@ _NEARLY_MIMICKED = 0.5  # of a column's length
 
 def plan_shifts(problem: Problem) -> Iterator[Move]:
     for at in range(len(problem.terms)):
-        yield from (*_nested_shifts(at, problem), *_column_shifts(at, problem))
+        yield from _nested_shifts(at, problem)
+        if not problem.terms[at].estimates_parameters:
+            yield from _column_shifts(at, problem)
 
 
 def _within(inner: Grouping, outer: Grouping) -> np.ndarray | None:
@@ -99,10 +99,8 @@ def _column_shifts(at: int, problem: Problem) -> Iterator[Move]:
 def _candidates(term: LabelledTerm, columns: list[np.ndarray], covariate: np.ndarray, level: np.ndarray) -> np.ndarray:
     """For related levels, their shares of the genes. For independent ones, any effects that reproduce a column."""
     size = term.arrays.precision.size
-    if isinstance(descent := term.relatives, Descent):
-        return descent.outbred[None, term.held][: ":" not in descent.source]
     if not term.is_independent:
-        return np.ones((1, size))
+        return term.relationship.common_profiles()
     squares = np.maximum(np.bincount(level, covariate**2, size), 1e-300)
     fits = ((column, np.bincount(level, covariate * column, size) / squares) for column in columns)
     return np.reshape([fit for x, fit in fits if _is_below(x - fit[level] * covariate, 1e-9, x)], (-1, size))
@@ -110,14 +108,8 @@ def _candidates(term: LabelledTerm, columns: list[np.ndarray], covariate: np.nda
 
 def _group_profiles(term: LabelledTerm) -> np.ndarray:
     """Each animal's share of the genes of each unknown-parent group."""
-    structure, group = term.arrays.precision, term.held - (term.size - len(term.groups))
-    if not isinstance(structure, Inheritance) or not len(levels := np.flatnonzero(group >= 0)):
-        return np.zeros((0, structure.size))
-    affordable = _MOST_ENTRIES / (len(term.matrix.components) * (structure.size + len(term.arrays.grouping.cell)))
-    count = int(max(1, min(len(levels), _MOST_GROUP_PROFILES, affordable)))
-    own = np.zeros((count, structure.size))
-    own[np.arange(len(levels)) * count // len(levels), levels] = 1
-    return structure.passed_down(own)
+    entries_of_each = len(term.matrix.components) * (term.arrays.precision.size + len(term.arrays.grouping.cell))
+    return term.relationship.group_profiles(int(np.clip(_MOST_ENTRIES / entries_of_each, 1, _MOST_GROUP_PROFILES)))
 
 
 def _is_below(left: np.ndarray, share: float, column: np.ndarray) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from jaxgen.design.beliefs import RISING
 from jaxgen.model.covariances.priors import InverseWishart, Prior, Structured, is_scalable
 from jaxgen.model.location_priors import EffectsPrior
 from jaxgen.moves.traits.directions import Displacement, EffectDirections
@@ -17,13 +16,12 @@ from jaxgen.moves.traits.reparameterisation import Point
 from jaxgen.problem.problem import Problem
 from jaxgen.spec.trait import LOGVAR
 
-_INFORMATION = {False: 0.5, True: 0.2}  # of a record about its log variance, by whether it is ordinal
 _OVERHEAD = 1000  # rows that cost as much as a cycle's many small kernels
 
 
 def plan_trait(trait: int, problem: Problem, padded: bool = False) -> DrawTrait:
     family = problem.design.families[trait]
-    information = family.count * _INFORMATION[family.is_ordinal]
+    information = family.count * problem.records.outcomes[trait].variance_information
     steps: list[TraitStep] = [
         RandomWalkMetropolis(at, np.bincount(cell + 1, information)[1:]) for at, cell in enumerate(family.scalings)
     ]
@@ -59,26 +57,25 @@ def _distinct(trait: int, problem: Problem, padded: bool) -> DistinctRows:
 
 def _explore(distinct: DistinctRows, problem: Problem) -> HamiltonianStep | None:
     labelled, directions = problem.families[distinct.trait], _directions(distinct.trait, problem)
-    family, restraints = labelled.arrays, labelled.beliefs.restraints
+    family = labelled.arrays
     diagonal = _stiffness(distinct.trait, directions, problem)
     origin, stiffness = jax.tree.map(np.zeros_like, diagonal), np.diag(_flat(diagonal))
 
-    def row(field: str, weights: np.ndarray) -> np.ndarray:
-        return _flat(origin._replace(shape=origin.shape._replace(**{field: weights})))
-
-    known = [row("log_nu", np.ones(1))] if family.tails and not family.estimates_nu else []
-    for field, weights, low, high in restraints:
-        if low == high:
-            known.append(row(field, weights))
-        else:
-            stiffness += np.outer(
-                *[row(field, weights) * 2 / (np.log(high / low) if field in RISING else high - low)] * 2
-            )
+    known = []
+    is_anchored = False  # by a known threshold, which cannot grow with the errors' width
+    for key, parameter_set in labelled.parameters.sets.items():
+        for restraint in labelled.parameters.restraints[key]:
+            row = _flat(origin._replace(parameters=origin.parameters.replace(**{key: restraint.weights})))
+            if restraint.is_exact:
+                known.append(row)
+                is_anchored |= parameter_set.transform.follows_error_width
+            else:
+                in_sds = row * 2 / parameter_set.width(restraint)
+                stiffness += np.outer(in_sds, in_sds)
     free = _unconstrained(np.reshape(known, (-1, len(stiffness)))) if len(stiffness) else stiffness
     if not free.size:
         return None
 
-    is_anchored = any(own.field == "thresholds" and own.low == own.high for own in restraints)
     widening = None if is_anchored else labelled.error_width
     axes = free / np.sqrt(family.count.sum() + np.diag(free.T @ stiffness @ free))
     # Where a step is cheap beside the rest of a cycle, longer paths are worth their cost.
@@ -118,16 +115,17 @@ def _directions(trait: int, problem: Problem) -> EffectDirections:
             scales += [(at, predictor)] * (
                 (is_held or isinstance(term.prior, Structured)) and is_scalable(term.prior, rows)
             )
-            if predictor != trait and not components[rows[0]].slope and not term.grouping.is_partial:
+            is_intercept = not components[rows[0]].slope and not term.grouping.is_partial
+            if predictor != trait and is_intercept and not labelled.estimates_parameters:
                 offsets.append((at, rows[0]))
-                pulls[at] = term.precision.pulls(np.ones((1, term.precision.size)))[0]
+                pulls[at] = term.precision.times_on_host(np.ones((1, term.precision.size)))[0]
     return EffectDirections(fixed.dense_columns(trait).start, absorber, tuple(scales), tuple(offsets), pulls)
 
 
 def _stiffness(trait: int, directions: EffectDirections, problem: Problem) -> Point:
     """About what the default priors add to each coordinate's precision."""
     design, fixed, family = problem.design, problem.fixed, problem.design.families[trait]
-    basis, shape = fixed.bases[trait], jax.tree.map(np.ones_like, problem.families[trait].blank)
+    basis = fixed.bases[trait]
     priors = [prior for prior in design.location_priors if isinstance(prior, EffectsPrior) and prior.trait == trait]
     offsets = [directions.pulls[at].sum() * min(2, len(design.random[at].features)) for at, _ in directions.offsets]
     effects = Displacement(
@@ -136,14 +134,10 @@ def _stiffness(trait: int, directions: EffectDirections, problem: Problem) -> Po
         scales=np.array([_of_log_deviation(design.random[at].prior) for at, _ in directions.scales]),
         offsets=np.array(offsets),
     )
-    shape = shape._replace(
-        log_nu=0.4 * shape.log_nu,
-        variance=problem.families[trait].variance.precision,
-        log_excess=0.4 * shape.log_excess,
-        membership=problem.families[trait].membership.precision,
-    )
     residual = [_of_log_deviation(design.residuals.prior)] * is_scalable(design.residuals.prior, [trait])
-    return Point(effects, shape, np.array(residual), np.ones((len(family.scalings), 2)))
+    return Point(
+        effects, problem.families[trait].parameters.stiffness(), np.array(residual), np.ones((len(family.scalings), 2))
+    )
 
 
 def _of_log_deviation(prior: Prior | None) -> float:

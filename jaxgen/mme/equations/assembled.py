@@ -55,7 +55,10 @@ class AssembledEquations:
         self._problem, self._system, self.layout, design = problem, system, layout, problem.design
         if layout.size > MOST_UNKNOWNS:
             raise TooLarge
-        self.precisions = [term.precision.as_sparse() for term in design.random]
+        precisions = [term.precision.as_sparse() for term in design.random]
+        self.precisions = [precision for precision in precisions if precision is not None]
+        if len(self.precisions) < len(precisions):
+            raise TooLarge
         self._fixed = [layout.placed(own, 0) for own in _fixed_incidence(problem, system.free)]
         self.incidences = [
             [

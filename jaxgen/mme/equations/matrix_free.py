@@ -11,13 +11,13 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
-from jaxgen.families.state import Shape
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, sum_by
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
 from jaxgen.model.terms import Effects
 from jaxgen.model.working_likelihood import WorkingLikelihood
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.runtime.hardware import unfused
 from jaxgen.runtime.lanes import side_by_side
 
@@ -65,14 +65,14 @@ class MixedModelEquations(eqx.Module):
     precision: Float[Data, " fixed"]
     diagonals: tuple[Float[Data, " level"], ...]
 
-    def _shapes(self, position: Position, step: Float[Array, " direction"]) -> list[Shape]:
-        flat, unravel = ravel_pytree(position.dispersion.shapes)
+    def _shapes(self, position: Position, step: Float[Array, " direction"]) -> list[ParameterValues]:
+        flat, unravel = ravel_pytree(position.dispersion.family_parameters)
         return unravel(flat + (self.directions * step).sum(axis=1))
 
     def moved(self, position: Position, step: Vector, length: Float[Array, ""]) -> Position:
         random = (Effects(z + length * own, root) for (z, root), own in zip(position.random, step.random, strict=True))
         shapes = zip(position.traits, self._shapes(position, length * step.shape), strict=True)
-        traits = tuple(own._replace(shape=shape) for own, shape in shapes)
+        traits = tuple(own._replace(parameters=shape) for own, shape in shapes)
         return Position(position.fixed + length * step.fixed, tuple(random), position.residual_root, traits)
 
     def linear_predictors(self, position: Position) -> Float[Array, "trait row"]:
@@ -99,7 +99,7 @@ class MixedModelEquations(eqx.Module):
 
         def log_likelihood(linear_predictors: Array, step: Array) -> Array:
             shapes = zip(position.traits, self._shapes(position, step), strict=True)
-            traits = tuple(own._replace(shape=shape) for own, shape in shapes)
+            traits = tuple(own._replace(parameters=shape) for own, shape in shapes)
             return -0.5 * design.deviance(
                 Errors(design.latent(traits) - linear_predictors, position.residual_root, traits)
             )

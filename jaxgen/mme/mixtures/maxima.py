@@ -115,7 +115,7 @@ def _all_maxima(
             continue
         em = em_from(start.positions)
         found = em.run(show, partial(is_on_plateau, em) if start.is_blind else never)
-        place = clusters_of(problem, trait, Dispersion(found.values.roots, found.values.shapes, np.zeros(0)))
+        place = clusters_of(problem, trait, Dispersion(found.values.roots, found.values.family_parameters, np.zeros(0)))
         if not is_new(place):
             continue
         survey = em.survey(trait)

@@ -14,7 +14,6 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxgen.errors import SamplingError
-from jaxgen.families.state import Shape
 from jaxgen.mcmc.chains.chains import Chains, never, plan_sampler
 from jaxgen.mcmc.chains.placement import place
 from jaxgen.mcmc.convergence.diagnostics import diagnose
@@ -22,7 +21,7 @@ from jaxgen.mcmc.mixtures.search import ModeSearch
 from jaxgen.mcmc.plan.cycle import plan_effects
 from jaxgen.mcmc.schedule import STRIDE
 from jaxgen.mcmc.summaries.estimates import Estimates
-from jaxgen.mme.variances.coordinates import Coordinates, Values
+from jaxgen.mme.variances.coordinates import Coordinates, Values, parameter_keys
 from jaxgen.mme.variances.laplace import placed
 from jaxgen.model.covariances.priors import Conjugate
 from jaxgen.model.joint import Design
@@ -46,7 +45,7 @@ class Averaged(NamedTuple):
 
 
 def values_of(position: Position) -> Values:
-    roots, shapes, _ = jax.tree.map(lambda x: np.asarray(x, float), position.dispersion)
+    roots, shapes, *_ = jax.tree.map(lambda x: np.asarray(x, float), position.dispersion)
     return Values([root @ root.T for root in roots], shapes)
 
 
@@ -59,12 +58,11 @@ class MonteCarloEM:
         placement = place(problem, precision, [device])
         self._chains = Chains([problem], placement, [plan_sampler(problem, placement, plan_effects)])
         self._design = transfer.put(problem.design, precision, device)
-        self._coordinates = Coordinates.about(problem, start, Shape._fields)
+        self._coordinates = Coordinates.about(problem, start, parameter_keys(problem))
         self._point, self._inverse = np.zeros(self._coordinates.size), np.zeros(0)
         self._gradient = jax.jit(
             jax.grad(self._log_likelihood), compiler_options=devices.compiler_options(device.platform)
         )
-        self._precisions = [term.precision.as_sparse() for term in problem.design.random]
         self._chains.compile()
         self._chains.positions = [placed(position, start) for position in positions]
 
@@ -83,10 +81,13 @@ class MonteCarloEM:
     def _given_effects(self, positions: list[Position]) -> list[Position]:
         """Each matrix without constraints becomes its effects' mean square."""
         values = self._coordinates.values(self._point)
-        for at, (term, precision) in enumerate(zip(self._problem.design.random, self._precisions, strict=True)):
+        for at, term in enumerate(self._problem.design.random):
+            precision = term.precision
             if isinstance(term.prior, Conjugate):
                 effects = [own.random[at].root @ own.random[at].standardised for own in positions]
-                values.covariances[at] = np.mean([u @ (precision @ u.T) for u in effects], axis=0) / precision.shape[0]
+                values.covariances[at] = (
+                    np.mean([precision.times_on_host(u) @ u.T for u in effects], axis=0) / precision.size
+                )
                 inverse = np.linalg.inv(np.linalg.cholesky(values.covariances[at]))
                 pairs = zip(positions, effects, strict=True)
                 positions = [
@@ -121,9 +122,9 @@ class MonteCarloEM:
         """Components keep their order."""
         with np.errstate(invalid="ignore"):
             covariances, shapes = self._coordinates.values(point)
-        rising = [np.diff(x) for own in shapes for x in (np.r_[0, own.shifts], np.r_[0, own.thresholds], own.cuts)]
+        by_trait = zip(self._problem.families, shapes, strict=True)
         is_proper = all(np.isfinite(own).all() and np.linalg.eigvalsh(own)[0] > 0 for own in covariances)
-        return is_proper and bool((np.concatenate(rising) > 0).all())
+        return is_proper and all(family.parameters.are_valid(values) for family, values in by_trait)
 
     def run(self, show: Callable[[int], None], gives_up: Callable[[], bool] = never) -> Averaged:
         """The iterations double until those of the last half have settled."""

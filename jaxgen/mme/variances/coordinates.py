@@ -10,12 +10,11 @@ from typing import NamedTuple, Self
 
 import jax
 import numpy as np
-from scipy import linalg
 
-from jaxgen.families.state import Shape
 from jaxgen.linalg.arrays import Data
 from jaxgen.model.covariances.forms import Form, library
 from jaxgen.model.covariances.priors import Structured
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.problem.given_values import FLOOR
 from jaxgen.problem.problem import Problem
 
@@ -24,7 +23,7 @@ class Values(NamedTuple):
     """Each matrix, the residual's last, and each trait's shape, in the sampler's units."""
 
     covariances: list[Data]
-    shapes: list[Shape]
+    family_parameters: list[ParameterValues]
 
     @property
     def roots(self) -> list[Data]:
@@ -63,17 +62,14 @@ class Formed:
         return self.form.covariance(xp.concatenate([xp.log(deviations**2 + FLOOR) / 2, stretched, slopes]))
 
 
+def parameter_keys(problem: Problem) -> tuple[str, ...]:
+    """The keys of all the families' sets of parameters."""
+    return tuple(dict.fromkeys(key for labelled in problem.families for key in labelled.parameters.sets))
+
+
 def shape_directions(problem: Problem, fields: tuple[str, ...]) -> np.ndarray:
     """A basis of the changes in these fields of all shapes, flattened, that leave what is known as it is."""
-    blocks = []
-    for labelled in problem.families:
-        for field, entries in labelled.blank._asdict().items():
-            known = [own.weights for own in labelled.beliefs.restraints if own.field == field and own.low == own.high]
-            is_free = field in fields and (field != "log_nu" or labelled.arrays.estimates_nu)
-            blocks.append(
-                linalg.null_space(known) if known and is_free else np.eye(len(entries))[:, : len(entries) * is_free]
-            )
-    return _diagonally(blocks)
+    return _diagonally([labelled.parameters.free_directions(fields) for labelled in problem.families])
 
 
 def _diagonally(blocks: list[np.ndarray]) -> np.ndarray:
@@ -132,7 +128,7 @@ class Coordinates:
         return np.split(self.basis, self._ends)[matrix].astype(bool).sum(axis=0) > 0
 
     def values(self, point: Data) -> Values:
-        xp, (leaves, layout) = library(point), jax.tree.flatten(self.template.shapes)
+        xp, (leaves, layout) = library(point), jax.tree.flatten(self.template.family_parameters)
         *entries, rest = xp.split(self.origin + self.basis @ point, self._ends)
         shapes = jax.tree.unflatten(layout, xp.split(rest, np.cumsum([len(leaf) for leaf in leaves])[:-1]))
         return Values([part.decode(own) for part, own in zip(self.parts, entries, strict=True)], shapes)
@@ -140,7 +136,7 @@ class Coordinates:
     def point(self, values: Values) -> np.ndarray:
         return np.linalg.lstsq(self.basis, _encoded(self.parts, values) - self.origin)[0]
 
-    def moved(self, point: np.ndarray, shapes: list[Shape]) -> Self:
+    def moved(self, point: np.ndarray, shapes: list[ParameterValues]) -> Self:
         """With the origin at this point, and at these shapes."""
         origin = np.concatenate([(self.origin + self.basis @ point)[: self._ends[-1]], *jax.tree.leaves(shapes)])
         return replace(self, origin=origin, template=Values(self.values(point).covariances, shapes))
@@ -167,4 +163,4 @@ class Coordinates:
 
 def _encoded(parts: list[Triangle | Formed], values: Values) -> np.ndarray:
     matrices = (part.encode(own) for part, own in zip(parts, values.covariances, strict=True))
-    return np.concatenate([*matrices, *jax.tree.leaves(values.shapes)])
+    return np.concatenate([*matrices, *jax.tree.leaves(values.family_parameters)])

@@ -104,9 +104,9 @@ class _Search:
         values, position = self.coordinates.values(point), near.laplace.mode.position
         shapes = jax.tree.map(
             lambda mode, here, there: mode + here - there,
-            position.dispersion.shapes,
-            values.shapes,
-            self.coordinates.values(near.point).shapes,
+            position.dispersion.family_parameters,
+            values.family_parameters,
+            self.coordinates.values(near.point).family_parameters,
         )
         return placed(position, Values(values.covariances, shapes))
 
@@ -163,7 +163,7 @@ def estimate(evaluate: Evaluate, coordinates: Coordinates, start: Position, is_g
         (search.settle if is_em and not is_gaussian else search.maximise)()
     best = search.best
     is_near = best.gradient @ best.step < 1e3 * search.decrement  # rounding may stop the search a little short
-    centred = coordinates.moved(best.point, best.laplace.mode.position.dispersion.shapes)
+    centred = coordinates.moved(best.point, best.laplace.mode.position.dispersion.family_parameters)
     return Estimate(
         centred, best.laplace, best.information, search.evaluations, bool(is_near and best.laplace.mode.converged)
     )

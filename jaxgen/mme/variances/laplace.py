@@ -28,7 +28,9 @@ def placed(position: Position, values: Values) -> Position:
     """At these values, with the same standardised effects."""
     *roots, residual_root = values.roots
     random = tuple(Effects(z, root) for (z, _), root in zip(position.random, roots, strict=True))
-    traits = tuple(own._replace(shape=shape) for own, shape in zip(position.traits, values.shapes, strict=True))
+    traits = tuple(
+        own._replace(parameters=shape) for own, shape in zip(position.traits, values.family_parameters, strict=True)
+    )
     return Position(position.fixed, random, residual_root, traits)
 
 

@@ -90,7 +90,9 @@ def _biases(problem: Problem, found: Estimate, evaluate: Evaluate) -> dict[str, 
         slopes.append((there - here) / _STEP)
 
     fixed = position.fixed[: problem.reporting.report.traced]
-    stacked = jax.tree.map(lambda *x: np.stack(x), *(Dispersion(v.roots, v.shapes, fixed) for v in dispersions))
+    stacked = jax.tree.map(
+        lambda *x: np.stack(x), *(Dispersion(v.roots, v.family_parameters, fixed) for v in dispersions)
+    )
     biases = {}
     for name, values in problem.parameters.basic(stacked).items():
         changes = values[1:] - values[0]
@@ -117,5 +119,5 @@ def _gain_of_flat_priors(problem: Problem, laplace: Laplace, is_bounded: np.ndar
         random_part, error_variances = (values[basis.rows] for values in laplace.random_part(prior.trait))
         within_classes = basis.fit(random_part)[1]
         variance = prior.total_variance(no_effects, unknowns) + np.mean((within_classes**2 + error_variances)[rows])
-        total += (basis.rank * rows.mean() + len(unknowns.shape.thresholds)) * np.log(variance) / 2
+        total += (basis.rank * rows.mean() + len(unknowns.parameters.thresholds)) * np.log(variance) / 2
     return total

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data
 from jaxgen.model.covariances.forms import Form
-from jaxgen.parameters.priors import ScalarPrior
+from jaxgen.parameters.priors import PriorInUnits
 
 _LEAST_PIVOT = 1e-5  # of a variance. Nearer to singular, rounding could carry a structured matrix out of its form.
 
@@ -69,7 +69,7 @@ class Structured(eqx.Module):
 
     form: Form
     whole: Conjugate | None
-    singles: dict[int, ScalarPrior]
+    singles: dict[int, PriorInUnits]
     stiffness: Float[Data, " coordinate"]
     stated: tuple[int, ...] = eqx.field(static=True)  # the coordinates whose priors are the user's
 

@@ -34,7 +34,10 @@ class RescaleResiduals(Move):
         z, root = position.random[self.term]
 
         def move(z: Array, residual_root: Array, residual: Array) -> tuple[Array, Array, Array]:
-            structure, loading = design.random[self.term].precision, pick(blocks.inverse_root(root), self.components, 1)
+            structure, loading = (
+                design.precision(self.term, position),
+                pick(blocks.inverse_root(root), self.components, 1),
+            )
             deviations = pick(design.deviations(state.errors), self.traits)
             own = jnp.stack([sum_by(*pair, structure.size) for pair in zip(self.levels, deviations, strict=True)])
             products, k = structure.quadratic_form(jnp.concatenate([own, blocks.times(loading.T, z)])), len(own)

@@ -109,7 +109,7 @@ class MovedMatrix(eqx.Module):
         if self.term is None:
             residuals = design.scaled(state.errors)
             return Sample(residuals.patterns, residuals.scatter(design.deviations(state.errors)))
-        (z, root), structure = state.position.random[self.term], design.random[self.term].precision
+        (z, root), structure = state.position.random[self.term], design.precision(self.term, state.position)
         patterns = Patterns(np.ones((len(z), 1), bool), np.full(1, structure.size, z.dtype))
         return Sample(patterns, forms.sandwich(root, structure.quadratic_form(z))[..., None])
 

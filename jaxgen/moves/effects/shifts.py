@@ -37,7 +37,7 @@ class ShiftAgainstColumns(Move):
         cls, term: int, profiles: list[np.ndarray], mimics: np.ndarray, left: Columns | None, design: Design
     ) -> Self:
         """`profiles` are by component. Column k of `mimics` gives the fixed effects that mimic the k-th of all."""
-        pulls = list(map(design.random[term].precision.pulls, profiles))
+        pulls = list(map(design.random[term].precision.times_on_host, profiles))
         leftover = Regressors.plan(left, design) if left else None
         products = np.concatenate(profiles) @ np.concatenate(pulls).T
         return cls(

@@ -49,7 +49,7 @@ class MetropolisByTile(Step[LogVarianceLikelihood]):
 
     @classmethod
     def plan(cls, term: RandomTerm) -> Self:
-        tiling = Tiling.plan(term, None)
+        tiling = Tiling.of_all_levels(term)
         return cls(tiling.kinds, Tile.stack(tiling))
 
     def __call__(

@@ -79,6 +79,7 @@ class DrawTerm(Move):
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         term, position = self.part or design.random[self.term], state.position
+        term = term.at(position.term_parameters.get(self.term))
         term = replace(term, dependents=design.dependents(self.term, position))
         working_likelihood = self.collect(term.grouping, state, design)
         if permanent := self.permanent:
@@ -108,6 +109,7 @@ class DrawLogVarianceTerm(Move):
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         term = self.part or design.random[self.term]
+        term = term.at(state.position.term_parameters.get(self.term))
         spread = jax.tree.map(
             term.grouping.total, design.log_variance_likelihood(state.errors, term.grouping.predictors)
         )

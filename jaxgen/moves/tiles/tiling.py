@@ -6,7 +6,6 @@ from functools import reduce
 from itertools import count
 from typing import NamedTuple, Self
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -17,17 +16,7 @@ from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import weighted_sums
 from jaxgen.linalg.colouring import colour
 from jaxgen.linalg.ordering import first_places
-from jaxgen.model.precision import Precision
 from jaxgen.model.terms import RandomTerm
-from jaxgen.relationships.pedigree.inheritance import Inheritance
-from jaxgen.runtime.cores import concurrently
-
-
-class NonParents(eqx.Module):
-    """The inheritance, by cell, of animals that have no offspring and no other cell. Other cells have deviation 0."""
-
-    inheritance: Inheritance
-    link: int = eqx.field(static=True)
 
 
 class Edges(NamedTuple):
@@ -52,7 +41,7 @@ class Ties(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """The `core` is every level but the leaves, and all else here counts levels by their places in it."""
+    """The `core` lists the levels that are drawn, and all else here counts levels by their places in it."""
 
     core: np.ndarray
     tile: np.ndarray
@@ -62,9 +51,16 @@ class Tiling(NamedTuple):
     kinds: Float[np.ndarray, "kind link"]
 
     @classmethod
-    def plan(cls, term: RandomTerm, non_parents: NonParents | None) -> Self:
-        core, structure = _without_non_parents(term, non_parents)
-        inverse, reached = concurrently(structure.as_sparse, lambda: _reached(term, non_parents, core))
+    def of_all_levels(cls, term: RandomTerm) -> Self:
+        size = term.precision.size
+        inverse = term.precision.as_sparse()
+        assert inverse is not None, "only a sparse inverse can be drawn by tiles"
+        incidences = [weighted_sums([level], [level >= 0], size) for level in term.levels]
+        return cls.plan(np.arange(size), inverse, incidences)
+
+    @classmethod
+    def plan(cls, core: np.ndarray, inverse: sparse.csr_array, reached: list[sparse.csr_array]) -> Self:
+        """`inverse` is A⁻¹ among the core. For each link, `reached` holds each cell's share of each of its levels."""
         edges = sum(reached[1:], reached[0]).tocoo(copy=False)
         entries = inverse.tocoo(copy=False)
 
@@ -83,33 +79,6 @@ class Tiling(NamedTuple):
 def by_kind(kinds: Float[Array, "kind link"], by_link: list[Array]) -> list[Array]:
     """The loadings of each kind of edge."""
     return list(blocks.times(kinds[..., None, None], jnp.stack(by_link)))
-
-
-def _without_non_parents(term: RandomTerm, non_parents: NonParents | None) -> tuple[np.ndarray, Precision]:
-    """The other levels, and how they are related."""
-    structure = term.precision
-    if non_parents is None or not isinstance(structure, Inheritance):
-        return np.arange(structure.size), structure
-    is_core = np.ones(structure.size, bool)
-    is_core[term.levels[non_parents.link][non_parents.inheritance.deviation > 0]] = False
-    core = np.flatnonzero(is_core).astype(np.int32)
-    return core, structure.among(core)
-
-
-def _reached(term: RandomTerm, non_parents: NonParents | None, core: np.ndarray) -> list[sparse.csr_array]:
-    """For each link, the share that each cell has of each level of the core. A leaf's parents stand in for it."""
-    place = np.full(term.precision.size + 1, -1, np.int32)
-    place[core] = np.arange(len(core))
-    reached = []
-    for link, level in enumerate(term.levels):
-        levels = [place[level]]
-        shares = [levels[0] >= 0]
-        if non_parents is not None and link == non_parents.link:
-            levels += list(place[non_parents.inheritance.parents])
-            shares += list(non_parents.inheritance.shares)
-        reached.append(weighted_sums(levels, shares, len(core)))
-        reached[-1].sum_duplicates()  # a selfed leaf's parent has one edge
-    return reached
 
 
 def _conflicts(inverse: sparse.coo_array, edges: sparse.coo_array) -> sparse.csr_array:

@@ -19,7 +19,7 @@ from jaxgen.distributions import normal
 from jaxgen.distributions.multipliers import MultiplierPrior, scaling_prior
 from jaxgen.distributions.noise import Noise
 from jaxgen.families.likelihood import ConditionalLikelihood
-from jaxgen.families.mixture import chosen, log_add
+from jaxgen.families.modifiers.mixture import chosen, log_add
 from jaxgen.families.state import PseudoRecords, TraitState
 from jaxgen.linalg.arrays import Data, sum_by
 from jaxgen.model.joint import Design
@@ -58,18 +58,18 @@ class RandomWalkMetropolis(TraitStep):
         gain = distinct.counts * (given.log_likelihood(self._holding(own, proposal)) - given.log_likelihood(own))
         log_ratio = sum_by(cell, gain, len(values)) + prior.log_density(proposal) - prior.log_density(values)
         values = jnp.where(noise.log_uniform(values.shape) < log_ratio, proposal, values)
-        moved = position.with_unknowns(distinct.trait, self._holding(own, values))
-        if self.scaling is None or not given.family.is_ordinal:
+        moved = position.with_trait_state(distinct.trait, self._holding(own, values))
+        if self.scaling is None or not given.family.is_liability:
             return moved
 
         # The scalings' mean sets the scale of the locations' priors, so these decide on all the steps together.
         before, after = (design.log_location_prior(state, distinct.trait) for state in (position, moved))
         values = jnp.where(noise.log_uniform() < after - before, values, own.scalings[self.scaling])
-        return position.with_unknowns(distinct.trait, self._holding(own, values))
+        return position.with_trait_state(distinct.trait, self._holding(own, values))
 
     def _levels(self, given: ConditionalLikelihood, own: TraitState) -> tuple[MultiplierPrior, Array, Data]:
         if (at := self.scaling) is not None:
-            return scaling_prior(own.shape.log_excess[at]), own.scalings[at], given.family.scalings[at]
+            return scaling_prior(own.parameters.log_excess[at]), own.scalings[at], given.family.scalings[at]
         assert given.family.tails is not None and own.inflation is not None
         return given.family.tails.mixing(own.nu), own.inflation, Leading(len(own.inflation))
 
@@ -93,7 +93,7 @@ class DrawTrait(Move):
         own = _redrawn(noise, given.in_component(own), own)
         own = own._replace(pseudo_records=_pseudo_records(noise, given))
         residual = errors.residual if own.latent is None else errors.residual.at[trait].set(own.latent - given.fitted)
-        return State(position.with_unknowns(trait, own), residual)
+        return State(position.with_trait_state(trait, own), residual)
 
 
 def _with_components(noise: Noise, given: ConditionalLikelihood, own: TraitState) -> TraitState:
@@ -106,7 +106,7 @@ def _with_components(noise: Noise, given: ConditionalLikelihood, own: TraitState
     own = own._replace(component=sum((uniform < share for share in above), jnp.zeros_like(uniform)))
     if MEMBERSHIP not in given.other_predictors:
         return own
-    edges, mean = mixture.edges(own.shape), mixture.tendency(own.shape, given.other_predictors)
+    edges, mean = mixture.edges(own.parameters), mixture.mean_liability(own.parameters, given.other_predictors)
     lower, upper = (chosen(own.component, ends) - mean for ends in (edges[:-1], edges[1:]))
     return own._replace(liability=mean + normal.truncated(noise.uniform(rows), lower, upper))
 
@@ -125,10 +125,10 @@ def _pseudo_records(noise: Noise, given: ConditionalLikelihood) -> PseudoRecords
 
 def _redrawn(noise: Noise, given: ConditionalLikelihood, own: TraitState) -> TraitState:
     """Latent values given the records, and then weights given them."""
-    family, rows, response = given.family, len(given.fitted), given.family.transformed(own.shape, given.response)
+    family, rows, response = given.family, len(given.fitted), given.family.transformed(own.parameters, given.response)
     tails = family.tails if family.alone else None
     mean, inverse_scale = given.moments(own, None if tails else own.inflation)
-    if seen := family.observed(own.shape):
+    if seen := family.observed(own.parameters):
         latent = seen.draw(noise.uniform, mean, inverse_scale, tails.distribution(own.nu) if tails else None)
         own = own._replace(latent=latent if seen.exact is None else jnp.where(seen.exact, response, latent))
     if tails:

@@ -88,11 +88,9 @@ class Confounding:
             return fault, "Remove it or the fixed term"
         fault = f"{subject} cannot be told from {self._others(problem)}"
         involved = [entry, *(partner for partner in self.partners if isinstance(partner, Entry))]
-        genetic = {unknown.first.role not in (INDEPENDENT, RESIDUAL) for unknown in involved}
+        genetic = {unknown.first.is_genetic for unknown in involved}
         if self._others(problem) == "the residual" and records_per_level.max() == 1:
-            unrelated = ", and the fixed effects and pedigree leave no relatives to compare" * (
-                component.role != INDEPENDENT
-            )
+            unrelated = ", and the fixed effects and pedigree leave no relatives to compare" * (component.is_genetic)
             return f"{fault}, since each of its levels has one record{unrelated}", "Remove it"
         if len(involved) == 2 == len(genetic) and len(self.partners) == 1:
             return f"{fault}, since the pedigree does not relate the animals that they act through", "Remove one"

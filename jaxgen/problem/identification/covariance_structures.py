@@ -4,22 +4,18 @@ Contrasts are arrays by predictor, contrast and row. Their covariances are array
 heavy-tailed), and then by the predictor and contrast on the left and those on the right.
 """
 
-from collections.abc import Callable
 from itertools import product
 
 import numpy as np
-from scipy import sparse
 
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.submodel_terms import SUBMODEL_SD
 from jaxgen.design.random import LabelledTerm
 from jaxgen.design.variance_shares import slope_values
-from jaxgen.io.matrices.inverse import Inverse
-from jaxgen.linalg.arrays import weighted_sums
+from jaxgen.families.modifiers.mixture_parameters import ComponentRatios
 from jaxgen.model.covariances import forms
 from jaxgen.problem.identification.probes import ProbedPredictor
 from jaxgen.problem.problem import Problem
-from jaxgen.relationships.pedigree.inheritance import Inheritance
 
 STEP = 1e-20j  # a function's imaginary part at x + STEP gives its derivative without rounding error
 
@@ -50,11 +46,11 @@ class TermStructure:
                 covariates.append(values / (np.sqrt(np.mean(values**2)) or 1))
                 levels.append(np.maximum(level, 0))
         self._covariates = np.array(covariates)
-        self._levels, self._size, self._relate = _relationships(term, np.array(levels))
+        self._restriction = term.relationship.restricted_to(np.array(levels))
 
         links = [(place, term.arrays.links[k]) for k, place in self._places.items()]
         slopes = (self._covariates[[other == link for other in links]] for link in set(links))
-        self.can_be_judged = self._relate is not None and not any(map(_are_nearly_alike, slopes))
+        self.can_be_judged = self._restriction is not None and not any(map(_are_nearly_alike, slopes))
 
     def slopes(self, place: int) -> np.ndarray:
         """The covariates of the components of one predictor."""
@@ -63,10 +59,10 @@ class TermStructure:
     def covariances(self, matrices: list[np.ndarray], left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
         """For each of these values of the term's covariance matrix."""
         found = [no_covariances(left) for _ in matrices]
-        if self._relate is None or not matrices:
+        if self._restriction is None or not matrices:
             return found
         left_sums = self._sums(left)
-        products = self._relate(left_sums, left_sums if right is left else self._sums(right))
+        products = self._restriction.products(left_sums, left_sums if right is left else self._sums(right))
         products = products.reshape(2 * (len(self._places), left.shape[1]))
         components = list(self._places)
         places = list(self._places.values())
@@ -78,66 +74,15 @@ class TermStructure:
 
     def _sums(self, contrasts: np.ndarray) -> np.ndarray:
         """Z′ times each contrast, for each component."""
-        components = zip(self._places.values(), self._levels, self._covariates, strict=True)
+        assert self._restriction is not None
+        components = zip(self._places.values(), self._restriction.levels, self._covariates, strict=True)
         return np.array(
             [
-                np.bincount(levels, contrast * covariate, self._size)
+                np.bincount(levels, contrast * covariate, self._restriction.size)
                 for place, levels, covariate in components
                 for contrast in contrasts[place]
             ]
         )
-
-
-Relate = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""Each left row times K times each right row."""
-
-
-def _relationships(term: LabelledTerm, levels: np.ndarray) -> tuple[np.ndarray, int, Relate | None]:
-    """The levels renumbered among those that matter, their number, and their relationships if these can be had."""
-    structure = term.arrays.precision
-    if isinstance(structure, Inheritance):
-        needed = _with_ancestors(structure, levels.ravel())
-        return np.searchsorted(needed, levels), len(needed), _through_pedigree(structure.among(needed))
-    if term.is_independent:
-        needed, codes = np.unique(levels, return_inverse=True)
-        return codes.reshape(levels.shape), len(needed), lambda left, right: left @ right.T
-    if not isinstance(inverse := term.relatives, Inverse) or (factorisation := inverse.factorisation) is None:
-        return levels, structure.size, None
-    typical = inverse.matrix.diagonal().mean()
-    return levels, structure.size, lambda left, right: typical * left @ factorisation.solve(right).T
-
-
-def _with_ancestors(pedigree: Inheritance, levels: np.ndarray) -> np.ndarray:
-    is_needed = np.zeros(pedigree.size + 1, bool)
-    is_needed[-1] = True  # the spare slot takes unknown parents
-    newcomers = np.unique(levels)
-    while len(newcomers):
-        is_needed[newcomers] = True
-        parents = pedigree.parents[:, newcomers].ravel()
-        newcomers = np.unique(parents[~is_needed[parents]])
-    return np.flatnonzero(is_needed[:-1])
-
-
-def _through_pedigree(pedigree: Inheritance) -> Relate:
-    """With A = T D T′, where T′ hands each animal's sum up to its parents."""
-    of_parents = weighted_sums(list(pedigree.parents), list(pedigree.shares), pedigree.size)
-    waves: list[tuple[np.ndarray, np.ndarray, sparse.csr_array]] = []
-    for offspring in reversed(pedigree.waves()):
-        shares = of_parents[offspring]
-        parents = np.unique(shares.indices)
-        waves.append((offspring, parents, shares[:, parents].T))
-
-    def on_mendelian_deviations(sums: np.ndarray) -> np.ndarray:
-        by_animal = sums.T.copy()
-        for offspring, parents, shares in waves:
-            by_animal[parents] += shares @ by_animal[offspring]
-        return by_animal * pedigree.deviation[:, None]
-
-    def relate(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        of_left = on_mendelian_deviations(left)
-        return of_left.T @ (of_left if right is left else on_mendelian_deviations(right))
-
-    return relate
 
 
 def _are_nearly_alike(slopes: np.ndarray) -> bool:
@@ -188,5 +133,5 @@ def _has_heavy_tails(labelled: LabelledFamily) -> bool:
 
     A mixture's variances show their common multiple only where classes of `variance` multiply them.
     """
-    is_scaled_mixture = len(labelled.blank.log_ratios) and len(labelled.variance.columns)
+    is_scaled_mixture = labelled.parameters.count(ComponentRatios.key) and len(labelled.variance.columns)
     return bool(labelled.arrays.tails is not None or labelled.trait.variance_terms.random or is_scaled_mixture)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jaxgen.design.covariances.components import Component
-from jaxgen.design.covariances.matrix import CovarianceMatrix, section
+from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.model.covariances.forms import Form
 from jaxgen.model.covariances.priors import Structured
 from jaxgen.problem.identification.covariance_structures import STEP
@@ -66,7 +66,7 @@ class Estimated:
 
     def _has_stated_prior(self, matrix: CovarianceMatrix) -> bool:
         """A flat prior says nothing."""
-        prior = section(self._problem.model, matrix.level, matrix.components[0].source)[1].prior
+        prior = self._problem.model.covariance_section(matrix.level, matrix.components[0].source)[1].prior
         return self._uses_priors and prior is not None and not prior.flat
 
     def _add_entries(self, at: int, matrix: CovarianceMatrix, form: Form, point: np.ndarray) -> None:

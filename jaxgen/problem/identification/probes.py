@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from jaxgen.design.fixed.basis import Basis
+from jaxgen.families.modifiers.variance import VarianceRatios
 from jaxgen.linalg.aliasing import Absorber, LevelRegression, independent_columns
 from jaxgen.problem.problem import Problem
 from jaxgen.spec.trait import LOGVAR, MEMBERSHIP
@@ -73,7 +74,7 @@ class FixedPart:
         if predictor.part:
             labelled = problem.families[predictor.trait]
             side = labelled.variance if predictor.part == LOGVAR else labelled.membership
-            is_free = predictor.part != LOGVAR or not labelled.beliefs.has_own_ratios
+            is_free = predictor.part != LOGVAR or not labelled.parameters.restraints[VarianceRatios.key]
             dense = np.vstack([np.ones(len(seen)), side.columns[:, seen] * is_free])
             self._levels = LevelRegression(none, Absorber(none))
         else:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError
+from jaxgen.families.outcomes.ordinal import Thresholds
 from jaxgen.linalg.aliasing import SMALLEST_SHARE, find_dependence, independent_columns
 from jaxgen.problem.identification.confounding import Confounding, Rescaling, Unknown
 from jaxgen.problem.identification.covariance_structures import ResidualStructure, TermStructure
@@ -143,10 +144,12 @@ class _Trial:
         uniform = np.ones((1, len(self._rows)))
         if part == MEMBERSHIP:
             return uniform
-        thresholds = (f"threshold[{labelled.trait.name}.{k + 2}]" for k in range(len(labelled.blank.thresholds)))
-        if part or not labelled.trait.is_ordinal or any(map(self._estimated.is_stated, thresholds)):
+        thresholds = (
+            f"threshold[{labelled.trait.name}.{k + 2}]" for k in range(labelled.parameters.count(Thresholds.key))
+        )
+        if part or not labelled.arrays.is_liability or any(map(self._estimated.is_stated, thresholds)):
             return uniform[:0]
-        if len(labelled.blank.thresholds):
+        if labelled.parameters.count(Thresholds.key):
             return uniform
         is_seen = self._problem.records.observed[trait, self._rows]
         slopes = [term.slopes(place) for term in self._terms]
@@ -175,7 +178,7 @@ class _Trial:
     def _mimicked_variances(self) -> Iterator[Confounding]:
         """Random effects on the variance of a lone binary trait, whose fixed effects can undo them level by level."""
         for trait, labelled in enumerate(self._problem.families):
-            is_binary = labelled.trait.is_ordinal and not len(labelled.blank.thresholds)
+            is_binary = labelled.arrays.is_liability and not labelled.parameters.count(Thresholds.key)
             if not is_binary or labelled.trait.terms.random or not labelled.arrays.alone:
                 continue
             means = self._fixed[trait].fitted(self._rng.standard_normal((1, len(self._rows))))
@@ -222,7 +225,11 @@ def _check_tails(problem: Problem, estimated: Estimated) -> None:
         trait = labelled.trait
         name = f"nu[{trait.name}]"
         has_random_effects = trait.random or trait.scalings or not labelled.arrays.alone
-        if not (trait.is_ordinal and labelled.arrays.estimates_nu) or has_random_effects or estimated.is_stated(name):
+        if (
+            not (labelled.arrays.is_liability and labelled.arrays.estimates_nu)
+            or has_random_effects
+            or estimated.is_stated(name)
+        ):
             continue
         columns = {column: records.table[column].codes for column in trait.columns[1:] if column != trait.count}
         distinct = len(pd.DataFrame(columns | {"": records.weight[at]})[records.observed[at]].drop_duplicates())

@@ -7,7 +7,6 @@ import numpy as np
 from jaxgen.design.covariances.components import Component
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.errors import InputError, listing
-from jaxgen.io.matrices.inverse import Inverse
 from jaxgen.problem.earlier_run import FORMULA_KEYS, EarlierRun, EarlierTrait, category_key, legendre
 from jaxgen.problem.problem import Problem
 from jaxgen.records.variables import Range
@@ -144,7 +143,8 @@ class MeaningCheck:
                 level = labelled.matrix.level
                 section = self._run.record["model"]["covariance"].get(level, {})
                 had_inverse = bool(section.get("inverse") or section.get("relationships"))
-                if component.role == INDEPENDENT and had_inverse != isinstance(labelled.relatives, Inverse):
+                has_inverse = self._problem.model.covariance_section(level)[1].matrix is not None
+                if component.role == INDEPENDENT and had_inverse != has_inverse:
                     has = "has an" if had_inverse else "has no"
                     yield f"{has} 'inverse' under [covariance.{level}], unlike this model. Make the two alike, {ANEW}."
 
@@ -211,7 +211,7 @@ def _sum(terms: Iterable[Term]) -> str:
 
 def _identity(term: RandomTermSpec | Component) -> tuple[str, str]:
     """What names its parameters. A genetic term's column does not."""
-    return term.role, term.group if term.role == INDEPENDENT else ""
+    return term.role, "" if term.is_genetic else term.group
 
 
 def _matching(formula: Formula, component: Component) -> RandomTermSpec | None:

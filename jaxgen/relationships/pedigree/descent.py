@@ -12,6 +12,7 @@ import numpy as np
 from jaxgen.io.pedigree.breeds import Breeds
 from jaxgen.io.pedigree.groups import ParentGroups
 from jaxgen.io.pedigree.pedigree import SHARES, UNKNOWN, Pedigree
+from jaxgen.spec.model import is_segregation
 
 _LEAST_VARIANCE = 1e-6  # of the outbred one. After many generations of selfing, it would vanish in rounding.
 
@@ -46,7 +47,7 @@ def descents(
         descent = Descent(source, parents, shares, pedigree.generation, mendelian, outbred, variances)
         if groups is not None:
             of_parents = np.ones(parents.shape) if breeds is None else breeds.lineage[:, at % len(breeds.names)]
-            descent = _with_groups(descent, groups, SHARES[pedigree.second], of_parents * (":" not in source))
+            descent = _with_groups(descent, groups, SHARES[pedigree.second], of_parents * (not is_segregation(source)))
         yield descent
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -46,6 +47,37 @@ class Inheritance(Precision):
         white = self.whiten(effects)
         return blocks.inner(white, white)
 
+    def with_ancestors(self, levels: np.ndarray) -> np.ndarray:
+        is_needed = np.zeros(self.size + 1, bool)
+        is_needed[-1] = True  # the spare slot takes unknown parents
+        newcomers = np.unique(levels)
+        while len(newcomers):
+            is_needed[newcomers] = True
+            parents = self.parents[:, newcomers].ravel()
+            newcomers = np.unique(parents[~is_needed[parents]])
+        return np.flatnonzero(is_needed[:-1])
+
+    def products(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """The function that gives left A right′, with A = T D T′. T′ hands each animal's sum up to its parents."""
+        of_parents = weighted_sums(list(self.parents), list(self.shares), self.size)
+        waves: list[tuple[np.ndarray, np.ndarray, sparse.csr_array]] = []
+        for offspring in reversed(self.waves()):
+            shares = of_parents[offspring]
+            parents = np.unique(shares.indices)
+            waves.append((offspring, parents, shares[:, parents].T))
+
+        def on_mendelian_deviations(sums: np.ndarray) -> np.ndarray:
+            by_animal = sums.T.copy()
+            for offspring, parents, shares in waves:
+                by_animal[parents] += shares @ by_animal[offspring]
+            return by_animal * self.deviation[:, None]
+
+        def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+            of_left = on_mendelian_deviations(left)
+            return of_left.T @ (of_left if right is left else on_mendelian_deviations(right))
+
+        return products
+
     def among(self, levels: np.ndarray) -> Inheritance:
         """The pedigree of these levels, which include all their parents."""
         place = np.full(self.size + 1, -1, np.int32)
@@ -74,7 +106,7 @@ class Inheritance(Precision):
         weights += from_offspring[:-1]
         return weights
 
-    def pulls(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
+    def times_on_host(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
         """Without forming the matrix."""
         pulls = np.zeros(profiles.shape)
         for (profile, pull), some in product(zip(profiles, pulls, strict=True), spans(self.size, _LEVELS_AT_ONCE)):

@@ -11,13 +11,10 @@ from jaxgen.results.storage.files import empty_table
 def animals_table(problem: Problem) -> pd.DataFrame:
     """A user's own matrix gives 1 + F as its diagonal. Only a pedigree names parents."""
     genetic = [term for term in problem.terms if term.is_genetic]
-    if not genetic or genetic[0].relatives is None:
+    if not genetic:
         return empty_table(["id", "inbreeding", "progeny", "generation"])
     ids, population = genetic[0].levels, problem.population
-    if population is None or problem.model.has_genetic_matrix:
-        inbreeding = genetic[0].relatives.variances - 1
-    else:
-        inbreeding = population.pedigree.inbreeding
+    inbreeding = genetic[0].relationship.inbreeding()
     progeny = np.bincount(np.concatenate([[-1], *_parents_of_recorded(problem)]) + 1, minlength=len(ids) + 1)[1:]
     generation = population.pedigree.generation.astype(int) if population else np.zeros(len(ids), int)
     columns = {"id": ids, "inbreeding": inbreeding, "progeny": progeny, "generation": generation}

@@ -60,8 +60,9 @@ class EffectTables:
     def _prior_variances(self, at: int) -> np.ndarray:
         """By component and animal, at the variances' posterior means."""
         total = np.zeros(1)
+        means = {name: float(np.mean(draws)) for name, draws in self._parameters.items()}
         for term in self._random[at].terms.values():
-            assert term.relatives is not None
+            diagonal = term.relationship_at(means).variances()
             variances = []
             for name, weights in self._random[at].components.items():
                 component = term.matrix.components[abs(weights).argmax()]
@@ -69,7 +70,7 @@ class EffectTables:
                 variances.append(
                     np.mean(draws * self._scales.from_own_scales(component.trait) ** (2 * component.is_on_mean))
                 )
-            total = total + np.outer(variances, term.relatives.variances[: len(term.levels)]).ravel()
+            total = total + np.outer(variances, diagonal[: len(term.levels)]).ravel()
         return total
 
     def trend(self) -> pd.DataFrame:

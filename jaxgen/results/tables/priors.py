@@ -4,16 +4,15 @@ import jax
 import numpy as np
 import xarray as xr
 
-from jaxgen.design.beliefs import COMPONENT_RATIO_SD
 from jaxgen.design.covariances.matrix import CovarianceMatrix
-from jaxgen.design.families import GAP_SD, LabelledFamily
-from jaxgen.design.fixed.submodel_terms import SUBMODEL_SD
-from jaxgen.families.state import Shape, TraitState
+from jaxgen.families.modifiers.mixture_parameters import Cuts, MembershipEffects
+from jaxgen.families.outcomes.ordinal import Thresholds
+from jaxgen.families.state import TraitState
 from jaxgen.model.covariances.priors import HalfT, InverseWishart, Structured
 from jaxgen.model.location_priors import LocationPrior
 from jaxgen.model.position import Dispersion
+from jaxgen.parameters.values import ParameterValues
 from jaxgen.problem.problem import Problem
-from jaxgen.spec.trait import MAX_NU, MAX_POWER
 
 QUANTILE_SHARES = np.linspace(0.0125, 0.9875, 40)
 _MOST_DRAWS, _MOST_VALUES = 20_000, 1_000_000
@@ -26,10 +25,12 @@ def prior_dataset(problem: Problem) -> xr.Dataset:
     rng, parameters = np.random.default_rng(0), problem.parameters
     count = int(np.clip(_MOST_VALUES / len(parameters.names), 2_000, _MOST_DRAWS))
     roots = [_roots(matrix, count, rng) for matrix in parameters.matrices]
-    shapes = [_shapes(labelled, count, rng) for labelled in problem.families]
+    shapes = [labelled.parameters.draw_prior(rng, count) for labelled in problem.families]
     for prior in problem.design.location_priors:
         shapes[prior.trait] = _in_total_sds(prior, roots, shapes[prior.trait])
-    named = parameters(Dispersion(roots, shapes, np.full((count, len(parameters.template.fixed)), np.nan)))
+    estimated = ((at, term) for at, term in enumerate(problem.terms) if term.estimates_parameters)
+    of_terms = {at: term.parameters.draw_prior(rng, count) for at, term in estimated}
+    named = parameters(Dispersion(roots, shapes, np.full((count, len(parameters.template.fixed)), np.nan), of_terms))
     found = {name: np.quantile(own, QUANTILE_SHARES) for name, own in named.items() if np.isfinite(own).all()}
     if not any(own.power for own in problem.families):  # there, priors are stated on another scale
         found |= {name: quantiles(QUANTILE_SHARES) for name, quantiles in problem.stated.priors.items()}
@@ -72,32 +73,8 @@ def _resampled(prior: Structured, count: int, rng: np.random.Generator) -> np.nd
     return roots[rng.choice(count, count, p=weights / weights.sum())] if is_sound else np.nan * roots
 
 
-def _in_total_sds(prior: LocationPrior, roots: list[np.ndarray], shape: Shape) -> Shape:
+def _in_total_sds(prior: LocationPrior, roots: list[np.ndarray], shape: ParameterValues) -> ParameterValues:
     """Scalings are taken to be 1."""
     total_sd = np.sqrt(prior.total_variance(roots, TraitState(shape, (), None, None)))[..., None]
-    return shape._replace(**{field: getattr(shape, field) * total_sd for field in ("thresholds", "cuts", "membership")})
-
-
-def _shapes(labelled: LabelledFamily, count: int, rng: np.random.Generator) -> Shape:
-    """Under the default priors. A field of which anything is stated is left unknown."""
-    family, blank = labelled.arrays, labelled.blank
-    precision = family.mixture.precision if family.mixture else {}
-
-    def normal(field: str, precision: np.ndarray | float) -> np.ndarray:
-        return rng.standard_normal((count, len(getattr(blank, field)))) / np.sqrt(precision)
-
-    def heavy(field: str, least: float, most: float) -> np.ndarray:
-        return 1 / rng.uniform(1 / (1 + most), 1 / (1 + least), (count, len(getattr(blank, field)))) - 1
-
-    shape = Shape(
-        thresholds=abs(normal("thresholds", GAP_SD**-2)).cumsum(axis=1),
-        log_nu=np.log(heavy("log_nu", family.tails.least if family.tails else 1, MAX_NU)),
-        variance=normal("variance", labelled.variance.precision),
-        log_excess=np.log(heavy("log_excess", 1, np.inf) - 1),
-        power=rng.uniform(-MAX_POWER, MAX_POWER, (count, len(blank.power))),
-        shifts=abs(normal("shifts", precision.get("shifts", 1))).cumsum(axis=1),
-        log_ratios=normal("log_ratios", COMPONENT_RATIO_SD**-2),
-        cuts=np.sort(normal("cuts", SUBMODEL_SD**-2 if labelled.trait.has_membership else 1)),
-        membership=normal("membership", labelled.membership.precision),
-    )
-    return shape._replace(**{own.field: np.nan * getattr(shape, own.field) for own in labelled.beliefs.restraints})
+    keys = [key for key in (Thresholds.key, Cuts.key, MembershipEffects.key) if key in shape]
+    return shape.replace(**{key: shape[key] * total_sd for key in keys})

@@ -18,7 +18,7 @@ def fitted_and_residual(problem: Problem, averages: Averages, scales: Scales) ->
         if at in records.hidden:
             latent[at] = own.latent
         elif own.latent is not None:
-            held = np.asarray(family.transformed(own.shape, problem.design.response[at]))
+            held = np.asarray(family.transformed(own.parameters, problem.design.response[at]))
             latent[at] += (own.latent - held) * units[at] * (records.censoring[at] != 0)
     return latent - residual * units, residual * units
 

@@ -1,0 +1,26 @@
+"""The draw of effects whose levels any sparse A⁻¹ relates."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from jaxgen.distributions.noise import Noise
+from jaxgen.model.terms import Effects, RandomTerm
+from jaxgen.model.working_likelihood import WorkingLikelihood
+from jaxgen.moves.terms.steps import Step
+from jaxgen.moves.tiles.gauss_seidel import GaussSeidel
+from jaxgen.moves.tiles.tiling import Tiling
+
+
+class GibbsByTile(Step[WorkingLikelihood]):
+    """Overrelax each level's z under its Gaussian full conditional (Adler 1981), a tile of levels at a time."""
+
+    sweep: GaussSeidel
+
+    @classmethod
+    def plan(cls, term: RandomTerm) -> Self:
+        return cls(GaussSeidel.plan(Tiling.of_all_levels(term), term.grouping.size))
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: WorkingLikelihood) -> Effects:
+        z, root = effects
+        return Effects(self.sweep.drawn(noise, z, likelihood, term.loadings(root)), root)

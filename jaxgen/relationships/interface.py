@@ -1,0 +1,174 @@
+"""What a relationship provides.
+
+Subclass `Relationship` or `SparseRelationship`, and register the class in `spec/registry.py`.
+
+All that decides an answer is abstract, so no kind can be taken for A = I. A method with a default only says that a
+feature is absent, or gives a hint that affects speed.
+"""
+
+from __future__ import annotations
+
+import abc
+import pkgutil
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from jaxgen.model.precision import Precision
+from jaxgen.model.terms import RandomTerm
+from jaxgen.model.working_likelihood import LogVarianceLikelihood, WorkingLikelihood
+from jaxgen.moves.terms.log_variances import MetropolisByTile
+from jaxgen.moves.terms.related import GibbsByTile
+from jaxgen.moves.terms.steps import Step
+from jaxgen.parameters.interface import ParameterSet
+from jaxgen.parameters.values import ParameterValues
+from jaxgen.relationships.completion import Completion
+from jaxgen.relationships.request import Animals, Cells, Request
+from jaxgen.spec.registry import RELATIONSHIPS
+
+
+class Related(NamedTuple):
+    """One term's relationship and cells. `animals` replaces the model's, if the relationship decides who they are."""
+
+    relationship: Relationship
+    cells: Cells
+    animals: Animals | None = None
+
+
+class Restriction(NamedTuple):
+    """A among `size` levels. `levels` are those that were asked for, renumbered. `products` gives left A right′."""
+
+    levels: np.ndarray
+    size: int
+    products: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+class Relationship(abc.ABC):
+    """The matrix A of one random term, on the host.
+
+    The reported levels are those of `labels`, then any without a name, and last the unknown-parent `groups`. A chain
+    holds all of them, or those from which a `completion` draws the others. `precision` is A⁻¹ among the held levels.
+    A term for one breed, or for the segregation of two, names these as its `source`.
+    """
+
+    has_independent_levels: ClassVar[bool] = False
+
+    precision: Precision
+    labels: pd.Index
+    completion: Completion | None = None
+    groups: tuple[str, ...] = ()
+    source: str = ""
+
+    @classmethod
+    @abc.abstractmethod
+    def applies_to(cls, request: Request) -> bool:
+        """Whether the model asks for this kind of relationship here."""
+
+    @classmethod
+    @abc.abstractmethod
+    def build(cls, request: Request) -> list[Related]:
+        """One term, or several whose effects add up to those of the request."""
+
+    @abc.abstractmethod
+    def draw(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "count held"]:
+        """So many rows from N(0, A)."""
+
+    @abc.abstractmethod
+    def variances(self) -> Float[np.ndarray, " reported"]:
+        """The diagonal of A, against which reliabilities are measured."""
+
+    @abc.abstractmethod
+    def restricted_to(self, levels: np.ndarray) -> Restriction | None:
+        """A among these held levels and any others, up to a factor. None if it is out of reach.
+
+        The check that a model is identified reads it.
+        """
+
+    @abc.abstractmethod
+    def fingerprint(self) -> dict[str, list[Any]]:
+        """Any arrays and labels beyond the records and the pedigree that decide A, under a title like 'an inverse'.
+
+        A run does not resume if they have changed.
+        """
+
+    @abc.abstractmethod
+    def plan_draw(self, term: RandomTerm) -> Step[WorkingLikelihood]:
+        """The step that draws effects on means."""
+
+    @abc.abstractmethod
+    def plan_log_variance_draw(self, term: RandomTerm) -> Step[LogVarianceLikelihood]:
+        """The step that draws effects on log residual variances."""
+
+    def parameter_sets(self, matrix: str) -> list[ParameterSet]:
+        """The parameters of A, named after the term's `matrix`. With any, `precision` is a `ParametricPrecision`."""
+        return []
+
+    def at(self, parameters: ParameterValues) -> Self:
+        """The same at other values of those parameters."""
+        if parameters:
+            raise NotImplementedError(f"{type(self).__name__} declares parameters, so it must define `at`")
+        return self
+
+    def describe(self) -> Iterator[str]:
+        """Lines for `check`."""
+        yield from ()
+
+    def inbreeding(self) -> Float[np.ndarray, " reported"]:
+        return self.variances() - 1
+
+    def starting_effects(self, rng: np.random.Generator, count: int) -> Float[np.ndarray, "count held"]:
+        return self.draw(rng, count)
+
+    @property
+    def held(self) -> np.ndarray:
+        """The reported level of each level that a chain holds."""
+        return np.arange(self.precision.size) if self.completion is None else self.completion.held
+
+    @property
+    def size(self) -> int:
+        """The number of reported levels."""
+        return self.precision.size if self.completion is None else self.completion.size
+
+    def gene_shares(self) -> Float[np.ndarray, " reported"]:
+        """The multiple of the term's variance that each level would have without inbreeding."""
+        return np.broadcast_to(1.0, self.size)
+
+    def generations(self) -> np.ndarray | None:
+        """The generation of each reported level, if there are generations. The stop rule follows the trend on them."""
+        return None
+
+    def group_contributions(self, records: Float[np.ndarray, " reported"]) -> Float[np.ndarray, " group"]:
+        """How many of these records stem from each of the `groups`."""
+        if self.groups:
+            raise NotImplementedError(f"{type(self).__name__} has groups, so it must define `group_contributions`")
+        return np.zeros(0)
+
+    def group_profiles(self, most: int) -> Float[np.ndarray, "profile held"]:
+        """Each level's share of the genes of each group. Groups are joined if there are more than `most`."""
+        return np.zeros((0, self.precision.size))
+
+    def common_profiles(self) -> Float[np.ndarray, "profile held"]:
+        """Changes in the effects that an intercept is likely to mimic, along which a move then shifts the two."""
+        return np.ones((1, self.precision.size))
+
+
+class SparseRelationship(Relationship):
+    """One whose `precision.as_sparse()` is a fixed matrix, so that its levels can be drawn a tile at a time."""
+
+    def plan_draw(self, term: RandomTerm) -> Step[WorkingLikelihood]:
+        return GibbsByTile.plan(term)
+
+    def plan_log_variance_draw(self, term: RandomTerm) -> Step[LogVarianceLikelihood]:
+        return MetropolisByTile.plan(term)
+
+
+def relate(request: Request) -> list[Related]:
+    """Build the first registered relationship that applies."""
+    for entry in RELATIONSHIPS:
+        kind: type[Relationship] = pkgutil.resolve_name(entry.relationship)
+        if kind.applies_to(request):
+            return kind.build(request)
+    raise LookupError(f"no registered relationship applies to '{request.matrix}'")

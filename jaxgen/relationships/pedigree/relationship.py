@@ -1,0 +1,136 @@
+"""The relationships of a pedigree's animals, as one term for each breed and each segregating pair of breeds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from jaxgen.errors import InputError
+from jaxgen.io.pedigree.pedigree import Pedigree, by_generation
+from jaxgen.linalg.ordering import renumbered, tally
+from jaxgen.model.terms import RandomTerm
+from jaxgen.model.working_likelihood import WorkingLikelihood
+from jaxgen.moves.terms.steps import Step
+from jaxgen.relationships.interface import Related, Restriction, SparseRelationship
+from jaxgen.relationships.pedigree.descent import Descent, descents
+from jaxgen.relationships.pedigree.inheritance import Inheritance
+from jaxgen.relationships.pedigree.non_parents import SweepOverParents
+from jaxgen.relationships.pedigree.pruning import keep_all, prune
+from jaxgen.relationships.request import Cells, Request
+from jaxgen.spec.model import GENETIC, is_segregation
+
+MAX_SOURCES = 60
+_NO_ANIMALS = np.zeros(0, np.int32)
+
+
+class PedigreeRelationship(SparseRelationship):
+    """The numerator relationship matrix of one source of genes. The `kept` animals are the first held levels."""
+
+    precision: Inheritance
+
+    def __init__(
+        self, pedigree: Pedigree, descent: Descent, groups: tuple[str, ...], kept: np.ndarray, may_prune: bool
+    ) -> None:
+        self._pedigree = pedigree
+        self._descent = descent
+        self.labels = pedigree.ids
+        self.groups = groups
+        self.source = descent.source
+        self.precision, self.completion = prune(descent, kept) if may_prune else keep_all(descent, kept)
+
+    @classmethod
+    def applies_to(cls, request: Request) -> bool:
+        return request.matrix == GENETIC
+
+    @classmethod
+    def build(cls, request: Request) -> list[Related]:
+        return [Related(relationship, cells) for relationship, cells in cls.by_source(request)]
+
+    @classmethod
+    def by_source(cls, request: Request, also_kept: np.ndarray = _NO_ANIMALS) -> Iterator[tuple[Self, Cells]]:
+        """Pruning spares the animals that records name, and those that are `also_kept`."""
+        population, by_link = request.animals
+        assert population is not None
+        pedigree = population.pedigree
+        groups = population.groups(request.model)
+        group_labels = tuple(groups.labels) if groups else ()
+        recorded = np.flatnonzero(tally(np.concatenate(list(by_link.values())), len(pedigree)))
+
+        sources = descents(pedigree, population.breeds, groups, recorded)
+        wanted = (descent for descent in sources if not _is_left_out(descent.source, request))
+        for count, descent in enumerate(wanted):
+            if count == MAX_SOURCES:
+                raise InputError(
+                    f"{pedigree.name}: the records have over {MAX_SOURCES} breeds and segregating pairs of breeds. "
+                    "Join minor breeds, or leave segregation out with known = 0 under [covariance.segregation]."
+                )
+            animals_by_row = (by_link[link] for link in request.links)
+            cells = Cells.of([np.where(descent.outbred[animals] > 0, animals, -1) for animals in animals_by_row])
+            levels, carriers = renumbered(cells.levels.ravel())
+            cells = Cells(cells.of_row, levels.reshape(cells.levels.shape), len(carriers) < len(recorded))
+            kept = np.append(carriers, np.setdiff1d(also_kept, carriers)) if len(also_kept) else carriers
+            yield cls(pedigree, descent, group_labels, kept, request.may_prune), cells
+
+    @cached_property
+    def _waves(self) -> list[np.ndarray]:
+        return self.precision.waves()
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Mendelian deviations, passed down from parents to offspring."""
+        mendelian = rng.standard_normal((count, self.precision.size))
+        mendelian *= self.precision.deviation
+        return self.precision.passed_down(mendelian, self._waves)
+
+    def variances(self) -> np.ndarray:
+        return self._descent.variances
+
+    def inbreeding(self) -> np.ndarray:
+        return self._pedigree.inbreeding
+
+    def restricted_to(self, levels: np.ndarray) -> Restriction:
+        needed = self.precision.with_ancestors(levels.ravel())
+        return Restriction(np.searchsorted(needed, levels), len(needed), self.precision.among(needed).products())
+
+    def fingerprint(self) -> dict[str, list[Any]]:
+        return {}
+
+    def plan_draw(self, term: RandomTerm) -> Step[WorkingLikelihood]:
+        return SweepOverParents.plan(term, self.precision) or super().plan_draw(term)
+
+    def gene_shares(self) -> np.ndarray:
+        return self._descent.outbred
+
+    def generations(self) -> np.ndarray:
+        return self._descent.generation
+
+    def group_contributions(self, records: np.ndarray) -> np.ndarray:
+        descent = self._descent
+        genes = np.append(records, 0.0)  # the spare slot takes unknown parents
+        for animals in reversed(by_generation(descent.generation)):
+            passed_up = descent.shares[:, animals] * genes[animals]
+            np.add.at(genes, descent.parents[:, animals].ravel(), passed_up.ravel())
+        return genes[self.size - len(self.groups) : -1]
+
+    def group_profiles(self, most: int) -> np.ndarray:
+        groups = np.flatnonzero(self.held >= self.size - len(self.groups))
+        count = min(len(groups), most)
+        founders = np.zeros((count, self.precision.size))
+        if not count:
+            return founders
+        founders[np.arange(len(groups)) * count // len(groups), groups] = 1
+        return self.precision.passed_down(founders, self._waves)
+
+    def common_profiles(self) -> np.ndarray:
+        """Each animal's share of the breed. Segregation has no mean to shift."""
+        if is_segregation(self.source):
+            return np.zeros((0, self.precision.size))
+        return self._descent.outbred[None, self.held]
+
+
+def _is_left_out(source: str, request: Request) -> bool:
+    """Whether it is segregation whose variance is known to be 0."""
+    _, section = request.model.covariance_section(request.matrix, source)
+    return is_segregation(source) and section.known == [[0]]

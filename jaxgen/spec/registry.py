@@ -1,0 +1,42 @@
+"""The families and relationships that a model can use. A new one is a module of its own and one line here.
+
+Classes are named by their import paths, as entry points are, so that checking a model file does not wait for JAX.
+"""
+
+from typing import NamedTuple
+
+
+class FamilyEntry(NamedTuple):
+    """`outcome` is the family's subclass of `Outcome`. `keys` are its trait keys that not every family takes."""
+
+    outcome: str
+    keys: tuple[str, ...] = ()
+
+
+class RelationshipEntry(NamedTuple):
+    """`relationship` is a subclass of `Relationship`. It may bring a `function` for formulas, as in `function(row)`."""
+
+    relationship: str
+    function: str = ""
+
+
+_CONTINUOUS_KEYS = ("tails", "censored", "boxcox", "mean_of")
+_MIXTURE_KEYS = (*_CONTINUOUS_KEYS, "components", "by_component", "membership")
+
+FAMILIES = {
+    "gaussian": FamilyEntry("jaxgen.families.outcomes.gaussian:Gaussian", _CONTINUOUS_KEYS),
+    "mixture": FamilyEntry("jaxgen.families.outcomes.gaussian:Gaussian", _MIXTURE_KEYS),
+    "ordinal": FamilyEntry("jaxgen.families.outcomes.ordinal:Ordinal", ("tails", "categories")),
+    "poisson": FamilyEntry("jaxgen.families.outcomes.poisson:Poisson"),
+}
+
+# A term takes the first of these that applies to it.
+RELATIONSHIPS = [
+    RelationshipEntry("jaxgen.relationships.given_inverse:GivenInverse"),
+    RelationshipEntry("jaxgen.relationships.pedigree.relationship:PedigreeRelationship"),
+    RelationshipEntry("jaxgen.relationships.independent:Independent"),
+]
+
+
+def relationship_functions() -> list[str]:
+    return [entry.function for entry in RELATIONSHIPS if entry.function]

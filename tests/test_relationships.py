@@ -1,0 +1,311 @@
+"""The contract of a relationship: every kind against its dense matrix, in everything that a user can ask of it."""
+
+from dataclasses import dataclass, field, replace
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import jaxgen
+from jaxgen.problem.problem import read_problem
+from jaxgen.simulation.effects import RandomEffects
+from jaxgen.spec.registry import RELATIONSHIPS, RelationshipEntry
+from tests import cases, dense
+from tests.extensions.single_step import SingleStep
+from tests.test_known_variances import assert_matches_dense_solve, bound
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
+
+SINGLE_STEP = RelationshipEntry("tests.extensions.single_step:SingleStep")
+AUTOREGRESSION = RelationshipEntry("tests.extensions.autoregression:Autoregression", function="ar1")
+DRAWS = 3000
+
+
+@dataclass
+class Example:
+    """A case in which the term of this `matrix` has the `relationships` given, by the labels of its levels.
+
+    `without_groups` is what reliabilities are measured against, if that differs.
+    """
+
+    case: cases.Case
+    matrix: str
+    relationships: pd.DataFrame
+    without_groups: pd.DataFrame | None = None
+    entries: list = field(default_factory=list)
+
+    @property
+    def variance(self):
+        return self.case.typical(self.matrix).item()
+
+    def terms(self, may_prune):
+        problem = read_problem(self.case.model(known=True), may_prune)
+        return [term for term in problem.terms if term.matrix.level == self.matrix]
+
+
+def _with_one_term(term, matrix, component, column, **changes):
+    base = cases.case("animal")
+    return replace(
+        base,
+        formulas=[f"y ~ sex * x + {term}"],
+        random={matrix: [(component, column, "")]},
+        priors={matrix: "half_t", "residual": "half_t"},
+        **changes,
+    )
+
+
+def _animal_model(**changes):
+    return _with_one_term("animal(id)", "genetic", "y.animal", "id", **changes)
+
+
+def independent():
+    herds = ["h1", "h2", "h3"]
+    case = _with_one_term("(1 | herd)", "herd", "y.herd", "herd", pedigree=None)
+    return Example(case, "herd", pd.DataFrame(np.eye(3), herds, herds))
+
+
+def pedigree():
+    case = _animal_model()
+    return Example(case, "genetic", dense.relationships(case.pedigree))
+
+
+def groups():
+    case = _animal_model(pedigree=cases.case("crosses").pedigree, top={"groups": ["s", "d"]})
+    within_groups = dense.relationships(case.pedigree)
+    shares = dense.group_shares(case.pedigree, ["s", "d"]).loc[within_groups.index]
+    return Example(case, "genetic", within_groups + shares @ shares.T, within_groups)
+
+
+def breeds():
+    """Both breeds and their segregation have the same variance."""
+    case = _animal_model(pedigree=cases.case("crosses").pedigree, top={"breeds": ["A", "B"]})
+    stated_shares = case.pedigree.set_index("id")["A"].dropna()
+    return Example(case, "genetic", dense.multibreed(case.pedigree, stated_shares, np.ones(3))[0])
+
+
+def given_inverse():
+    ids = [*cases.RECORDED, "spare"]
+    root = np.random.default_rng(0).normal(size=(len(ids), 20))
+    relationships = pd.DataFrame(root @ root.T / 20, ids, ids)
+    case = _animal_model(pedigree=None, sections={"genetic": {"relationships": relationships}})
+    return Example(case, "genetic", relationships)
+
+
+def single_step():
+    """z1 is genotyped, and has neither records nor recorded descendants."""
+    case = _animal_model()
+    a = dense.relationships(case.pedigree)
+    genotyped = [*"achikmns", "z1"]
+    a22 = a.loc[genotyped, genotyped]
+    markers = np.random.default_rng(0).integers(-1, 2, (len(genotyped), 40))
+    SingleStep.genomic = 0.9 * markers @ markers.T / 20 + 0.1 * a22
+    regression = a[genotyped].to_numpy() @ np.linalg.inv(a22)
+    h = a + regression @ (SingleStep.genomic - a22).to_numpy() @ regression.T
+    return Example(case, "genetic", h, entries=[SINGLE_STEP])
+
+
+def autoregression():
+    days = np.arange(7)
+    data = cases.case("animal").data.assign(day=np.tile(days, 2))
+    top = {"known": {"rho[ar1]": 0.7}}
+    case = _with_one_term("ar1(day)", "ar1", "y.ar1", "day", data=data, pedigree=None, top=top)
+    correlations = pd.DataFrame(0.7 ** abs(days[:, None] - days), days.astype(str), days.astype(str))
+    return Example(case, "ar1", correlations, entries=[AUTOREGRESSION])
+
+
+EXAMPLES = [independent, pedigree, groups, breeds, given_inverse, single_step, autoregression]
+
+
+@pytest.fixture
+def register():
+    shipped = list(RELATIONSHIPS)
+    yield lambda entry: RELATIONSHIPS.insert(0, entry)
+    RELATIONSHIPS[:] = shipped
+
+
+@pytest.fixture(params=EXAMPLES, ids=lambda example: example.__name__)
+def example(request, register):
+    example = request.param()
+    for entry in example.entries:
+        register(entry)
+    return example
+
+
+def assert_covariance(draws, expected):
+    """Draws are a frame with a column for each level."""
+    expected = expected.loc[draws.columns, draws.columns].to_numpy()
+    errors = np.sqrt((expected**2 + np.outer(np.diag(expected), np.diag(expected))) / len(draws))
+    observed = draws.to_numpy().T @ draws.to_numpy() / len(draws)
+    assert np.abs((observed - expected) / errors).max() < bound(expected.size)
+
+
+def by_label(term, held):
+    """Values by held level in the last axis, for the named levels. Those that a term lacks are 0."""
+    values = np.zeros((*held.shape[:-1], term.size))
+    values[..., term.held] = held
+    return values[..., : len(term.levels)]
+
+
+def test_every_registered_relationship_is_held_to_the_contract():
+    shipped = [example() for example in EXAMPLES if not example().entries]
+    kinds = {type(term.relationship) for example in shipped for term in example.terms(may_prune=True)}
+    assert {f"{kind.__module__}:{kind.__name__}" for kind in kinds} == {entry.relationship for entry in RELATIONSHIPS}
+
+
+def test_the_precision_is_the_inverse_on_the_device_and_on_the_host(example):
+    total = 0
+    for term in example.terms(may_prune=False):
+        precision = term.relationship.precision
+        identity = np.eye(precision.size)
+        inverse = precision.times_on_host(identity)
+        np.testing.assert_allclose(precision.times(jax.numpy.asarray(identity)), inverse, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(precision.quadratic_form(jax.numpy.asarray(identity)), inverse, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(precision.diagonal(), np.diag(inverse))
+        if precision.as_sparse() is not None:
+            np.testing.assert_allclose(precision.as_sparse().toarray(), inverse, atol=1e-9)
+        total = total + by_label(term, by_label(term, np.linalg.inv(inverse)).T)
+    np.testing.assert_allclose(total, example.relationships.loc[term.levels, term.levels], atol=1e-8)
+
+
+def test_variances_are_the_diagonal(example):
+    terms = example.terms(may_prune=True)
+    labels = terms[0].levels
+    expected = example.relationships if example.without_groups is None else example.without_groups
+    total = sum(term.relationship.variances()[: len(labels)] for term in terms)
+    np.testing.assert_allclose(total, np.diag(expected.loc[labels, labels]))
+
+
+def test_a_restriction_keeps_the_relationships_of_its_levels(example):
+    for term in example.terms(may_prune=True):
+        precision = term.relationship.precision
+        levels = np.array([[2, 0, 2]])
+        expected = np.linalg.inv(precision.times_on_host(np.eye(precision.size)))[levels.T, levels]
+        restriction = term.relationship.restricted_to(levels)
+        chosen = np.eye(restriction.size)[restriction.levels[0]]
+        products = restriction.products(chosen, chosen)
+        np.testing.assert_allclose(products / products[0, 0], expected / expected[0, 0], atol=1e-9)
+
+
+def test_pruned_levels_are_drawn_back_with_their_relationships(example):
+    rng = np.random.default_rng(0)
+    total = 0
+    for term in example.terms(may_prune=True):
+        effects = term.relationship.draw(rng, DRAWS)
+        if term.relationship.completion is not None:
+            effects = term.relationship.completion(rng.standard_normal, jax.numpy.asarray(effects))
+        total = total + np.asarray(effects)[:, : len(term.levels)]
+    assert_covariance(pd.DataFrame(total, columns=term.levels), example.relationships)
+
+
+def test_simulated_effects_have_the_relationships(example):
+    problem = read_problem(example.case.model(known=True), False)
+    truth = {name: float(value) for name, value in problem.parameters(problem.parameters.template).items()}
+    rng = np.random.default_rng(0)
+    draws = [next(RandomEffects(problem, truth, rng).tables())[1].iloc[:, 0] for _ in range(DRAWS)]
+    assert_covariance(pd.DataFrame(draws), example.variance * example.relationships)
+
+
+def _effects(result):
+    tables = [result.breeding_values().rename(columns={"id": "level"}), result.effects()]
+    return pd.concat(tables).set_index(["component", "level"])
+
+
+@pytest.mark.parametrize("has_factor", [True, False], ids=["factorised", "matrix-free"])
+def test_solutions_and_their_errors_are_the_dense_ones(example, has_factor, monkeypatch):
+    if not has_factor:
+        monkeypatch.setattr("jaxgen.mme.equations.assembled.MOST_UNKNOWNS", 0)
+    case = example.case
+    model = dense.MixedModel(case, **{example.matrix: example.relationships})
+    expected, _ = model.solve({matrix: case.typical(matrix) for matrix in case.orders})
+    draws = 1000
+    solution = jaxgen.solve(case.model(known=True), draws=draws, quiet=True)
+    effects = _effects(solution).loc[expected.index]
+    np.testing.assert_allclose(effects["mean"], expected["mean"], atol=1e-6)
+
+    is_exact = solution.run["standard_errors"] == "exact"
+    assert has_factor or not is_exact
+    tolerance = 1e-6 if is_exact else bound(len(expected)) / np.sqrt(2 * draws)
+    np.testing.assert_allclose(effects["sd"], expected["sd"], rtol=tolerance)
+    if is_exact and example.matrix == "genetic" and example.without_groups is None:
+        prior_variances = example.variance * np.diag(example.relationships)
+        np.testing.assert_allclose(effects["reliability"], 1 - expected["sd"] ** 2 / prior_variances, atol=1e-6)
+
+
+def test_a_resumed_fit_is_the_unbroken_one_and_samples_the_dense_posterior(example, tmp_path):
+    case = example.case
+    options = {"save": [example.matrix], "thin": 1, "warmup": 200, "quiet": True}
+    unbroken = jaxgen.fit(case.model(known=True), cycles=4000, **options)
+    assert_matches_dense_solve(unbroken, case, **{example.matrix: example.relationships})
+
+    jaxgen.fit(case.model(known=True), cycles=1000, out=tmp_path, **options)
+    resumed = jaxgen.fit(case.model(known=True), cycles=4000, out=tmp_path, resume=True, **options)
+    (component,) = case.orders[example.matrix]
+    np.testing.assert_array_equal(resumed.posterior[component], unbroken.posterior[component])
+
+
+def test_a_run_does_not_resume_once_its_relationships_have_changed(register, tmp_path):
+    model = single_step().case.model(known=True)
+    register(SINGLE_STEP)
+    options = {"save": ["genetic"], "thin": 1, "warmup": 200, "quiet": True, "out": tmp_path}
+    jaxgen.fit(model, cycles=100, **options)
+    SingleStep.genomic = 1.01 * SingleStep.genomic
+    with pytest.raises(jaxgen.InputError, match="the genotypes changed since"):
+        jaxgen.fit(model, cycles=200, resume=True, **options)
+
+
+@pytest.fixture
+def series(register):
+    """A model of 30 days with four records each, in which only ρ is unknown, and records simulated at ρ = 0.8."""
+    register(AUTOREGRESSION)
+    known = {"var[y.ar1]": 2, "var[y.residual]": 1}
+    design = pd.DataFrame({"day": np.repeat(np.arange(30), 4)})
+    simulated = jaxgen.simulate("y ~ 0 + ar1(day)", known | {"rho[ar1]": 0.8}, data=design)
+    return jaxgen.Model("y ~ 0 + ar1(day)", data=simulated.data, known=known), simulated.data
+
+
+def test_a_relationships_parameter_has_its_exact_posterior_and_resumes(series, tmp_path):
+    model, data = series
+    grid = np.linspace(0.0025, 0.9975, 200)
+    lags = abs(data["day"].to_numpy(int)[:, None] - data["day"].to_numpy(int))
+    log_likelihoods = [
+        stats.multivariate_normal.logpdf(data["y"], cov=2 * rho**lags + np.eye(len(lags))) for rho in grid
+    ]
+    exact_mean = special.softmax(log_likelihoods) @ grid
+
+    jaxgen.fit(model, cycles=500, out=tmp_path, quiet=True)
+    fit = jaxgen.fit(model, cycles=4000, out=tmp_path, resume=True, quiet=True)
+    summary = fit.summary().loc["rho[ar1]"]
+    assert abs(summary["mean"] - exact_mean) < bound(1) * summary["mcse"]
+    np.testing.assert_array_equal(fit.draws("rho[ar1]"), jaxgen.fit(model, cycles=4000, quiet=True).draws("rho[ar1]"))
+
+
+def test_the_move_of_a_relationships_parameter_leaves_its_prior_unchanged(series):
+    """Under the prior, ρ is uniform and the effects follow from it."""
+    posterior = jaxgen.Posterior(series[0])
+    (move,) = (move for move in posterior.moves if type(move).__name__ == "DrawTermParameters")
+    term = posterior.problem.terms[0]
+    rng = np.random.default_rng(0)
+    before = rng.uniform(0, 1, DRAWS)
+    effects = np.array([term.relationship_at({"rho[ar1]": rho}).draw(rng, 1) for rho in before], np.float32)
+    start = posterior.start()
+
+    def moved(key, held, z):
+        position = start.position.with_effects(0, start.position.random[0]._replace(standardised=z))
+        position = position._replace(term_parameters={0: position.term_parameters[0].replace(rho=held)})
+        return move(key, start._replace(position=position), posterior.design).position.term_parameters[0].rho[0]
+
+    keys = jax.random.split(jax.random.key(0), DRAWS)
+    after = special.ndtr(
+        np.asarray(jax.jit(jax.vmap(moved))(keys, np.float32(special.ndtri(before))[:, None], effects))
+    )
+    assert np.mean(abs(after - before) > 1e-4) > 0.9
+    products = (effects[:, 0, 1:] * effects[:, 0, :-1]).mean(axis=1)
+    for change in after - before, after**2 - before**2, (after - before) * products:
+        assert abs(change.mean()) < bound(3) * stats.sem(change)
+
+
+def test_solve_needs_a_relationships_parameter_to_be_known(series):
+    with pytest.raises(jaxgen.InputError, match=r"Only MCMC estimates rho\[ar1\]"):
+        jaxgen.solve(series[0], quiet=True)
