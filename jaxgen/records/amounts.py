@@ -4,6 +4,8 @@ import numpy as np
 
 from jaxgen.io.tables.table import Column
 
+_MAX_COUNT = 1e9
+
 
 def read_weights(column: Column) -> np.ndarray:
     weights = column.numbers()
@@ -18,6 +20,8 @@ def read_items(column: Column) -> np.ndarray:
 
 
 def read_counts(column: Column) -> np.ndarray:
-    counts, values = column.numbers(), column.label_values
-    column.refuse((values < 0) | (values % 1 > 0) | (values > 1e9), "is not a count of records. Correct it.")
+    counts = column.numbers()
+    values = column.label_values
+    is_no_count = (values < 0) | (values % 1 > 0) | (values > _MAX_COUNT)
+    column.refuse(is_no_count, "is not a count of records. Correct it.")
     return counts

@@ -21,21 +21,25 @@ from jaxgen.spec.model import Model
 
 @dataclass(frozen=True)
 class Population:
+    """The pedigree, with its animals' breed shares if the model has breeds."""
+
     pedigree: Pedigree
     breeds: Breeds | None
 
     def extended(self, pedigree: Pedigree) -> Self:
-        """With the founders that stand in for records' unknown parents."""
-        return replace(self, pedigree=pedigree, breeds=self.breeds and self.breeds.extended(pedigree))
+        """The population of a pedigree that has gained founders to stand in for records' unknown parents."""
+        breeds = self.breeds.extended(pedigree) if self.breeds else None
+        return replace(self, pedigree=pedigree, breeds=breeds)
 
     def among(self, matrix: Inverse) -> Self:
-        """Of the animals of a matrix that stands in for the pedigree's relationships."""
+        """The population of just the animals of a matrix that stands in for the pedigree's relationships."""
         pedigree = self.pedigree
-        strangers = matrix.ids[places(matrix.ids, pedigree.ids) < 0]
-        if alike := other_spellings(strangers, pedigree.ids):
-            pairs = listing([f"'{label}' for '{other}'" for label, other in alike.items()])
+        unlisted_ids = matrix.ids[places(matrix.ids, pedigree.ids) < 0]
+        pedigree_spellings = other_spellings(unlisted_ids, pedigree.ids)
+        if pedigree_spellings:
+            pairs = listing([f"'{label}' for '{spelling}'" for label, spelling in pedigree_spellings.items()])
             raise InputError(f"{matrix.name} spells IDs unlike {pedigree.name}: {pairs}. Spell them alike.")
-        if len(strangers) == len(matrix):
+        if len(unlisted_ids) == len(matrix):
             raise InputError(f"{pedigree.name} has none of the animals of {matrix.name}. Give both the same IDs.")
         return replace(self, pedigree=pedigree.among(matrix.ids))
 
@@ -45,24 +49,28 @@ class Population:
     def cohorts(self, column: str) -> tuple[np.ndarray, np.ndarray]:
         """A pedigree column's values in order, and each animal's place among them, or −1. Dates go by their year."""
         values = by_year(self.pedigree.table[column]).sorted()
-        codes = np.pad(values.codes, (0, len(self.pedigree) - len(values.codes)), constant_values=-1)
+        animals_without_row = len(self.pedigree) - len(values.codes)
+        codes = np.pad(values.codes, (0, animals_without_row), constant_values=-1)
         return values.labels.to_numpy(object), codes
 
 
 def read_model_pedigree(model: Model, others: Sequence[str] = (), report: FaultHandler = raise_any) -> Pedigree | None:
-    """The pedigree's table keeps the model's columns and these `others`."""
+    """The model's pedigree, if it has one. Its table keeps the columns that the model reads, and these `others`."""
     if model.pedigree is None:
         return None
     group_codes = model.groups.codes if model.groups else ""
-    births = [*filter(None, (model.groups.by if model.groups else None, model.publish.by))]
-    return read_pedigree(model.pedigree, [*model.pedigree_columns, *others], group_codes, births, report)
+    group_birth_column = model.groups.by if model.groups else None
+    birth_columns = [name for name in (group_birth_column, model.publish.by) if name]
+    return read_pedigree(model.pedigree, [*model.pedigree_columns, *others], group_codes, birth_columns, report)
 
 
 def population_of(model: Model, pedigree: Pedigree | None, data: Table) -> Population | None:
+    """The pedigree with its breeds. Where the model allows it, recorded animals that it lacks join as founders."""
     if model.pedigree is None or pedigree is None:
         return None
     if model.pedigree.unlisted:
         is_recorded = np.any([data[trait].present for trait in model.names], axis=0)
         for name in model.animal_columns:
             pedigree = pedigree.with_unlisted(data[name].as_ids().where(is_recorded))
-    return Population(pedigree, read_breeds(pedigree, model.breeds) if model.breeds else None)
+    breeds = read_breeds(pedigree, model.breeds) if model.breeds else None
+    return Population(pedigree, breeds)

@@ -13,55 +13,74 @@ from jaxgen.spec.formula import BREED_FUNCTIONS, Variable
 from jaxgen.spec.model import Model
 from jaxgen.spec.trait import Trait
 
-_COMMON_ZEROS = 0.2  # of a covariate's rows, as where it applies to one class only
+# Zeros are taken as meant once they make up this share of a column's rows.
+_COVARIATE_ZEROS = 0.2  # as where a covariate applies to one class only
+_ZEROS_ALWAYS_MEANT = 0
+_ZEROS_ALWAYS_SCREENED = 1
 
 
 def record_faults(model: Model, table: Table, observed: np.ndarray) -> Iterator[Fault]:
-    """`observed` is by trait and row. A column is screened in the rows that use it."""
+    """Outliers, suspect codes and repeated rows in the columns that the model reads.
+
+    `observed` says by trait and row where there is a record. A column is screened only in the rows that use it.
+    """
     for trait, rows in zip(model.trait, observed, strict=True):
         yield from _trait_faults(trait, table, rows)
     for variable, traits in users_of_variables(model).items():
         if variable.function not in BREED_FUNCTIONS and variable.column not in model.names:
-            yield from _variable_faults(variable, table[variable.column].where(rows_of(observed[traits])))
+            column = table[variable.column].where(rows_of(observed[traits]))
+            yield from _variable_faults(variable, column)
     is_used = rows_of(observed)
-    formulas = (formula for trait in model.trait for formula in trait.formulas.values())
-    groupings = dict.fromkeys(name for formula in formulas for term in formula.random for name in term.columns)
-    for name in groupings:
+    for name in _grouping_columns(model):
         if name not in model.animal_columns and name not in model.names:
             yield from _class_faults(table[name].where(is_used))
     yield from repeated_rows(model, table, is_used)
 
 
 def users_of_variables(model: Model) -> dict[Variable, list[int]]:
-    """The traits that use each variable."""
-    users: dict[Variable, list[int]] = {}
-    for at, trait in enumerate(model.trait):
+    """The indices of the traits that use each variable."""
+    traits_of: dict[Variable, list[int]] = {}
+    for trait_index, trait in enumerate(model.trait):
         for variable in trait.variables:
-            users.setdefault(variable, []).append(at)
-    return users
+            traits_of.setdefault(variable, []).append(trait_index)
+    return traits_of
 
 
 def rows_of(observed: np.ndarray) -> np.ndarray:
-    """Those that have a record of any of these traits."""
+    """Which rows have a record of any trait, where `observed` is by trait and row."""
     return np.logical_or.reduce(observed)
 
 
+def _grouping_columns(model: Model) -> list[str]:
+    """The columns that give the levels of random terms, each once."""
+    names: list[str] = []
+    for trait in model.trait:
+        for formula in trait.formulas.values():
+            for term in formula.random:
+                names.extend(term.columns)
+    return list(dict.fromkeys(names))
+
+
 def _trait_faults(trait: Trait, table: Table, rows: np.ndarray) -> Iterator[Fault]:
-    """The limits of censored records may lie anywhere, and a count or a score may always be 0."""
-    for name in filter(None, (trait.weight, trait.mean_of)):
-        yield from stray_faults(table[name].where(rows), common_zeros=0)
+    """Stray values among a trait's records, their weights and their numbers of items."""
+    for name in (trait.weight, trait.mean_of):
+        if name:
+            yield from stray_faults(table[name].where(rows), _ZEROS_ALWAYS_MEANT)
     if trait.categories:
         return
-    is_exact = rows & ~table[trait.censored].present if trait.censored else rows
-    common_zeros = 1 if trait.family in ("gaussian", "mixture") else 0
+    # The limits of censored records may lie anywhere, and a count or a score may always be 0.
+    is_exact = (rows & ~table[trait.censored].present) if trait.censored else rows
+    is_continuous = trait.family in ("gaussian", "mixture")
+    common_zeros = _ZEROS_ALWAYS_SCREENED if is_continuous else _ZEROS_ALWAYS_MEANT
     yield from stray_faults(table[trait.name].where(is_exact), common_zeros, trait.tails != "normal")
 
 
 def _variable_faults(variable: Variable, column: Column) -> list[Fault]:
-    is_bare_class = not variable.function and (len(column.labels) <= 2 or np.isnan(column.label_values).any())
-    if variable.function == "factor" or is_bare_class:
-        return _class_faults(column)
-    return stray_faults(column, _COMMON_ZEROS)
+    if variable.function:
+        is_factor = variable.function == "factor"
+    else:
+        is_factor = len(column.labels) <= 2 or bool(np.isnan(column.label_values).any())
+    return _class_faults(column) if is_factor else stray_faults(column, _COVARIATE_ZEROS)
 
 
 def _class_faults(column: Column) -> list[Fault]:

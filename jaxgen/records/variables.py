@@ -14,12 +14,16 @@ from jaxgen.io.text.spellings import respelt_classes
 from jaxgen.linalg.ordering import tally
 from jaxgen.spec.formula import BREED_FUNCTIONS, Variable
 
-_LARGEST = 1e30
+_LARGEST_COVARIATE = 1e30  # in absolute value, at its highest power
 
 
 @dataclass(frozen=True)
 class Classes:
-    """Each row's level, or MISSING. `is_base` marks, factor by factor, the levels that hold a factor's first."""
+    """The levels of a factor, or of several that are crossed.
+
+    `codes` gives each row's place among the `labels`, or MISSING. `is_base` is by factor and level, and says where that
+    factor is at its first level, which is the base of its contrasts.
+    """
 
     codes: np.ndarray
     labels: np.ndarray
@@ -27,26 +31,29 @@ class Classes:
 
     @classmethod
     def of(cls, codes: np.ndarray, labels: np.ndarray | pd.Index) -> Self:
-        return cls(codes, np.asarray(labels, object), np.arange(len(labels))[None] == 0)
+        """The classes of a single factor."""
+        is_first = np.arange(len(labels)) == 0
+        return cls(codes, np.asarray(labels, object), is_first[None])
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def crossed(self, other: "Classes") -> "Classes":
-        """The combinations that occur."""
-        present = (self.codes != MISSING) & (other.codes != MISSING)
-        pairs, inverse = np.unique((self.codes * np.int64(len(other)) + other.codes)[present], return_inverse=True)
-        codes = np.full(len(present), MISSING)
-        codes[present] = inverse
-        left, right = np.divmod(pairs, len(other))
-        is_base = np.concatenate([self.is_base[:, left], other.is_base[:, right]])
-        return Classes(codes, self.labels[left] + ":" + other.labels[right], is_base)
+        """The combinations of these levels and the other's that occur in some row."""
+        has_both = (self.codes != MISSING) & (other.codes != MISSING)
+        pairs, pair_of_row = np.unique((self.codes * np.int64(len(other)) + other.codes)[has_both], return_inverse=True)
+        codes = np.full(len(has_both), MISSING)
+        codes[has_both] = pair_of_row
+        levels, other_levels = np.divmod(pairs, len(other))
+        is_base = np.concatenate([self.is_base[:, levels], other.is_base[:, other_levels]])
+        return Classes(codes, self.labels[levels] + ":" + other.labels[other_levels], is_base)
 
     def among(self, rows: np.ndarray) -> Self:
-        """The levels of these rows alone."""
+        """The classes of these rows alone, as a single factor with only the levels that occur in them."""
         codes = self.codes[rows]
-        present = np.bincount(codes, minlength=len(self)) > 0
-        return self.of((np.cumsum(present, dtype=np.int32) - 1)[codes], self.labels[present])
+        occurs = np.bincount(codes, minlength=len(self)) > 0
+        new_code = np.cumsum(occurs, dtype=np.int32) - 1
+        return self.of(new_code[codes], self.labels[occurs])
 
 
 Covariates = dict[str, np.ndarray]
@@ -78,41 +85,54 @@ def cross_classes(classes: list[Classes]) -> Classes:
 
 
 def cross_covariates(covariates: list[Covariates], rows: int) -> Covariates:
-    """Every product of one from each. The product of none is a constant, named ''."""
+    """Every product of one covariate from each variable. The product of none is a constant, named ''."""
     products = {"": np.ones(rows)}
-    for factor in covariates:
-        products = {f"{a}:{b}" if a else b: x * y for a, x in products.items() for b, y in factor.items()}
+    for of_variable in covariates:
+        extended = {}
+        for prefix, product in products.items():
+            for name, values in of_variable.items():
+                extended[f"{prefix}:{name}" if prefix else name] = product * values
+        products = extended
     return products
 
 
 def read_variable(variable: Variable, column: Column, earlier_range: Range | None = None) -> Classes | Covariates:
-    """Legendre polynomials that keep the range of an earlier run are evaluated beyond it too."""
-    function = "linear" if variable.function in BREED_FUNCTIONS else variable.function or _guess(column)
+    """A column as the classes or the covariates that the formula asks for.
+
+    Legendre polynomials keep the `earlier_range` of an earlier run if there is one, and are evaluated beyond it too.
+    """
+    if variable.function in BREED_FUNCTIONS:
+        function = "linear"
+    else:
+        function = variable.function or _implied_function(column)
     if function == "factor":
         ordered = column.sorted()
         return Classes.of(ordered.codes, ordered.labels)
 
-    name, values = column.name, column.numbers(cure=f", or write factor({column.name}) for classes")
-    degrees = range(1, int(variable.arguments[0]) + 1) if variable.arguments else range(1, 2)
-    column.refuse(abs(column.label_values) > _LARGEST ** (1 / degrees[-1]), "is too large. Correct it, or rescale.")
+    name = column.name
+    values = column.numbers(cure=f", or write factor({name}) for classes")
+    degree = int(variable.arguments[0]) if variable.arguments else 1
+    is_too_large = abs(column.label_values) > _LARGEST_COVARIATE ** (1 / degree)
+    column.refuse(is_too_large, "is too large. Correct it, or rescale.")
     if function == "linear":
         return {name: values}
     if function == "log":
         column.refuse(column.label_values <= 0, f"has no logarithm. Correct it, or write linear({name}).")
         return {f"log({name})": np.log(values)}
     if function == "poly":
-        return {f"{name}_{degree}": values**degree for degree in degrees}
-    if earlier_range is not None:
-        return LegendreCovariates(name, values, degrees[-1], earlier_range)
+        return {f"{name}_{power}": values**power for power in range(1, degree + 1)}
+    return LegendreCovariates(name, values, degree, earlier_range or _legendre_range(variable, column))
 
-    low, high = variable.arguments[1:] or (column.label_values.min(), column.label_values.max())
-    column.refuse(
-        (column.label_values < low) | (column.label_values > high),
-        f"is outside the range of {variable}. Correct it, or widen the range.",
-    )
+
+def _legendre_range(variable: Variable, column: Column) -> Range:
+    """The range that the formula states, which must hold every value, or else that of the values."""
+    values = column.label_values
+    low, high = variable.arguments[1:] or (values.min(), values.max())
+    is_outside = (values < low) | (values > high)
+    column.refuse(is_outside, f"is outside the range of {variable}. Correct it, or widen the range.")
     if low == high:
-        raise InputError(f"{column.origin.name}: column '{name}' is always {low:g}. Remove {variable}.")
-    return LegendreCovariates(name, values, degrees[-1], Range(float(low), float(high)))
+        raise InputError(f"{column.origin.name}: column '{column.name}' is always {low:g}. Remove {variable}.")
+    return Range(float(low), float(high))
 
 
 def describe_variable(reading: Classes | Covariates) -> str:
@@ -126,17 +146,20 @@ def describe_variable(reading: Classes | Covariates) -> str:
     return f"a covariate, from {np.nanmin(values):.4g} to {np.nanmax(values):.4g}"
 
 
-def _guess(column: Column) -> str:
-    """What a bare column is, where its values leave no doubt."""
-    numeric, name = ~np.isnan(column.label_values), column.name
-    numeric_rows = np.count_nonzero(np.append(numeric, False)[column.codes])
-    mostly_numbers = numeric_rows > np.count_nonzero(column.present) / 2 or (numeric.sum() > 2 and numeric.mean() > 0.5)
-    if mostly_numbers and not numeric.all():
-        column.numbers(cure=f", or write factor({name}) for classes")
+def _implied_function(column: Column) -> str:
+    """Whether a column named without a function is a "factor" or "linear". It is refused if its values leave doubt."""
+    name = column.name
+    is_number = ~np.isnan(column.label_values)
+    numeric_rows = np.count_nonzero(column.holds(is_number))
+    most_rows_are_numbers = numeric_rows > np.count_nonzero(column.present) / 2
+    mostly_numbers = most_rows_are_numbers or (is_number.sum() > 2 and is_number.mean() > 0.5)
+    if mostly_numbers and not is_number.all():
+        column.numbers(cure=f", or write factor({name}) for classes")  # refuses the labels that are not numbers
     if not mostly_numbers or len(column.labels) <= 2:
         check_spelling(column)
         return "factor"
-    if (column.label_values % 1).any():
+    has_fractions = (column.label_values % 1).any()
+    if has_fractions:
         return "linear"
     raise InputError(
         f"{column.origin.name}: column '{name}' holds whole numbers ({listing(list(column.sorted().labels))}), which "
@@ -146,14 +169,16 @@ def _guess(column: Column) -> str:
 
 def check_spelling(column: Column) -> None:
     """Refuse labels that differ only in letter case, in spacing or in how a number is written."""
-    as_number = pd.factorize(column.label_values)[0]
-    as_text = pd.factorize(as_labels(respelt_classes(column.labels)))[0]
-    meaning = pd.factorize(np.where(as_number >= 0, as_number, -1 - as_text))[0]
-    if meaning.max(initial=-1) + 1 == len(meaning):
+    number_codes = pd.factorize(column.label_values)[0]  # −1 for a label that is not a number
+    text_codes = pd.factorize(as_labels(respelt_classes(column.labels)))[0]
+    # Labels that spell the same number, or the same text, share a meaning.
+    meanings = pd.factorize(np.where(number_codes >= 0, number_codes, -1 - text_codes))[0]
+    label_count = len(meanings)
+    if meanings.max(initial=-1) + 1 == label_count:
         return
-    counts = pd.Series(tally(column.codes, len(meaning)))
-    commonest = counts.groupby(meaning).transform("idxmax").to_numpy()
-    is_respelt = commonest != np.arange(len(meaning))
+    rows_per_label = pd.Series(tally(column.codes, label_count))
+    commonest = rows_per_label.groupby(meanings).transform("idxmax").to_numpy()
+    is_respelt = commonest != np.arange(label_count)
     usual = dict(zip(column.labels[is_respelt], column.labels[commonest[is_respelt]], strict=True))
     cure = f"Spell them alike, or write factor({column.name}) to keep them apart."
     column.refuse(is_respelt, lambda label: f"is spelt '{usual[label]}' elsewhere. {cure}")

@@ -11,6 +11,7 @@ from jaxgen.spec.tokens import Tokens
 
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 _FUNCTIONS = {"sqrt": np.sqrt, "log": np.log, "exp": np.exp, "abs": np.abs}
+_PARAMETER_NAME = r"[^\W\d]\w*(?:\[[^\[\]]*\])?"  # like h2_within or var[milk.animal]
 
 
 @dataclass(frozen=True)
@@ -21,16 +22,22 @@ class Expression:
 
     @property
     def names(self) -> list[str]:
+        """The parameters that the expression reads."""
         return [step for step in self.steps if isinstance(step, str)]
 
     def evaluate(self, parameters: Mapping[str, np.ndarray]) -> Any:
+        """The expression's value, element by element. Where it is undefined it is NaN or infinite, with no warning."""
         stack: list[Any] = []
         with np.errstate(all="ignore"):
             for step in self.steps:
                 if isinstance(step, np.ufunc):
-                    stack[-step.nin :] = [step(*stack[-step.nin :])]
+                    operands = stack[-step.nin :]
+                    del stack[-step.nin :]
+                    stack.append(step(*operands))
+                elif isinstance(step, str):
+                    stack.append(parameters[step])
                 else:
-                    stack.append(parameters[step] if isinstance(step, str) else step)
+                    stack.append(step)
         return stack[0]
 
 
@@ -42,8 +49,10 @@ def parse_expression(text: str) -> Expression:
 
 
 class _Parser:
+    """Recursive descent, from the loosest operator to the tightest. Each rule appends what it reads to `steps`."""
+
     def __init__(self, text: str) -> None:
-        self.tokens = Tokens(text, name=r"[^\W\d]\w*(?:\[[^\[\]]*\])?")
+        self.tokens = Tokens(text, name=_PARAMETER_NAME)
         self.steps: list[float | str | np.ufunc] = []
 
     def sum(self) -> None:
@@ -76,11 +85,12 @@ class _Parser:
             self.sum()
             self.tokens.expect(")")
         else:
-            self._name(self.tokens.take("name", "a parameter or a number"))
+            self._parameter_or_call(self.tokens.take("name", "a parameter or a number"))
 
-    def _name(self, name: str) -> None:
+    def _parameter_or_call(self, name: str) -> None:
         if not self.tokens.accept("("):
-            self.steps.append(",".join(part.strip() for part in name.split(",")))
+            without_spaces = ",".join(part.strip() for part in name.split(","))  # cov[a, b] is cov[a,b]
+            self.steps.append(without_spaces)
             return
         if name not in _FUNCTIONS:
             self.tokens.fail(f"there is no function '{name}'. {suggest(name, _FUNCTIONS)}")

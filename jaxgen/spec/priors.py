@@ -1,4 +1,4 @@
-"""What a model assumes of its covariance matrices and of single parameters."""
+"""The sections of a model that give the priors of covariance matrices and of single parameters."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -23,21 +23,25 @@ class HalfTSpec(Section):
 
 
 class PriorSpec(Section):
+    """The prior of a covariance matrix: exactly one of these three."""
+
     inverse_wishart: InverseWishartSpec | None = None
     half_t: HalfTSpec | None = None
     flat: bool = False
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
-        if sum(map(bool, (self.inverse_wishart, self.half_t, self.flat))) != 1:
+        is_stated = [self.inverse_wishart is not None, self.half_t is not None, self.flat]
+        if sum(is_stated) != 1:
             raise ValueError('give one of inverse_wishart = { scale, df }, half_t = { scale, df } or "flat".')
         return self
 
 
 class Covariance(Section):
-    """What is known of one covariance matrix. `order` names a matrix's rows.
+    """One covariance matrix: its `known` value, or the `prior` and the `structure` under which it is estimated.
 
-    The levels are related by a matrix of `relationships`, or by its `inverse`.
+    `order` names the rows of any matrix written here, and `zero` lists the pairs of components whose covariance is 0.
+    The term's levels may be related by a matrix of `relationships`, or by its `inverse`.
     """
 
     known: MatrixValue | None = None
@@ -55,17 +59,21 @@ class Covariance(Section):
 
     @property
     def matrix(self) -> MatrixSource | None:
+        """The table of the levels' relationships or of their inverse, whichever is given."""
         return self.relationships or self.inverse
 
     @field_validator("prior", mode="before")
     @classmethod
     def _named_prior(cls, prior: Any) -> Any:
+        """A bare name such as "flat" stands for `{ flat = true }`."""
         return {prior: True} if isinstance(prior, str) else prior
 
     @field_validator("zero", mode="before")
     @classmethod
     def _one_pair(cls, zero: Any) -> Any:
-        return [zero] if isinstance(zero, list | tuple) and zero and isinstance(zero[0], str) else zero
+        """A single pair needs no list around it."""
+        is_one_pair = isinstance(zero, list | tuple) and len(zero) > 0 and isinstance(zero[0], str)
+        return [zero] if is_one_pair else zero
 
     @model_validator(mode="after")
     def _known_or_estimated(self) -> Self:
@@ -110,6 +118,8 @@ class BetaSpec(Section):
 
 
 class HalfTOfRootSpec(Section):
+    """A half-t prior on the square root of a variance."""
+
     scale: PositiveFloat
     df: PositiveFloat = 2
 
@@ -128,12 +138,11 @@ class ParameterPriorSpec(Section):
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
         if len(self.model_dump(exclude_none=True)) != 1:
-            raise ValueError(
-                f"give one of {', '.join(type(self).model_fields)}, as in {{ gamma = {{ shape, rate }} }}."
-            )
+            distributions = ", ".join(type(self).model_fields)
+            raise ValueError(f"give one of {distributions}, as in {{ gamma = {{ shape, rate }} }}.")
         return self
 
     @property
     def chosen(self) -> tuple[str, dict[str, float]]:
-        """The distribution's name and its two numbers."""
+        """The distribution's name and its two parameters by name."""
         return next(iter(self.model_dump(exclude_none=True).items()))

@@ -9,6 +9,7 @@ from jaxgen.errors import InputError
 
 MAX_LENGTH = 10_000
 MAX_NESTING = 20
+_MAX_QUOTED = 200  # characters of the text that an error repeats
 
 NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 
@@ -26,38 +27,49 @@ class Tokens:
         if len(text) > MAX_LENGTH:
             raise InputError(f"'{text[:40]}...' has {len(text):,} characters; the limit is {MAX_LENGTH:,}.")
         pattern = rf"(?P<name>{name})|(?P<number>{NUMBER})|(?P<sign>\*\*|\S)"
-        found = [Token(str(match.lastgroup), match[0], match.start()) for match in re.finditer(pattern, text)]
-        self._text, self._depth = text, 0
-        self._rest = [Token("end", "", len(text)), *reversed(found)]
+        tokens = [Token(str(match.lastgroup), match[0], match.start()) for match in re.finditer(pattern, text)]
+        self._text = text
+        self._depth = 0
+        self._unread = [Token("end", "", len(text)), *reversed(tokens)]  # a stack, with the next token last
 
     @property
     def next(self) -> Token:
-        return self._rest[-1]
+        return self._unread[-1]
 
     def accept(self, *signs: str) -> str | None:
-        """Take the next token if it is one of these signs."""
-        return self._rest.pop().text if self.next.kind == "sign" and self.next.text in signs else None
+        """Take the next token and return its text if it is one of these signs."""
+        if self.next.kind == "sign" and self.next.text in signs:
+            return self._unread.pop().text
+        return None
 
     def expect(self, sign: str) -> None:
+        """Take the next token, which must be this sign."""
         if not self.accept(sign):
             self.expected(f"'{sign}'")
 
     def take(self, kind: str, wanted: str) -> str:
+        """Take the next token, which must be of this kind, and return its text. An error describes it as `wanted`."""
         if self.next.kind != kind:
             self.expected(wanted)
-        return self._rest.pop().text
+        return self._unread.pop().text
 
     def holds(self, sign: str) -> bool:
         """Whether `sign` comes before the bracket that is open now closes, and not inside a deeper one."""
         depth = 0
-        for token in reversed(self._rest):
-            depth += (token.text == "(") - (token.text == ")")
-            if depth < 0 or (depth == 0 and token.text == sign):
-                return depth == 0
+        for token in reversed(self._unread):
+            if token.text == "(":
+                depth += 1
+            elif token.text == ")":
+                depth -= 1
+            if depth < 0:
+                return False
+            if depth == 0 and token.text == sign:
+                return True
         return False
 
     @contextmanager
     def nested(self) -> Iterator[None]:
+        """Count one level of a parser's recursion, and refuse text that goes too deep."""
         self._depth += 1
         if self._depth > MAX_NESTING:
             self.fail(f"it is nested more than {MAX_NESTING} deep. Write it with fewer brackets.")
@@ -65,9 +77,10 @@ class Tokens:
         self._depth -= 1
 
     def expected(self, wanted: str) -> NoReturn:
-        found = f"'{self.next.text}' at character {self.next.start + 1}" if self.next.text else "the end"
-        self.fail(f"expected {wanted}, but found {found}.")
+        """Refuse the text because its next token is not what was `wanted`."""
+        actual = f"'{self.next.text}' at character {self.next.start + 1}" if self.next.text else "the end"
+        self.fail(f"expected {wanted}, but found {actual}.")
 
     def fail(self, reason: str) -> NoReturn:
-        shown = self._text if len(self._text) <= 200 else self._text[:200] + "..."
-        raise InputError(f"cannot read '{shown}': {reason}")
+        quoted = self._text if len(self._text) <= _MAX_QUOTED else self._text[:_MAX_QUOTED] + "..."
+        raise InputError(f"cannot read '{quoted}': {reason}")

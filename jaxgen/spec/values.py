@@ -9,24 +9,31 @@ from pydantic import BeforeValidator, Field, field_serializer, field_validator, 
 from jaxgen.errors import InputError, suggest
 from jaxgen.spec.section import Section
 
-PARQUET, WORKBOOKS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".ods")
-_LAYOUT = {"path", "columns", "missing", "encoding", "skip", "sheet"}
+PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_LAYOUT_KEYS = {"path", "columns", "missing", "encoding", "skip", "sheet"}
 
 
 def listed(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else [value] if isinstance(value, str | int | float) else value
+    """A single name or number as a list of one, and an array as a list."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return [value] if isinstance(value, str | int | float) else value
 
 
-def _square(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value
+def _as_matrix(value: Any) -> Any:
+    """A single number as a 1 × 1 matrix, and an array as a list of rows."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     return [[value]] if isinstance(value, int | float) else value
 
 
 Names = Annotated[list[str], BeforeValidator(listed)]
-MatrixValue = Annotated[list[list[float]], BeforeValidator(_square)]
+MatrixValue = Annotated[list[list[float]], BeforeValidator(_as_matrix)]
 
 
 def readable(text: str, parse: Callable[[str], object]) -> str:
+    """The text, if `parse` can read it. If not, a ValueError, to which pydantic adds the key's path."""
     try:
         parse(text)
     except InputError as error:
@@ -35,7 +42,11 @@ def readable(text: str, parse: Callable[[str], object]) -> str:
 
 
 class Source(Section):
-    """A table: a file's path or a data frame, with what is needed to read it."""
+    """A table: a file's path or a data frame, with what is needed to read it.
+
+    `missing` lists the values that stand for no value, and `keep` those that are real however odd they look, for all
+    columns or by column. `allow` turns off some of the table's `CHECKS`.
+    """
 
     path: Any
     columns: list[str] | dict[str, str] | None = None
@@ -68,6 +79,7 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _keys_are_honoured(self) -> Self:
+        # A data frame takes the same keys as a Parquet file.
         name = self.path.lower() if isinstance(self.path, str) else PARQUET[0]
         if self.sheet is not None and not name.endswith(WORKBOOKS):
             raise ValueError("only a spreadsheet has a 'sheet'. Remove it.")
@@ -78,8 +90,8 @@ class Source(Section):
         return self
 
     def moved_to(self, path: Any) -> Self:
-        """For a tidy copy of the table, which needs none of the keys that describe a file's layout."""
-        return type(self)(path=path, **self.model_dump(exclude_defaults=True, exclude=_LAYOUT))
+        """The source of a tidy copy of the table, which needs none of the keys that describe a file's layout."""
+        return type(self)(path=path, **self.model_dump(exclude_defaults=True, exclude=_LAYOUT_KEYS))
 
     @field_validator("path")
     @classmethod
@@ -96,7 +108,7 @@ class Source(Section):
 
 
 class PedigreeSource(Source):
-    """With `unlisted = "founders"`, the animals that records name need no row."""
+    """The table of a pedigree. With `unlisted = "founders"`, the animals that records name need no row in it."""
 
     unlisted: Literal["founders"] | None = None
 
@@ -104,7 +116,7 @@ class PedigreeSource(Source):
 
 
 class MatrixSource(Source):
-    """Its values are taken as they are."""
+    """The table of a relationship matrix or its inverse. Its values are not screened."""
 
     CHECKS = ()
 
@@ -117,11 +129,17 @@ class MatrixSource(Source):
 
 
 def _source(value: Any) -> Any:
-    """A bare path or frame stands for `{ path = ... }`. A dict of columns is a frame."""
-    is_section = isinstance(value, dict) and (
-        "path" in value or any(isinstance(entry, str) for entry in value.values()) or not value
-    )
-    return value if value is None or is_section or isinstance(value, Source) else {"path": value}
+    """A bare path or data frame stands for `{ path = ... }`."""
+    if value is None or isinstance(value, Source) or _is_section(value):
+        return value
+    return {"path": value}
+
+
+def _is_section(value: Any) -> bool:
+    """Whether a value holds the keys of a `Source`. Any other dict is a data frame, given as its columns."""
+    if not isinstance(value, dict):
+        return False
+    return not value or "path" in value or any(isinstance(entry, str) for entry in value.values())
 
 
 TableValue = Annotated[Source, BeforeValidator(_source)]
