@@ -18,20 +18,23 @@ TERMS = ["a", "b", "big", "wide", "nest", "x", "twice", "a:b", "a:x", "big:a", "
 def records(seed, rows=260):
     """`nest` lies within `big`, `b` is constant within `nest`, and `twice` repeats x."""
     rng = np.random.default_rng(seed)
-    nest, x = rng.integers(80, size=rows), rng.normal(size=rows) + 0.1
+    nest = rng.integers(80, size=rows)
+    x = rng.normal(size=rows) + 0.1
     wide = rng.integers(20, size=rows) + 20 * (nest >= 40)  # two blocks that no record connects
     codes = {"a": rng.integers(3, size=rows), "b": nest % 4, "nest": nest, "big": nest // 2, "wide": wide}
-    return pd.DataFrame({name: [f"{name}{k:02}" for k in own] for name, own in codes.items()}).assign(
-        x=x, twice=2 * x + 1, y=rng.normal(size=rows)
-    )
+    labels = {name: [f"{name}{code:02}" for code in column] for name, column in codes.items()}
+    return pd.DataFrame(labels).assign(x=x, twice=2 * x + 1, y=rng.normal(size=rows))
 
 
 def full_columns(data, term):
-    classes = [name for name in term.split(":") if name not in ("x", "twice", "1")]
-    dummies = (
-        pd.get_dummies(data[classes].agg(":".join, axis=1)).to_numpy(float) if classes else np.ones((len(data), 1))
-    )
-    return dummies * data[[name for name in term.split(":") if name in ("x", "twice")]].prod(axis=1).to_numpy()[:, None]
+    """A term's columns for all its classes, aliased or not."""
+    factors = [name for name in term.split(":") if name not in ("x", "twice", "1")]
+    covariates = [name for name in term.split(":") if name in ("x", "twice")]
+    if factors:
+        dummies = pd.get_dummies(data[factors].agg(":".join, axis=1)).to_numpy(float)
+    else:
+        dummies = np.ones((len(data), 1))
+    return dummies * data[covariates].prod(axis=1).to_numpy()[:, None]
 
 
 @settings(max_examples=40)
@@ -45,14 +48,22 @@ def test_the_basis_spans_the_formula_without_repeats(terms, intercept, seed):
         for free, values in zip(factor.free, covariates, strict=True):
             ours.append((factor.grouping.cell[:, None] == np.flatnonzero(free)) * values[:, None])
     ours = np.hstack(ours)
-    full = np.hstack([full_columns(data, term) for term in terms + ["1"] * int(intercept)])
+    all_terms = [*terms, "1"] if intercept == "1" else terms
+    full = np.hstack([full_columns(data, term) for term in all_terms])
     assert ours.shape[1] == np.linalg.matrix_rank(ours) == np.linalg.matrix_rank(full)
     assert np.linalg.matrix_rank(np.hstack([ours, full])) == ours.shape[1]
 
 
+def monte_carlo_bound(fit, effect_count, recorded_draws):
+    """A bound, in posterior SDs, on the Monte Carlo errors of all effects' means and SDs, by Bonferroni at 0.001."""
+    effective_draws = min(fit.run["mixing"]["ess"], recorded_draws / 1.5)
+    return stats.norm.isf(1e-3 / (4 * effect_count)) / np.sqrt(effective_draws)
+
+
 def test_reported_contrasts_are_those_of_least_squares():
     """Two large factors, an interaction, and a square of years that float32 could not hold as it is."""
-    rng, data = np.random.default_rng(100), records(3, rows=900)
+    rng = np.random.default_rng(100)
+    data = records(3, rows=900)
     data = data.assign(wide=[f"w{k:02}" for k in rng.integers(50, size=900)], year=rng.integers(2000, 2020, 900))
     data["y"] += 1e4 + 0.3 * data["year"] + 2 * data["x"]
     known = {"residual": {"known": 1.0}}
@@ -61,25 +72,24 @@ def test_reported_contrasts_are_those_of_least_squares():
 
     columns = {("y.intercept", "intercept"): 1.0, ("y.x", "x"): data["x"]}
     columns |= {("y.year", f"year_{degree}"): data["year"] ** degree for degree in (1, 2)}
-    columns |= {
-        (f"y.{name}", level): data[name] == level
-        for name in ("a", "big", "wide")
-        for level in sorted(set(data[name]))[1:]
-    }
+    for name in ("a", "big", "wide"):
+        for level in sorted(set(data[name]))[1:]:
+            columns[f"y.{name}", level] = data[name] == level
     columns |= {("y.a:x", f"{level}:x"): (data["a"] == level) * data["x"] for level in ("a01", "a02")}
     x = pd.DataFrame(columns).astype(float)
     inverse = np.linalg.pinv(x / x.abs().max()) / x.abs().max().to_numpy()[:, None]
-    found, sd = fit.effects().set_index(["component", "level"]), np.linalg.norm(inverse, axis=1)
-    error = stats.norm.isf(1e-3 / (4 * len(sd))) / np.sqrt(min(fit.run["mixing"]["ess"], 2400 / 1.5))  # 2,400 looks
-    assert np.abs((found.loc[x.columns, "mean"] - inverse @ data["y"]) / sd).max() < error
-    assert np.abs(found.loc[x.columns, "sd"] / sd - 1).max() < error / np.sqrt(2)
-    assert found.drop(x.columns).index.tolist() == [
+    effects = fit.effects().set_index(["component", "level"])
+    sd = np.linalg.norm(inverse, axis=1)
+    error = monte_carlo_bound(fit, len(sd), recorded_draws=2400)
+    assert np.abs((effects.loc[x.columns, "mean"] - inverse @ data["y"]) / sd).max() < error
+    assert np.abs(effects.loc[x.columns, "sd"] / sd - 1).max() < error / np.sqrt(2)
+    assert effects.drop(x.columns).index.tolist() == [
         ("y.a", "a00"),
         ("y.big", "big00"),
         ("y.wide", "w00"),
         ("y.a:x", "a00:x"),
     ]
-    assert not found.drop(x.columns).to_numpy().any()
+    assert not effects.drop(x.columns).to_numpy().any()
 
 
 def test_aliased_levels_are_named():
@@ -132,7 +142,8 @@ def exact_columns(problem, data):
             elif name != "intercept":
                 is_member &= data[name].astype(str) == label
                 factors.append(name)
-        if len(factors) == 1 and data[factors[0]].nunique() > 32 and ":" in level and f"y.{factors[0]}" in components:
+        is_slope_in_large_factor = len(factors) == 1 and data[factors[0]].nunique() > 32 and ":" in level
+        if is_slope_in_large_factor and f"y.{factors[0]}" in components:
             column = column - column.sum() / len(column)
         columns.append(np.where(is_member, column, 0))
     return np.array(columns)
@@ -142,11 +153,12 @@ def rank_modulo_a_prime(columns, prime=2**31 - 1):
     """Exact, and equal to the true rank unless the prime divides a determinant."""
     rows = np.array([[x.numerator * pow(x.denominator, -1, prime) % prime for x in row] for row in columns])
     rank = 0
-    for at, row in enumerate(rows):
+    for index, row in enumerate(rows):
         if row.any():
             pivot = row.argmax()
-            multiples = rows[at + 1 :, pivot] * pow(int(row[pivot]), -1, prime) % prime
-            rows[at + 1 :] = (rows[at + 1 :] - multiples[:, None] * row) % prime
+            later_rows = rows[index + 1 :]
+            multiples = later_rows[:, pivot] * pow(int(row[pivot]), -1, prime) % prime
+            later_rows[:] = (later_rows - multiples[:, None] * row) % prime
             rank += 1
     return rank
 
@@ -210,11 +222,11 @@ def test_float32_gives_the_raw_coefficients_of_years_and_dates(column, origin, d
     weights = np.vstack([inverse[1:34] - inverse[0], to_raw[1:] @ inverse[34:]])
     sd = np.linalg.norm(weights, axis=1)
 
-    error = stats.norm.isf(1e-3 / (4 * len(sd))) / np.sqrt(min(fit.run["mixing"]["ess"], 1200 / 1.5))  # 1,200 looks
+    error = monte_carlo_bound(fit, len(sd), recorded_draws=1200)
     for run, tolerance in (solution, 1e-6), (fit, error):
-        found = run.effects().iloc[2:]
-        assert np.abs((found["mean"] - weights @ data["y"]) / sd).max() < tolerance
-        assert np.abs(found["sd"] / sd - 1).max() < tolerance
+        effects = run.effects().iloc[2:]
+        assert np.abs((effects["mean"] - weights @ data["y"]) / sd).max() < tolerance
+        assert np.abs(effects["sd"] / sd - 1).max() < tolerance
 
 
 def test_a_cubic_in_years_is_fitted_as_with_centred_years(shared):

@@ -1,8 +1,8 @@
 """One trait's fixed effects: a basis that mixes well, and the way back to the contrasts that users read.
 
-Small terms become dense columns. Each large term stays a set of levels. The largest factor keeps all its levels and
-absorbs the intercept. The dense columns are centred within its classes and made orthogonal, so the two never hold each
-other back.
+Small terms become dense columns. Each large term stays a set of levels. The largest factor, the *absorber*, keeps all
+its levels and absorbs the intercept. The dense columns are centred within its classes and made orthogonal, so that the
+two are uncorrelated and neither slows the other's mixing.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,11 @@ MAX_COLUMNS = 1_000
 
 @dataclass(frozen=True)
 class Coefficients:
-    """Rows of the effects table: a term's levels, their map from the basis, and which of them are aliased."""
+    """A term's rows of the effects table.
+
+    `matrix` has a row for each of the `labels`, and takes the basis's coordinates to those effects. `aliased` marks the
+    effects that are held at 0 because other terms span them.
+    """
 
     term: Term
     labels: np.ndarray
@@ -32,126 +36,183 @@ class Coefficients:
 
 
 class Basis:
-    """Coordinates are the dense columns' coefficients, then the levels of each of `sets`, the absorber first."""
+    """A basis of the fixed `terms` over the `rows` that have a record of the trait.
+
+    Its coordinates are the coefficients of the dense `columns`, then the levels of each of the `sets`, with the
+    absorber first. A term is large if it has more than `large` classes.
+
+    Attributes:
+        sets: the levels of the large terms, for each covariate or for none.
+        absorbs: whether the first set is an absorber, which a set of slopes cannot be.
+        free: for each set, which levels are estimated. The others are held at 0.
+        natural: the small terms' columns that are not aliased, by column and row.
+        columns: those columns centred within the absorber's classes, orthogonal and with a mean square of 1.
+        starts: the coordinate at which each set starts, and then the number of coordinates.
+    """
 
     def __init__(self, terms: tuple[Term, ...], records: Records, rows: np.ndarray, large: float = LARGE) -> None:
-        self.terms, self.rows = terms, rows
-        widths = [prod(len(r) for v in term if isinstance(r := records.variables[v], dict)) for term in terms]
-        levels = [len(records.classes(term)) for term in terms]
-        if (width := sum(w * (n if n <= large else 1) for w, n in zip(widths, levels, strict=True))) > MAX_COLUMNS:
-            raise InputError(
-                f"'{' + '.join(map(term_name, terms)):.200}' makes {width:,} columns outside its large factors; the "
-                f"limit is {MAX_COLUMNS:,}. Drop interactions, or join small factors into one term with ':'."
-            )
-        wide = [term for term, count in zip(terms, levels, strict=True) if count > large]
-        self._large = LargeTerms(wide, records, rows)
+        self.terms = terms
+        self.rows = rows
+        self._row_count = rows.sum()
+        class_counts = {term: len(records.classes(term)) for term in terms}
+        _check_column_count(class_counts, records, large)
+
+        self._large = LargeTerms([term for term in terms if class_counts[term] > large], records, rows)
         self.sets = self._large.sets
         self.absorbs = bool(self.sets) and not self.sets[0].slope
-        self._absorber = Absorber(self.sets[0].matrix if self.absorbs else sparse.csr_array((rows.sum(), 0)))
-        self.free, on_levels = self._free_levels()
+        self._absorber = Absorber(self.sets[0].matrix if self.absorbs else self._no_levels())
+        self.free, level_regression = self._free_levels()
 
-        self._small = SmallTerms([term for term in terms if term not in wide], records, rows, on_levels)
+        small_terms = [term for term in terms if class_counts[term] <= large]
+        self._small = SmallTerms(small_terms, records, rows, level_regression)
         self.natural = self._small.columns
-        orthogonal, triangle = np.linalg.qr(self._absorber.centre(self.natural).T)
-        sizes = np.sign(np.diag(triangle)) * np.sqrt(rows.sum())
-        self.columns, self._to_natural = (orthogonal * sizes).T, np.linalg.inv(triangle) * sizes
-        self.starts = np.cumsum([len(self.columns), *(len(level_set.labels) for level_set in self.sets)])
+        orthonormal, triangle = np.linalg.qr(self._absorber.centre(self.natural).T)
+        scales = np.sign(np.diag(triangle)) * np.sqrt(self._row_count)
+        self.columns = (orthonormal * scales).T
+        self._to_natural = np.linalg.inv(triangle) * scales  # from the coefficients of `columns` to those of `natural`
+
+        level_counts = [len(level_set.labels) for level_set in self.sets]
+        self.starts = np.cumsum([len(self.columns), *level_counts])
+
+    def _no_levels(self) -> sparse.csr_array:
+        return sparse.csr_array((self._row_count, 0))
 
     def _free_levels(self) -> tuple[list[np.ndarray], LevelRegression]:
+        """Which levels of each set are estimated, and the regression on those levels.
+
+        The absorber keeps every level that has records. Another factor loses its first, and any set loses its aliased
+        levels.
+        """
         free = [level_set.present for level_set in self.sets]
-        others = range(self.absorbs, len(self.sets))
-        for at in others:
-            free[at][free[at].argmax()] = bool(self.sets[at].slope)
-        candidates = [sparse.csr_array((self.rows.sum(), 0)), *(self.sets[at].matrix[:, free[at]] for at in others)]
-        regression = LevelRegression(sparse.hstack(candidates, format="csr"), self._absorber)
-        by_set = np.split(regression.is_independent, np.cumsum([free[at].sum() for at in others]))
-        for at, kept in zip(others, by_set, strict=False):
-            free[at][free[at].copy()] = kept
+        first_unabsorbed = 1 if self.absorbs else 0
+        unabsorbed = list(zip(self.sets, free, strict=True))[first_unabsorbed:]
+        incidence = [self._no_levels()]
+        for level_set, is_free in unabsorbed:
+            if not level_set.slope:
+                base_level = is_free.argmax()
+                is_free[base_level] = False
+            incidence.append(level_set.matrix[:, is_free])
+        regression = LevelRegression(sparse.hstack(incidence, format="csr"), self._absorber)
+
+        start = 0
+        for _, is_free in unabsorbed:
+            candidates = np.flatnonzero(is_free)
+            is_free[candidates] = regression.is_independent[start : start + len(candidates)]
+            start += len(candidates)
         return free, regression
 
     @property
     def size(self) -> int:
+        """The number of coordinates, with those that are held at 0."""
         return int(self.starts[-1])
 
     @property
     def rank(self) -> int:
-        return len(self.columns) + sum(int(free.sum()) for free in self.free)
+        return len(self.columns) + sum(int(is_free.sum()) for is_free in self.free)
 
     def fit(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Least squares on the dense columns and the absorber: the coordinates, and what is left of the values."""
-        centred, means = self._absorber.centre(values), self._absorber.means(values)
-        dense = self.columns @ centred / len(values)
-        coordinates = np.concatenate([dense, means])
-        return np.pad(coordinates, (0, self.size - len(coordinates))), centred - dense @ self.columns
+        """The coordinates and the residuals of least squares on the dense columns and the absorber."""
+        centred = self._absorber.centre(values)
+        class_means = self._absorber.means(values)
+        dense_coefficients = self.columns @ centred / len(values)
+        coordinates = np.concatenate([dense_coefficients, class_means])
+        residuals = centred - dense_coefficients @ self.columns
+        return np.pad(coordinates, (0, self.size - len(coordinates))), residuals
 
     def columns_at(self, records: Records) -> np.ndarray:
-        """The dense columns, if the covariates were those of these records. There must be no large terms."""
+        """The dense columns as they would be with these records' covariates. There must be no large terms."""
         return self._to_natural.T @ self._small.columns_at(records)
 
     def base_directions(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each other large factor, the coordinates and the column of a change in the levels that are held at 0.
+        """For each large factor but the absorber, the direction that amounts to raising its levels that are held at 0.
 
-        Without a step along it, only those levels' few records would move the factor against the absorber.
+        Each comes as its coordinates and its column: the absorber's levels rise by 1, and the factor's free levels fall
+        by 1. Without a step along it, only the few records of the held levels would move the factor against the
+        absorber.
         """
         directions = []
-        for at, (level_set, free) in enumerate(zip(self.sets, self.free, strict=True)):
-            if at and not level_set.slope and free.any():
-                direction = np.zeros(self.size)
-                direction[self.starts[0] : self.starts[1]] = self.free[0]
-                direction[self.starts[at] : self.starts[at + 1]] = -1.0 * free
-                directions.append((direction, 1.0 * ~free[level_set.codes]))
+        for set_index, (level_set, is_free) in enumerate(zip(self.sets, self.free, strict=True)):
+            if set_index == 0 or level_set.slope or not is_free.any():
+                continue
+            coordinates = np.zeros(self.size)
+            coordinates[self.starts[0] : self.starts[1]] = self.free[0]
+            coordinates[self.starts[set_index] : self.starts[set_index + 1]] = -1.0 * is_free
+            is_in_held_level = ~is_free[level_set.codes]
+            directions.append((coordinates, is_in_held_level.astype(float)))
         return directions
 
     def coefficients(self) -> list[Coefficients]:
-        """Treatment contrasts, in the order of the formula."""
-        tables = self._of_small_terms()
-        effects = self._large.effects
-        in_levels, multiples = self._levels_in_columns()
+        """Every term's treatment contrasts, in the order of the formula."""
+        tables = self._small_term_coefficients()
+        effects_of_levels = self._large.effects
+        patterns, multiples = self._levels_in_columns()
 
         def on_coordinates(contrasts: sparse.csr_array) -> sparse.csr_array:
-            on_levels = contrasts @ effects
-            on_columns = (on_levels @ in_levels) @ sparse.csr_array(multiples)
+            """Contrasts of the large terms' effects, as weights on all the coordinates."""
+            on_levels = contrasts @ effects_of_levels
+            on_columns = (on_levels @ patterns) @ sparse.csr_array(multiples)
             return sparse.hstack([-on_columns, on_levels], format="csr")
 
-        select = sparse.eye_array(effects.shape[0], format="csr")
-        for at, (level_set, free) in enumerate(zip(self.sets, self.free, strict=True)):
-            present = np.flatnonzero(level_set.present)
-            contrasts = select[self.starts[at] - self.starts[0] + present]
-            aliased = ~free[present]
-            aliased[0] &= bool(level_set.slope)
-            if at == 0 and self.absorbs and INTERCEPT in self.terms:
+        identity = sparse.eye_array(effects_of_levels.shape[0], format="csr")
+        for set_index, (level_set, is_free) in enumerate(zip(self.sets, self.free, strict=True)):
+            levels = np.flatnonzero(level_set.present)
+            contrasts = identity[self.starts[set_index] - self.starts[0] + levels]
+            aliased = ~is_free[levels]
+            if not level_set.slope:
+                aliased[0] = False  # a base level is 0 by definition
+            if set_index == 0 and self.absorbs and INTERCEPT in self.terms:
+                # The absorber's first level is the intercept, and its other levels are differences from it.
                 tables[0] = Coefficients(INTERCEPT, tables[0].labels, on_coordinates(contrasts[[0]]), np.zeros(1, bool))
-                contrasts = contrasts - contrasts[np.zeros(len(present), int)]
-            labels = with_slope(level_set.labels[present], level_set.slope)
+                contrasts = contrasts - contrasts[np.zeros(len(levels), int)]
+            labels = with_slope(level_set.labels[levels], level_set.slope)
             tables.append(Coefficients(level_set.term, labels, on_coordinates(contrasts), aliased))
         return sorted(tables, key=lambda table: self.terms.index(table.term))
 
-    def _of_small_terms(self) -> list[Coefficients]:
-        matrix = sparse.csr_array(self._small.of_raw.T @ self._to_natural)
-        matrix.resize((matrix.shape[0], self.size))
+    def _small_term_coefficients(self) -> list[Coefficients]:
+        to_raw = sparse.csr_array(self._small.of_raw.T @ self._to_natural)
+        to_raw.resize((to_raw.shape[0], self.size))
         tables = []
         start = 0
         for raw in self._small.raw:
-            rows = start + np.argsort(raw.order)
-            aliased = ~self._small.is_kept[rows] & ~raw.is_base
-            tables.append(Coefficients(raw.term, with_slope(raw.labels, raw.slope), matrix[rows], aliased))
-            start += len(rows)
+            by_label = start + np.argsort(raw.order)
+            aliased = ~self._small.is_kept[by_label] & ~raw.is_base
+            tables.append(Coefficients(raw.term, with_slope(raw.labels, raw.slope), to_raw[by_label], aliased))
+            start += len(by_label)
         return tables
 
     def _levels_in_columns(self) -> tuple[sparse.csr_array, np.ndarray]:
-        """What the dense columns lack of the raw ones, as patterns over the sets' levels and the multiples of each.
+        """What was taken out of the raw columns to make the dense ones, as a combination of the sets' levels.
 
-        They are kept apart since multiples can be huge, and must not swamp the differences between levels.
+        It is the product of `patterns`, by level and pattern, and `multiples`, by pattern and dense column. They are
+        kept apart since multiples can be huge, and must not swamp the differences between levels.
         """
-        is_fitted = np.concatenate([np.zeros(0, bool), *self.free])
-        absorbed = self._absorber.indicators.shape[1]
-        is_fitted[:absorbed] = True
-        spanned = np.zeros((len(self._small.spanned), len(is_fitted)))
-        spanned[:, is_fitted] = self._small.spanned
-        means = sparse.csr_array(self._absorber.means(self.natural))
-        means.resize((len(self.natural), len(is_fitted)))
-        patterns = sparse.vstack([means, sparse.csr_array(spanned)], format="csr")
-        return patterns.T.tocsr(), np.vstack([self._to_natural, self._small.of_spanned.T @ self._to_natural])
+        is_regressor = np.concatenate([np.zeros(0, bool), *self.free])
+        absorber_levels = self._absorber.indicators.shape[1]
+        is_regressor[:absorber_levels] = True
+        level_count = len(is_regressor)
+
+        class_means = sparse.csr_array(self._absorber.means(self.natural))
+        class_means.resize((len(self.natural), level_count))
+        spanned = np.zeros((len(self._small.spanned), level_count))
+        spanned[:, is_regressor] = self._small.spanned
+        patterns = sparse.vstack([class_means, sparse.csr_array(spanned)], format="csr")
+        multiples = np.vstack([self._to_natural, self._small.of_spanned.T @ self._to_natural])
+        return patterns.T.tocsr(), multiples
+
+
+def _check_column_count(class_counts: dict[Term, int], records: Records, large: float) -> None:
+    """Refuse terms that make too many columns, before any is built. A large term counts once for each covariate."""
+    column_count = 0
+    for term, class_count in class_counts.items():
+        readings = [records.variables[variable] for variable in term]
+        covariate_count = prod(len(reading) for reading in readings if isinstance(reading, dict))
+        column_count += covariate_count if class_count > large else covariate_count * class_count
+    if column_count > MAX_COLUMNS:
+        formula = " + ".join(map(term_name, class_counts))
+        raise InputError(
+            f"'{formula:.200}' makes {column_count:,} columns outside its large factors; the "
+            f"limit is {MAX_COLUMNS:,}. Drop interactions, or join small factors into one term with ':'."
+        )
 
 
 def typical_sizes(columns: np.ndarray) -> np.ndarray:
@@ -160,4 +221,7 @@ def typical_sizes(columns: np.ndarray) -> np.ndarray:
 
 
 def with_slope(labels: np.ndarray, slope: str) -> np.ndarray:
-    return np.array([":".join(filter(None, (label, slope))) for label in labels], object) if slope else labels
+    """The names of a covariate's slopes within these classes, like `M:age`. Without a covariate, the classes' names."""
+    if not slope:
+        return labels
+    return np.array([f"{label}:{slope}" if label else slope for label in labels], object)

@@ -16,7 +16,7 @@ from jaxgen.spec.formula import Term, Variable
 
 
 class Covariate(NamedTuple):
-    """One of a variable's covariates. A polynomial has only its first power."""
+    """One of a variable's covariates, by its name. That of a `poly()` is its first power, which monomials raise."""
 
     variable: Variable
     name: str
@@ -30,44 +30,50 @@ class Covariate(NamedTuple):
 Monomial = tuple[tuple[Covariate, int], ...]
 """Covariates with their degrees. The constant has none."""
 
-Origins = Mapping[Covariate, np.ndarray]
-
 
 def monomials(term: Term, records: Records) -> dict[str, Monomial]:
-    """Under the names, and in the order, of `records.covariates`."""
-    by_variable = []
+    """The monomial of each of a term's covariates, under the names and in the order of `records.covariates`."""
+    powers_by_variable = []
     for variable in term:
         reading = records.variables[variable]
         if isinstance(reading, dict):
-            names = list(reading)
-            if variable.function == "poly":
-                powers = [(Covariate(variable, names[0]), degree + 1) for degree in range(len(names))]
-            else:
-                powers = [(Covariate(variable, name), 1) for name in names]
-            by_variable.append(list(zip(names, powers, strict=True)))
-    return {
-        ":".join(name for name, _ in choice): tuple(power for _, power in choice) for choice in product(*by_variable)
-    }
+            powers_by_variable.append(_powers(variable, list(reading)).items())
+    by_name = {}
+    for one_of_each in product(*powers_by_variable):
+        joined_name = ":".join(name for name, _ in one_of_each)
+        by_name[joined_name] = tuple(power for _, power in one_of_each)
+    return by_name
 
 
-def evaluate(monomial: Monomial, deviations: Mapping[Covariate, np.ndarray], rows: int) -> np.ndarray:
-    values = np.ones(rows)
+def _powers(variable: Variable, names: list[str]) -> dict[str, tuple[Covariate, int]]:
+    """Each of a variable's named columns as a covariate and a degree."""
+    if variable.function == "poly":
+        first_power = Covariate(variable, names[0])
+        return {name: (first_power, degree) for degree, name in enumerate(names, 1)}
+    return {name: (Covariate(variable, name), 1) for name in names}
+
+
+def evaluate(monomial: Monomial, covariates: Mapping[Covariate, np.ndarray], row_count: int) -> np.ndarray:
+    """A monomial's value in each row, from these values of its covariates."""
+    values = np.ones(row_count)
     for covariate, degree in monomial:
-        values *= deviations[covariate] ** degree
+        values *= covariates[covariate] ** degree
     return values
 
 
-def expand(monomial: Monomial, shifts: Origins) -> Iterator[tuple[Monomial, np.ndarray]]:
+def expand(monomial: Monomial, shifts: Mapping[Covariate, np.ndarray]) -> Iterator[tuple[Monomial, np.ndarray]]:
     """Π (x + shift)^degree as a weighted sum of monomials in x, from the constant up to the monomial itself."""
-    for degrees in product(*(range(degree + 1) for _, degree in monomial)):
+    for lower_degrees in product(*(range(degree + 1) for _, degree in monomial)):
         weight = np.ones(1)
-        lower = []
-        for (covariate, degree), kept in zip(monomial, degrees, strict=True):
-            weight = weight * comb(degree, kept) * shifts[covariate] ** (degree - kept)
-            if kept:
-                lower.append((covariate, kept))
-        yield tuple(lower), weight
+        lower_monomial = []
+        for (covariate, degree), lower_degree in zip(monomial, lower_degrees, strict=True):
+            weight = weight * comb(degree, lower_degree) * shifts[covariate] ** (degree - lower_degree)
+            if lower_degree:
+                lower_monomial.append((covariate, lower_degree))
+        yield tuple(lower_monomial), weight
 
 
 def class_means(codes: np.ndarray, values: np.ndarray, classes: int) -> np.ndarray:
-    return np.bincount(codes, values, classes) / np.maximum(np.bincount(codes, minlength=classes), 1)
+    """The mean of the values in each class, or 0 in a class without any."""
+    counts = np.maximum(np.bincount(codes, minlength=classes), 1)
+    return np.bincount(codes, values, classes) / counts
