@@ -6,21 +6,33 @@ import numpy as np
 import jaxgen
 from jaxgen.simulation.linear import growth
 
+CHAINS = 8
+CYCLES = 500
+WARMUP = 100
+
 example = growth(np.random.default_rng(1), scale=0.2)
 posterior = jaxgen.Posterior("weight ~ sex + linear(age) + animal(id)", data=example.data, pedigree=example.pedigree)
 
 
-def chain(key, state, moves, design):
-    def cycle(state, key):
-        for move, own in zip(moves, jax.random.split(key, len(moves)), strict=True):
-            state = move(own, state, design)
+def run_chain(chain_key, start, moves, design):
+    """One chain's position and log density after every cycle."""
+
+    def cycle(state, cycle_key):
+        for move, move_key in zip(moves, jax.random.split(cycle_key, len(moves)), strict=True):
+            state = move(move_key, state, design)
         return state, (state.position, design.log_density(state.position))
 
-    return jax.lax.scan(cycle, state, jax.random.split(key, 500))[1]
+    _, draws = jax.lax.scan(cycle, start, jax.random.split(chain_key, CYCLES))
+    return draws
 
 
-starts = jax.tree.map(lambda *own: np.stack(own), *map(posterior.start, range(8)))
-chains = jax.jit(jax.vmap(chain, in_axes=(0, 0, None, None)))
-positions, log_density = chains(jax.random.split(jax.random.key(0), 8), starts, posterior.moves, posterior.design)
-print("heritability by chain:", posterior.parameters(positions)["h2[weight]"][:, 100:].mean(axis=1).round(2))
-print("mean log density:", log_density[:, 100:].mean())
+# Each chain has a key and a start. The moves and the design are shared.
+run_chains = jax.jit(jax.vmap(run_chain, in_axes=(0, 0, None, None)))
+keys = jax.random.split(jax.random.key(0), CHAINS)
+starts = [posterior.start(chain) for chain in range(CHAINS)]
+stacked_starts = jax.tree.map(lambda *by_chain: np.stack(by_chain), *starts)
+positions, log_density = run_chains(keys, stacked_starts, posterior.moves, posterior.design)
+
+heritability = posterior.parameters(positions)["h2[weight]"]
+print("heritability by chain:", heritability[:, WARMUP:].mean(axis=1).round(2))
+print("mean log density:", log_density[:, WARMUP:].mean())

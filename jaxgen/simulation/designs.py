@@ -1,52 +1,89 @@
-"""What the worked examples are built from."""
+"""The populations and the layouts of records that the worked examples are built from."""
 
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from jaxgen.simulation.herdbook import Herdbook, breed, correlated
+from jaxgen.io.pedigree.pedigree import UNKNOWN
+from jaxgen.simulation.herdbook import FIRST_YEAR, Herdbook, breed, multivariate_normal
 
 
 class Example(NamedTuple):
+    """A worked example: the text of its model file, its tables, and the true values of its parameters."""
+
     model: str
     data: pd.DataFrame
     pedigree: pd.DataFrame | None
     truth: dict[str, float]
 
 
-def calves(rng: np.random.Generator, scale: float) -> tuple[Herdbook, np.ndarray, pd.DataFrame, np.ndarray]:
-    """A herdbook, the animals born into it, their table, and the number of each one's herd-year."""
-    book = breed(rng, round(600 * scale), years=8, herds=round(20 * scale) or 1, sires=max(4, round(25 * scale)))
+class Layout(NamedTuple):
+    """Records whose traits are yet to be simulated. `animal` is the herdbook's animal in each row of the `table`."""
+
+    book: Herdbook
+    animal: np.ndarray
+    table: pd.DataFrame
+
+
+class SireModelLayout(NamedTuple):
+    """Calves by sire and maternal grandsire, the pedigree of bulls, and the summed effects of each calf's two bulls."""
+
+    table: pd.DataFrame
+    pedigree: pd.DataFrame
+    genetic_effects: np.ndarray
+
+
+def calves(rng: np.random.Generator, scale: float) -> Layout:
+    """One record of every animal but the founders, with its `id`, `sex`, `herd` and `year`."""
+    herds = max(1, round(20 * scale))
+    sires = max(4, round(25 * scale))
+    book = breed(rng, births=round(600 * scale), years=8, herds=herds, sires=sires)
     calf = np.flatnonzero(book.year > 0)
-    table = pd.DataFrame({"id": book.ids(calf), "sex": np.where(book.male[calf], "M", "F")})
-    table = table.assign(herd=[f"H{herd + 1}" for herd in book.herd[calf]], year=2015 + book.year[calf])
-    return book, calf, table, table.groupby(["herd", "year"]).ngroup().to_numpy()
+    columns = {
+        "id": book.ids(calf),
+        "sex": np.where(book.male[calf], "M", "F"),
+        "herd": [f"H{herd + 1}" for herd in book.herd[calf]],
+        "year": FIRST_YEAR + book.year[calf],
+    }
+    return Layout(book, calf, pd.DataFrame(columns))
 
 
-def repeated(
-    rng: np.random.Generator, scale: float, turn: str, most: int = 4
-) -> tuple[Herdbook, np.ndarray, pd.DataFrame]:
-    """A herdbook, the female behind each of her one or more records, and their table, with column `turn` from 1."""
-    book, calf, table, _ = calves(rng, scale)
-    row = np.repeat(np.arange(len(calf)), np.where(book.male[calf], 0, rng.integers(1, most + 1, len(calf))))
-    table = table.iloc[row].drop(columns="sex").reset_index(drop=True)
-    return book, calf[row], table.assign(**{turn: table.groupby("id").cumcount() + 1})
+def repeated_records(rng: np.random.Generator, scale: float, counter: str, most: int = 4) -> Layout:
+    """From 1 to `most` records of every female but the founders. The column `counter` numbers her records from 1."""
+    book, calf, table = calves(rng, scale)
+    record_counts = np.where(book.male[calf], 0, rng.integers(1, most + 1, len(calf)))
+    rows = np.repeat(np.arange(len(calf)), record_counts)
+    table = table.iloc[rows].drop(columns="sex").reset_index(drop=True)
+    table[counter] = table.groupby("id").cumcount() + 1
+    return Layout(book, calf[rows], table)
 
 
-def shared(rng: np.random.Generator, variance: float, group: np.ndarray) -> np.ndarray:
-    return correlated(rng, variance, group.max() + 1)[0, group]
-
-
-def by_bulls(
-    rng: np.random.Generator, scale: float, covariance: list[list[float]]
-) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray, np.ndarray]:
-    """Calves by sire and grandsire, the pedigree of bulls, each calf's herd-year, and its two bulls' summed effects."""
-    book, calf, table, group = calves(rng, scale)
+def calves_by_bulls(rng: np.random.Generator, scale: float, covariance: list[list[float]]) -> SireModelLayout:
+    """Calves for a sire and maternal-grandsire model. `covariance` is that of a bull's effects in those two roles."""
+    book, calf, table = calves(rng, scale)
     sire, dam = book.pedigree.parents
-    grandsire, merit = np.where(dam < 0, -1, sire[dam]), book.breeding_values(rng, covariance)
-    unknown, bull = correlated(rng, covariance, len(calf))[1], np.unique(sire[calf])
-    genes = merit[0, sire[calf]] + np.where(grandsire[calf] < 0, unknown, merit[1, grandsire[calf]])
-    data = table.drop(columns="id").assign(sire=book.ids(sire[calf]), mgs=book.ids(grandsire[calf]))
+    grandsire = np.where(dam == UNKNOWN, UNKNOWN, sire[dam])
+    as_sire, as_grandsire = book.breeding_values(rng, covariance)
+    of_unknown_grandsire = multivariate_normal(rng, covariance, len(calf))[1]
+    grandsire_effects = np.where(grandsire[calf] == UNKNOWN, of_unknown_grandsire, as_grandsire[grandsire[calf]])
+
+    table = table.drop(columns="id").assign(sire=book.ids(sire[calf]), mgs=book.ids(grandsire[calf]))
+    bull = np.unique(sire[calf])
     pedigree = pd.DataFrame({"id": book.ids(bull), "sire": book.ids(sire[bull]), "mgs": book.ids(grandsire[bull])})
-    return data, pedigree, group, genes
+    return SireModelLayout(table, pedigree, as_sire[sire[calf]] + grandsire_effects)
+
+
+def herd_years(table: pd.DataFrame) -> np.ndarray:
+    """The number of each row's herd-year."""
+    return table.groupby(["herd", "year"]).ngroup().to_numpy()
+
+
+def normal(rng: np.random.Generator, variance: float, count: int) -> np.ndarray:
+    """Independent draws from N(0, variance)."""
+    return multivariate_normal(rng, variance, count)[0]
+
+
+def group_effects(rng: np.random.Generator, variance: float, group: np.ndarray) -> np.ndarray:
+    """The effect of each row's group, drawn once for each group from N(0, variance)."""
+    return normal(rng, variance, group.max() + 1)[group]

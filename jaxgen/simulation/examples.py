@@ -11,30 +11,49 @@ from jaxgen.results.storage.folder import check_destination, staged
 from jaxgen.simulation import linear, papers, threshold
 from jaxgen.simulation.designs import Example
 
+# Each takes a random generator and the scale of its population.
 EXAMPLES: dict[str, Callable[[np.random.Generator, float], Example]] = {
-    build.__name__: build
-    for build in (
-        *(linear.growth, linear.dairy, linear.maternal, linear.sires, linear.traits, linear.curves),
-        *(threshold.ease, threshold.ease_t, threshold.ease_herds, threshold.ease_weight),
-        *(papers.crossbred, papers.litters, papers.cells, papers.uniformity),
-    )
+    "growth": linear.growth,
+    "dairy": linear.dairy,
+    "maternal": linear.maternal,
+    "sires": linear.sires,
+    "traits": linear.traits,
+    "curves": linear.curves,
+    "ease": threshold.ease,
+    "ease_t": threshold.ease_t,
+    "ease_herds": threshold.ease_herds,
+    "ease_weight": threshold.ease_weight,
+    "crossbred": papers.crossbred,
+    "litters": papers.litters,
+    "cells": papers.cells,
+    "uniformity": papers.uniformity,
 }
 
 
 def write_example(name: str, folder: Path, overwrite: bool = False, seed: int = 1, scale: float = 1) -> Path:
-    """Returns the path of the model file. `scale` multiplies the numbers of animals, sires and herds."""
+    """Write an example's files to a folder, and return the path of its model file.
+
+    `scale` multiplies the numbers of animals, sires and herds.
+    """
     if name not in EXAMPLES:
         raise InputError(f"There is no example '{name}'. {suggest(name, EXAMPLES)}")
     example = EXAMPLES[name](np.random.default_rng(seed), scale)
-    tables = {name: table for name in ("data", "pedigree") if (table := getattr(example, name)) is not None}
-    files = {
-        f"{name}.csv": table.to_csv(index=False, float_format="%.5g", lineterminator="\n")
-        for name, table in tables.items()
-    }
-    files["model.toml"] = "".join(f'{name} = "{name}.csv"\n' for name in tables) + f"\n{example.model}"
-    files["truth.json"] = json.dumps(example.truth, indent=2) + "\n"
+    files = _file_texts(example)
     check_destination(folder, overwrite, inputs=(), names=files)
     with staged(folder, files) as scratch:
         for file, text in files.items():
             (scratch / file).write_text(text, encoding="utf-8")
     return folder / "model.toml"
+
+
+def _file_texts(example: Example) -> dict[str, str]:
+    """The text of each of an example's files, by the file's name."""
+    files = {}
+    table_paths = ""
+    for key, table in (("data", example.data), ("pedigree", example.pedigree)):
+        if table is not None:
+            files[f"{key}.csv"] = table.to_csv(index=False, float_format="%.5g", lineterminator="\n")
+            table_paths += f'{key} = "{key}.csv"\n'
+    files["model.toml"] = f"{table_paths}\n{example.model}"
+    files["truth.json"] = json.dumps(example.truth, indent=2) + "\n"
+    return files
