@@ -9,7 +9,7 @@ from jaxgen.spec.formula import INTERCEPT, RandomTermSpec, Variable, parse_formu
 
 
 @pytest.mark.parametrize(
-    ("right", "terms"),
+    ("right_side", "terms"),
     [
         ("a", "1 a"),
         ("a * b", "1 a b a:b"),
@@ -22,8 +22,9 @@ from jaxgen.spec.formula import INTERCEPT, RandomTermSpec, Variable, parse_formu
         ("factor(a):log(`days in milk`)", "1 factor(a):log(days_in_milk)"),
     ],
 )
-def test_fixed_terms_expand_as_in_r(right, terms):
-    assert " ".join(term_name(term).replace(" ", "_") for term in parse_formula(f"y ~ {right}").fixed) == terms
+def test_fixed_terms_expand_as_in_r(right_side, terms):
+    fixed = parse_formula(f"y ~ {right_side}").fixed
+    assert " ".join(term_name(term).replace(" ", "_") for term in fixed) == terms
 
 
 def test_random_terms():
@@ -62,6 +63,12 @@ def test_bad_formulas_say_what_is_wrong(text, message):
         parse_formula(text)
 
 
+def written_term(term):
+    """A fixed term as a formula would have it, with bare columns in backticks."""
+    variables = [str(variable) if variable.function else f"`{variable.column}`" for variable in term]
+    return ":".join(variables) or "1"
+
+
 @given(st.lists(st.sampled_from([*"ab01()+-*:|,`~ ", "animal", "poly", "factor", "2", "1e999"]), max_size=25))
 def test_any_text_parses_or_is_refused_with_a_message(pieces):
     try:
@@ -69,27 +76,28 @@ def test_any_text_parses_or_is_refused_with_a_message(pieces):
     except InputError as error:
         assert "cannot read" in str(error)
     else:
-        written = " + ".join(
-            ":".join(f"`{v.column}`" if not v.function else str(v) for v in t) or "1" for t in formula.fixed
-        )
+        written = " + ".join(map(written_term, formula.fixed))
         assert parse_formula(f"y ~ 0 + {written or 0}").fixed == formula.fixed
 
 
-_LEAVES = st.sampled_from([("var[y.a]", 2.0), ("cov[y.a, y.b]", -0.5), ("3", 3.0), ("1.5e-1", 0.15)])
-_SUMS = st.recursive(
-    _LEAVES.map(lambda leaf: (leaf[0], f"({leaf[1]})")),
-    lambda inner: st.tuples(
-        inner, st.sampled_from("+-*"), inner, st.sampled_from(["{}", "({})", "-{}", "abs({})^2"])
-    ).map(lambda p: tuple(p[3].format(f"{p[0][k]} {p[1]} {p[2][k]}") for k in (0, 1))),
-    max_leaves=6,
-)
+def combined(first, operator, second, wrapping):
+    """Two expressions joined by an operator. Each is a pair of texts: as a model has it, and as Python does."""
+    return tuple(wrapping.format(f"{a} {operator} {b}") for a, b in zip(first, second, strict=True))
 
 
-@given(_SUMS)
+def compound_expressions(operands):
+    wrappings = st.sampled_from(["{}", "({})", "-{}", "abs({})^2"])
+    return st.builds(combined, operands, st.sampled_from("+-*"), operands, wrappings)
+
+
+_OPERANDS = st.sampled_from([("var[y.a]", "(2.0)"), ("cov[y.a, y.b]", "(-0.5)"), ("3", "(3.0)"), ("1.5e-1", "(0.15)")])
+
+
+@given(st.recursive(_OPERANDS, compound_expressions, max_leaves=6))
 def test_arithmetic_follows_pythons_precedence(texts):
-    ours, pythons = texts
-    found = parse_expression(ours).evaluate({"var[y.a]": np.float64(2), "cov[y.a,y.b]": np.float64(-0.5)})
-    assert found == pytest.approx(eval(pythons.replace("^", "**")))
+    in_model, in_python = texts
+    value = parse_expression(in_model).evaluate({"var[y.a]": np.float64(2), "cov[y.a,y.b]": np.float64(-0.5)})
+    assert value == pytest.approx(eval(in_python.replace("^", "**")))
 
 
 @pytest.mark.parametrize("text", ["open('f')", "a.b", "1 +", "-" * 100 + "1", "a if b else c"])

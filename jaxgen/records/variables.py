@@ -101,10 +101,9 @@ def read_variable(variable: Variable, column: Column, earlier_range: Range | Non
 
     Legendre polynomials keep the `earlier_range` of an earlier run if there is one, and are evaluated beyond it too.
     """
-    if variable.function in BREED_FUNCTIONS:
+    function = variable.function or _implied_function(column)
+    if function in BREED_FUNCTIONS:
         function = "linear"
-    else:
-        function = variable.function or _implied_function(column)
     if function == "factor":
         ordered = column.sorted()
         return Classes.of(ordered.codes, ordered.labels)
