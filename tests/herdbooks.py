@@ -34,6 +34,7 @@ def read(data, pedigree, formula=FORMULA, **keys):
 
 
 def refusal(data, pedigree, formula=FORMULA, **keys):
+    """The error that reading these tables must raise."""
     with pytest.raises(jaxgen.InputError) as caught:
         read(data, pedigree, formula, **keys)
     return caught.value
@@ -46,12 +47,15 @@ def cured(table, error, key):
 
 
 def lines_of(error, column=None):
-    table = error.table()
-    return sorted(table["line"] if column is None else table.loc[table["column"] == column, "line"])
+    """The lines that an error reports, in any column or in this one."""
+    problems = error.table()
+    if column is not None:
+        problems = problems[problems["column"] == column]
+    return sorted(problems["line"])
 
 
 def assert_read_alike(problem, expected):
-    """The same records, of the same animals, with the same parents, classes and covariates."""
+    """Assert the same records, of the same animals, with the same parents, classes and covariates."""
     np.testing.assert_allclose(problem.records.response, expected.records.response)
     np.testing.assert_array_equal(problem.population.pedigree.parents, expected.population.pedigree.parents)
     np.testing.assert_array_equal(problem.links["animal", "id"], expected.links["animal", "id"])

@@ -19,6 +19,7 @@ SOUND = read(DATA, PEDIGREE)
 
 
 def strays(values, **keys):
+    """The indices of the values that are refused as outliers or codes."""
     column = Column.from_values("y", TableOrigin("data", "row", np.arange(len(values))), pd.Series(values))
     return [row for fault in stray_faults(column, **keys) for row in fault.lines]
 
@@ -49,7 +50,8 @@ def test_popular_sires_and_founders_need_no_row(seed, prefix, name):
     popular.loc[30::2, "sire"] = name
     assert f"that of '{name}', with 45 offspring" in describe(read(data, popular))
     calves = pedigree[30:]
-    assert len(read(data, calves).population.pedigree) == len({*calves["id"], *calves["sire"], *calves["dam"]})
+    named_animals = {*calves["id"], *calves["sire"], *calves["dam"]}
+    assert len(read(data, calves).population.pedigree) == len(named_animals)
 
 
 @settings(max_examples=15)
@@ -58,7 +60,8 @@ def test_plants_that_cross_either_way_or_self_are_read_with_their_clones(seed, s
     rng = np.random.default_rng(seed)
     generation = np.arange(120) // 20
     parents = 20 * (generation - 1) + rng.integers(20, size=(2, 120))
-    parents[1] = np.where(rng.random(120) < selfing, *parents)
+    is_selfed = rng.random(120) < selfing
+    parents[1] = np.where(is_selfed, parents[0], parents[1])
     sire, dam = np.where(generation > 0, np.char.add("P", parents.astype(str)), "")
     pedigree = pd.DataFrame({"id": [f"P{plant}" for plant in range(120)], "sire": sire, "dam": dam})
     merit = np.repeat(rng.normal(100, 6, 100), 4)
@@ -120,7 +123,8 @@ def test_zeros_are_honest_in_counts_in_a_covariate_of_one_class_and_as_a_limit()
     assert read_problem("y ~ 1", family="poisson", data={"y": large}).records.response.min() == 0
     censored = {"y": large, "side": np.where(large == 0, "right", "")}
     assert read_problem("y ~ 1", censored="side", data=censored).records.censoring.sum() == 10
-    assert len(read(DATA.assign(age=DATA["age"].where(DATA["sex"] == "M", "0")), PEDIGREE).records) == 90
+    ages_of_males = DATA["age"].where(DATA["sex"] == "M", "0")
+    assert len(read(DATA.assign(age=ages_of_males), PEDIGREE).records) == 90
 
 
 @pytest.mark.parametrize(("scores", "code"), [([0, 1], -999), ([0, 1], 9), ([1, 2, 3, 4], 99), ([1, 2, 3], -1)])

@@ -80,14 +80,17 @@ BY_YEAR = {"groups": {"by": "born", "cuts": [2011, 2012]}, "publish": {"by": "bo
 
 
 def by_year(pedigree):
+    """All that depends on the years of birth: the cohorts, the groups and the base."""
     problem = read(DATA, pedigree, **BY_YEAR)
     population = problem.population
     labels, cohort = population.cohorts("born")
     base = base_weights(problem.model, population.pedigree.ids, len(population.pedigree), population)
-    return labels.tolist(), cohort.tolist(), population.groups(problem.model).codes.tolist(), base.tolist()
+    groups = population.groups(problem.model)
+    return labels.tolist(), cohort.tolist(), groups.codes.tolist(), base.tolist()
 
 
 def with_birthdays():
+    """A pedigree with some unknown dams, and a day within each animal's year of birth."""
     pedigree = PEDIGREE.assign(dam=PEDIGREE["dam"].where(PEDIGREE.index % 4 > 0, "0"))
     days = pd.to_datetime(pedigree["born"]) + pd.to_timedelta(pedigree.index * 37 % 365, "D")
     return pedigree, days

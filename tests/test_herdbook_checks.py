@@ -38,7 +38,8 @@ def test_pasted_rows_are_found_among_repeated_records_and_among_scores():
 def test_equal_records_of_one_animal_are_read_where_chance_gives_them(seed, spread, repeats, residual_sd):
     rng = np.random.default_rng(seed)
     animal = np.repeat(np.arange(90), 1 + rng.poisson(repeats, 90))
-    y = np.round(spread * rng.normal(rng.normal(size=90)[animal], max(residual_sd, 0.3)))
+    merit = rng.normal(size=90)
+    y = np.round(spread * rng.normal(merit[animal], max(residual_sd, 0.3)))
     data = {"id": DATA["id"].to_numpy()[animal], "y": y}
     assert len(read(data, PEDIGREE, REPEATABILITY).records) == len(y)
 
@@ -64,7 +65,8 @@ def test_births_within_a_year_are_compared_only_where_their_order_is_sure():
 
 def test_an_animal_of_both_sexes_is_refused():
     pedigree = PEDIGREE.copy()
-    bull = pedigree.loc[100, "dam"] = pedigree["sire"][30]
+    bull = pedigree["sire"][30]
+    pedigree.loc[100, "dam"] = bull
     error = refusal(DATA, pedigree)
     assert f"row 101: {bull} is a dam here, but a sire on row 31" in str(error)
     assert "1 are both a sire and a dam" in jaxgen.check(FORMULA, data=DATA, pedigree=cured(pedigree, error, "allow"))
@@ -111,9 +113,9 @@ def test_one_run_reports_every_problem_and_writes_them_as_text(tmp_path):
     assert result.exit_code == 2
     table = pd.read_csv(tmp_path / "checked/problems.csv")
     assert list(table) == ["file", "line", "column", "value", "problem"]
-    lines = table.groupby(table["file"].str.endswith("data.csv"))["line"].agg(set)
-    assert lines[True] == {2, 3, 4, 5, 8, 9, 92, 93}
-    assert lines[False] == {2, 52, 53, 102, 112, 114, 122}
+    is_in_records = table["file"].str.endswith("data.csv")
+    assert set(table["line"][is_in_records]) == {2, 3, 4, 5, 8, 9, 92, 93}
+    assert set(table["line"][~is_in_records]) == {2, 52, 53, 102, 112, 114, 122}
     assert "'=1+1" in table["value"].tolist()
     assert all(problem.lstrip("'") in result.stderr for problem in table["problem"])
 
@@ -134,7 +136,8 @@ def test_a_spoilt_herdbook_is_read_or_refused_at_its_lines(slips):
     data = DATA.copy()
     pedigree = PEDIGREE.copy()
     for is_record, row, column, junk in slips:
-        (data if is_record else pedigree).iloc[row, column] = junk
+        table = data if is_record else pedigree
+        table.iloc[row, column] = junk
     try:
         problem = read(data, pedigree, groups={"by": "born", "cuts": [2011]}, publish={"by": "born"})
     except jaxgen.InputError as error:
@@ -177,10 +180,9 @@ def test_a_matrix_or_its_inverse_may_be_square_or_triplets(tmp_path, form, key):
     inverse = pd.DataFrame(np.linalg.inv(A), A.index, A.columns)
     frame = WRITERS[form](A if key == "relationships" else inverse, tmp_path / "matrix.csv")
     covariance = {"genetic": {key: tmp_path / "matrix.csv" if frame is None else frame}}
-    found = read_problem(FORMULA, data=DATA, covariance=covariance).terms[0].relationship
-    np.testing.assert_allclose(
-        found.precision.as_sparse().toarray(), inverse.loc[found.labels, found.labels], atol=1e-9
-    )
+    relationship = read_problem(FORMULA, data=DATA, covariance=covariance).terms[0].relationship
+    expected = inverse.loc[relationship.labels, relationship.labels]
+    np.testing.assert_allclose(relationship.precision.as_sparse().toarray(), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -209,8 +211,8 @@ def test_a_pedigree_beside_a_matrix_gives_the_base_and_the_trend():
     by_pedigree = solved()
     by_matrix = solved(relationships=A.loc[ids, ids])
     for table, key in ("breeding_values", "id"), ("trend", "level"):
-        found = getattr(by_matrix, table)().set_index(key).drop(index="2010", errors="ignore")
-        expected = getattr(by_pedigree, table)().set_index(key).loc[found.index]
-        np.testing.assert_allclose(found[["mean", "sd"]], expected[["mean", "sd"]], atol=1e-5)
+        actual = getattr(by_matrix, table)().set_index(key).drop(index="2010", errors="ignore")
+        expected = getattr(by_pedigree, table)().set_index(key).loc[actual.index]
+        np.testing.assert_allclose(actual[["mean", "sd"]], expected[["mean", "sd"]], atol=1e-5)
     assert by_matrix.trend()["animals"].tolist() == [20, 30, 30, 30]
     pd.testing.assert_frame_equal(by_matrix.animals(), by_pedigree.animals()[:9:-1].reset_index(drop=True))

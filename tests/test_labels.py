@@ -47,15 +47,16 @@ def test_blocks_of_text_give_the_rows_and_line_numbers_of_the_csv_module(pieces,
     assume(not swallows_rows)
 
     file = io.StringIO(text, newline="")
-    with patch.object(delimited, "_CHARACTERS_AT_ONCE", block_size):
-        blocks = [block.rows() for block in delimited.blocks(Path(), file.readline(), file, separator, 1)]
-    assert [(rows.numbers[at], rows.fields(at)) for rows in blocks for at in range(len(rows))] == expected
+    with patch.object(delimited, "_CHARACTERS_PER_BLOCK", block_size):
+        blocks = [block.rows() for block in delimited.read_blocks(Path(), file.readline(), file, separator, 1)]
+    numbered_rows = [(rows.line_numbers[row], rows.fields(row)) for rows in blocks for row in range(len(rows))]
+    assert numbered_rows == expected
 
 
-@pytest.mark.parametrize("count", [1, 4])
-def test_a_long_file_is_read_in_order_and_refused_at_its_first_bad_line(tmp_path, monkeypatch, count):
-    monkeypatch.setattr(cores, "cores", lambda: count)
-    monkeypatch.setattr(delimited, "_CHARACTERS_AT_ONCE", 50)
+@pytest.mark.parametrize("core_count", [1, 4])
+def test_a_long_file_is_read_in_order_and_refused_at_its_first_bad_line(tmp_path, monkeypatch, core_count):
+    monkeypatch.setattr(cores, "cores", lambda: core_count)
+    monkeypatch.setattr(delimited, "_CHARACTERS_PER_BLOCK", 50)
     lines = ["id,sex,gain", *(f"a{animal},M,{animal}" for animal in range(300))]
     assert cells(read(tmp_path / "data.csv", "\n".join(lines))["id"]) == [f"a{animal}" for animal in range(300)]
 
@@ -66,15 +67,16 @@ def test_a_long_file_is_read_in_order_and_refused_at_its_first_bad_line(tmp_path
 
 @pytest.mark.parametrize("distinct", [3, 2000])
 def test_labels_are_numbered_as_they_first_occur(monkeypatch, distinct):
-    monkeypatch.setattr(numbering, "_LABELS_IN_A_PILE", 50)
-    monkeypatch.setattr(numbering, "_DEALT_AT_ONCE", 70)
-    labels = [f"É{number}" if number % 50 else "" for number in np.random.default_rng(0).integers(distinct, size=1000)]
+    monkeypatch.setattr(numbering, "_LABELS_PER_BUCKET", 50)
+    monkeypatch.setattr(numbering, "_LABELS_PER_TASK", 70)
+    numbers = np.random.default_rng(0).integers(distinct, size=1000)
+    labels = [f"É{number}" if number % 50 else "" for number in numbers]
     expected = list(dict.fromkeys(labels))
 
-    codes, found = numbering.numbered(joined(labels[:333], labels[333:]))
-    assert found.tolist() == expected
+    codes, levels = numbering.numbered(joined(labels[:333], labels[333:]))
+    assert levels.tolist() == expected
     assert codes.tolist() == list(map(expected.index, labels))
-    assert numbering.places(found[::-1], among=found[1:]).tolist() == list(range(len(found) - 2, -2, -1))
+    assert numbering.places(levels[::-1], among=levels[1:]).tolist() == list(range(len(levels) - 2, -2, -1))
 
 
 @given(st.lists(st.text("aAßΣς0. -", max_size=5)))

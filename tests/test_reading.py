@@ -19,11 +19,13 @@ CLEAN = "id,sex,gain\n007,M,1.5\nNa,F,NA\n7,F,-2.25\n"
 
 
 def read(path, text, wanted=("id", "sex", "gain"), **keys):
+    """Write the text to a file, and read the wanted columns back."""
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     return read_table(Source(path=path, **keys), "data", {name: (name,) for name in wanted})
 
 
 def cells(column):
+    """Each row's label, or None."""
     return np.append(column.labels, None)[column.codes].tolist()
 
 
@@ -109,10 +111,10 @@ def test_other_formats_read_like_the_clean_file(tmp_path, name):
         {"id": ids, "herd": pd.array([1, None, 3, 4, 5], "Int64"), "gain": [1.5, np.nan, -2.25, 3, 1e-7]}
     )
     in_memory = WRITERS[name](frame, tmp_path / name)
-    table = read_table(
-        Source(path=tmp_path / name if in_memory is None else in_memory), "data", {own: (own,) for own in frame}
-    )
-    assert (cells(table["id"]), cells(table["herd"])) == (ids, ["1", None, "3", "4", "5"])
+    source = Source(path=tmp_path / name if in_memory is None else in_memory)
+    table = read_table(source, "data", {heading: (heading,) for heading in frame})
+    assert cells(table["id"]) == ids
+    assert cells(table["herd"]) == ["1", None, "3", "4", "5"]
     np.testing.assert_array_equal(table["gain"].numbers(), frame["gain"])
     if "." in name:
         with pytest.raises(jaxgen.InputError, match=f"Cannot read .*{name}"):

@@ -1,1 +1,1 @@
-"""A user's own relationship matrix, or its inverse."""
+"""A relationship matrix that the user gives, or its inverse."""

@@ -1,4 +1,4 @@
-"""The entries of a symmetric matrix, from a table that is square or has a row for each entry."""
+"""The entries of a symmetric matrix, from a table that is square or has a triplet (row, column, value) for each."""
 
 from typing import NamedTuple
 
@@ -8,119 +8,146 @@ from scipy import sparse
 
 from jaxgen.errors import InputError, listing
 from jaxgen.io.tables.faults import raise_any
+from jaxgen.io.tables.layout import TableCells
 from jaxgen.io.tables.reading import as_table, column_finder, read_cells
-from jaxgen.io.tables.sheets import Cells
 from jaxgen.io.tables.table import Column, Table, TableOrigin
 from jaxgen.io.text.headings import ColumnFinder
 from jaxgen.io.text.labels import as_labels, composed, joined
 from jaxgen.io.text.numbering import numbered, places
 from jaxgen.spec.values import Source
 
-_HEADINGS = {"row": ("row", "id1", "i"), "column": ("column", "col", "id2", "j"), "value": ("value", "x")}
+_TRIPLET_HEADINGS = {"row": ("row", "id1", "i"), "column": ("column", "col", "id2", "j"), "value": ("value", "x")}
+
+# How far two statements of one entry may differ.
+_RELATIVE_TOLERANCE = 1e-6
+_ROUNDING = 1e-12  # of the largest entry
 
 
 class Entries(NamedTuple):
-    """Entry k is on row `table_rows[k]` of its table, and relates the two levels `ends[:, k]` among the `ids`."""
+    """Entry k is on row `table_rows[k]` of its table, and relates the two levels `levels[:, k]` among the `ids`."""
 
     origin: TableOrigin
     ids: pd.Index
     table_rows: np.ndarray
-    ends: np.ndarray
+    levels: np.ndarray
     values: np.ndarray
 
 
-class _TripletsOrAll(ColumnFinder):
-    """A table without the headings of triplets is square, and all its columns are wanted."""
+class _MatrixColumnFinder(ColumnFinder):
+    """Finds the three columns of triplets. A table without their headings is square, and all its columns are wanted."""
 
     def _are_triplets(self, header: list[str]) -> bool:
-        return bool(self.given) or self.count_among(header) == len(self.wanted)
+        return bool(self.stated_header) or self.count_named(header) == len(self.wanted)
 
-    def fit(self, fields: list[str]) -> int:
-        return super().fit(fields) if self._are_triplets(fields) else 0
+    def score(self, fields: list[str]) -> int:
+        return super().score(fields) if self._are_triplets(fields) else 0
 
-    def places(self, header: list[str], where: str) -> dict[str, int]:
+    def positions(self, header: list[str], where: str) -> dict[str, int]:
         if self._are_triplets(header):
-            return super().places(header, where)
-        return {str(at): at for at, heading in enumerate(header) if heading.strip() or at == 0}
+            return super().positions(header, where)
+        # The first column may hold the rows' names, and then needs no heading.
+        return {str(position): position for position, heading in enumerate(header) if heading.strip() or position == 0}
 
 
 def read_symmetric(source: Source, key: str) -> tuple[str, pd.Index, sparse.csr_array]:
     """The table's name, its levels and the matrix. One triangle is enough, and zeros may be left out."""
-    if isinstance(frame := source.path, pd.DataFrame) and set(frame.index) == set(frame.columns):
+    frame = source.path
+    if isinstance(frame, pd.DataFrame) and set(frame.index) == set(frame.columns):
+        # An index is read as a column only if it has a name.
         source = source.model_copy(update={"path": frame.rename_axis(index="row names")})
-    triplets = column_finder(source, key, _HEADINGS)
-    finder = triplets if source.columns else _TripletsOrAll(triplets.wanted, (), None)
+    finder = column_finder(source, key, _TRIPLET_HEADINGS)
+    if not source.columns:
+        finder = _MatrixColumnFinder(finder.wanted, optional=(), stated_header=None)
     cells = read_cells(source, key, finder)
-    entries = _of_triplets(as_table(cells, source, _HEADINGS)) if "value" in cells.places else _of_square(cells, source)
-    return entries.origin.name, entries.ids, _assembled(entries)
+    if "value" in cells.positions:
+        entries = _entries_of_triplets(as_table(cells, source, _TRIPLET_HEADINGS))
+    else:
+        missing = source.missing if isinstance(source.missing, list) else []
+        entries = _entries_of_square(cells, missing)
+    return entries.origin.name, entries.ids, _assemble(entries)
 
 
-def _of_triplets(table: Table) -> Entries:
+def _entries_of_triplets(table: Table) -> Entries:
     faults = []
     for name, column in table.columns.items():
-        empty = np.flatnonzero(~column.present)
         message = f"the entry has no '{name}'. Fill it in, or delete the row."
-        faults += table.origin.faults(empty, name, [""] * len(empty), [message] * len(empty))
+        faults += table.origin.empty_cell_faults(np.flatnonzero(~column.present), name, message)
     raise_any(faults)
+
+    # Levels are numbered as they first occur, reading each entry's row and then its column.
     rows = table["row"]
     columns = table["column"]
-    ends = np.column_stack([rows.codes, len(rows.labels) + columns.codes]).ravel()
-    codes, ids = numbered(joined(rows.labels, columns.labels).take(ends))
+    reading_order = np.column_stack([rows.codes, len(rows.labels) + columns.codes]).ravel()
+    codes, ids = numbered(joined(rows.labels, columns.labels).take(reading_order))
     return Entries(table.origin, ids, np.arange(len(table)), codes.reshape(-1, 2).T, table["value"].numbers())
 
 
-def _of_square(cells: Cells, source: Source) -> Entries:
-    """The header names the levels. If no first column names the rows too, they are in the same order."""
+def _entries_of_square(cells: TableCells, missing: list[str]) -> Entries:
+    """The entries that are not 0 or missing. It empties the cells to save memory."""
+    ids, level_of_row = _levels_of_square(cells)
+    value_columns = list(cells.positions)[-len(ids) :]
+    rows_by_level = []
+    values_by_level = []
+    for level, name in enumerate(value_columns):
+        column = Column.from_values(ids[level], cells.origin, cells.values.pop(name))
+        numbers = column.without_values(missing).numbers()
+        rows = np.flatnonzero(abs(numbers) > 0)
+        rows_by_level.append(rows)
+        values_by_level.append(numbers[rows])
+
+    table_rows = np.concatenate(rows_by_level)
+    column_levels = np.repeat(np.arange(len(ids)), [len(rows) for rows in rows_by_level])
+    levels = np.array([level_of_row[table_rows], column_levels])
+    return Entries(cells.origin, ids, table_rows, levels, np.concatenate(values_by_level))
+
+
+def _levels_of_square(cells: TableCells) -> tuple[pd.Index, np.ndarray]:
+    """The levels that the header names, and each row's level. Rows without names are in the header's order."""
     origin = cells.origin
     size = len(origin.numbers)
-    keys = list(cells.places)
-    if len(keys) not in (size, size + 1):
+    names = list(cells.positions)
+    if len(names) not in (size, size + 1):
         raise InputError(
             f"{origin.name} has {size:,} rows under the headings {listing(cells.header)}, so it is neither square "
             "with the levels as its header, nor has the columns row, column and value. Give it one of these forms, "
             "or name its three 'columns'."
         )
-    ids = composed(as_labels([cells.header[cells.places[key]].strip() for key in keys[-size:]]))
+    headings = [cells.header[cells.positions[name]].strip() for name in names[-size:]]
+    ids = composed(as_labels(headings))
     level_of_row = np.arange(size)
-    if len(keys) > size:
-        names = Column.from_values("row names", origin, cells.values[keys[0]])
-        ids = _as_in_rows(ids, names.labels)
-        level_of_label = places(names.labels, ids)
-        names.refuse(level_of_label < 0, "is not in the header. Give the rows and the columns the same names.")
-        level_of_row = np.append(level_of_label, -1)[names.codes]
+    has_row_names = len(names) > size
+    if has_row_names:
+        row_names = Column.from_values("row names", origin, cells.values[names[0]])
+        if ids.equals("X" + row_names.labels):  # R puts an X before a heading that begins with a digit
+            ids = row_names.labels
+        level_of_label = places(row_names.labels, ids)
+        row_names.refuse(level_of_label < 0, "is not in the header. Give the rows and the columns the same names.")
+        level_of_row = np.append(level_of_label, -1)[row_names.codes]
     if not ids.is_unique or not np.array_equal(np.sort(level_of_row), np.arange(size)):
         raise InputError(f"{origin.name}: a level is named twice, or not at all. Give each one row and one column.")
-
-    table_rows = []
-    levels = []
-    values = []
-    missing = source.missing if isinstance(source.missing, list) else []
-    for level, key in enumerate(keys[-size:]):
-        numbers = Column.from_values(ids[level], origin, cells.values.pop(key)).without_values(missing).numbers()
-        table_rows.append(np.flatnonzero(abs(numbers) > 0))
-        levels.append(np.full(len(table_rows[-1]), level))
-        values.append(numbers[table_rows[-1]])
-    rows = np.concatenate(table_rows)
-    return Entries(origin, ids, rows, np.array([level_of_row[rows], np.concatenate(levels)]), np.concatenate(values))
+    return ids, level_of_row
 
 
-def _as_in_rows(headings: pd.Index, row_names: pd.Index) -> pd.Index:
-    """R puts an X before a heading that begins with a digit."""
-    return row_names if headings.equals("X" + row_names) else headings
+def _assemble(entries: Entries) -> sparse.csr_array:
+    """The symmetric matrix. An entry may be stated twice, as in both triangles, if its values agree."""
+    origin, ids, table_rows, levels, values = entries
+    low, high = np.sort(levels, axis=0)
+    _, first_of_pair, pair_of_entry = np.unique(low * np.int64(len(ids)) + high, return_index=True, return_inverse=True)
+    first_statement = first_of_pair[pair_of_entry]
 
+    def contradiction(entry: int) -> str:
+        earlier = first_statement[entry]
+        return (
+            f"the entry of {ids[low[entry]]} and {ids[high[entry]]} is {values[entry]:g} here, but "
+            f"{values[earlier]:g} on {origin.line(table_rows[earlier])}. Give each entry once, summed, or the same in "
+            "both triangles."
+        )
 
-def _assembled(entries: Entries) -> sparse.csr_array:
-    origin, ids, table_rows, ends, values = entries
-    low, high = np.sort(ends, axis=0)
-    _, first, same = np.unique(low * np.int64(len(ids)) + high, return_index=True, return_inverse=True)
-    earlier = first[same]
-    rounding = 1e-12 * abs(values).max(initial=0)
-    differing = np.flatnonzero(~np.isclose(values, values[earlier], rtol=1e-6, atol=rounding))
-    messages = [
-        f"the entry of {ids[low[at]]} and {ids[high[at]]} is {values[at]:g} here, but {values[earlier[at]]:g} on "
-        f"{origin.line(table_rows[earlier[at]])}. Give each entry once, summed, or the same in both triangles."
-        for at in differing
-    ]
+    rounding = _ROUNDING * abs(values).max(initial=0)
+    differing = np.flatnonzero(~np.isclose(values, values[first_statement], rtol=_RELATIVE_TOLERANCE, atol=rounding))
+    messages = [contradiction(entry) for entry in differing.tolist()]
     raise_any(origin.faults(table_rows[differing], "value", values[differing].astype(str), messages))
-    upper = sparse.csr_array((values[first], (low[first], high[first])), (len(ids), len(ids)))
+
+    shape = (len(ids), len(ids))
+    upper = sparse.csr_array((values[first_of_pair], (low[first_of_pair], high[first_of_pair])), shape)
     return (upper + sparse.triu(upper, 1).T).tocsr()

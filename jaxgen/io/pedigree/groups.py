@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgen.errors import InputError
 from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
-from jaxgen.io.tables.dates import is_year, refuse_other_than_years, years_of_labels
+from jaxgen.io.tables.dates import is_year, refuse_undated, years_of_labels
 from jaxgen.io.tables.faults import raise_any
 from jaxgen.io.tables.table import MISSING, Column, TableOrigin
 from jaxgen.linalg.ordering import tally
@@ -16,7 +16,10 @@ from jaxgen.spec.model import Groups
 
 @dataclass(frozen=True)
 class ParentGroups:
-    """The group that stands for each animal's two parents: MISSING where the parent is known or has no group."""
+    """The groups' `labels`, and the group that stands for each parent of each animal.
+
+    `codes` is (slot, animal), and MISSING where the parent is known or has no group.
+    """
 
     labels: np.ndarray
     codes: np.ndarray
@@ -26,39 +29,56 @@ class ParentGroups:
 
 
 def read_groups(pedigree: Pedigree, groups: Groups) -> ParentGroups:
-    """A founder without a row descends from the group that its first offspring's row gives for it."""
-    table, unknown = pedigree.table, pedigree.parents == UNKNOWN
+    """The groups of a pedigree's unknown parents.
+
+    A founder without a row descends from the group that its first offspring's row gives for it.
+    """
+    table = pedigree.table
+    is_unknown = pedigree.parents == UNKNOWN
     if groups.by:
-        needed = unknown[:, : pedigree.listed].any(axis=0)
-        labels, by_row = _by_year(table[groups.by], groups.cuts, needed)
-    else:
-        names = ["sire", pedigree.second] if groups.codes else (groups.columns * 2)[:2]
-        columns = [table[name].without(["0"]) for name in names]
-        cells = np.concatenate([np.append(column.labels, "")[column.codes] for column in columns])
-        joined = Column.from_values("", TableOrigin("", "", np.zeros(0)), cells).sorted()
-        labels, by_row = joined.labels.to_numpy(object), joined.codes.reshape(2, -1)
+        needs_group = is_unknown[:, : pedigree.listed].any(axis=0)
+        labels, codes_by_row = _groups_by_year(table[groups.by], groups.cuts, needs_group)
+    elif groups.codes:
+        labels, codes_by_row = _groups_by_name(table["sire"], table[pedigree.second])
+    else:  # one column may serve both parents
+        labels, codes_by_row = _groups_by_name(table[groups.columns[0]], table[groups.columns[-1]])
 
-    codes = np.pad(by_row, ((0, 0), (0, len(pedigree) - pedigree.listed)), constant_values=MISSING)
-    for slot, child in pedigree.first_offspring(pedigree.listed):
-        codes[:, pedigree.parents[slot, child]] = codes[slot, child]
-    used, codes = np.unique(np.append(np.where(unknown, codes, MISSING), MISSING), return_inverse=True)
-    if len(used) == 1:
+    codes = np.pad(codes_by_row, ((0, 0), (0, len(pedigree) - pedigree.listed)), constant_values=MISSING)
+    for slots, offspring in pedigree.first_offspring(pedigree.listed):
+        codes[:, pedigree.parents[slots, offspring]] = codes[slots, offspring]
+    codes[~is_unknown] = MISSING
+
+    # Only groups that stand for some unknown parent are kept. MISSING is appended so that it always has rank 0.
+    used, ranks = np.unique(np.append(codes, MISSING), return_inverse=True)
+    used_groups = used[1:]
+    if not len(used_groups):
         raise InputError(f"{pedigree.name}: no unknown parent has a group. Check 'groups', or remove it.")
-    return ParentGroups(labels[used[1:]], codes[:-1].reshape(2, -1) - 1)
+    return ParentGroups(labels[used_groups], ranks[:-1].reshape(2, -1) - 1)
 
 
-def _by_year(column: Column, cuts: list[float], needed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both parents go by their offspring's year. A cut's own year belongs to the later group."""
-    undated = np.flatnonzero(needed & ~column.present)
+def _groups_by_name(of_sires: Column, of_second_parents: Column) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels of the groups that two columns name, and their codes as (slot, row). 0 names no group."""
+    columns = [of_sires.without(["0"]), of_second_parents.without(["0"])]
+    cells = np.concatenate([np.append(column.labels, "")[column.codes] for column in columns])
+    stacked = Column.from_values("", TableOrigin("", "", np.zeros(0)), cells).sorted()
+    return stacked.labels.to_numpy(object), stacked.codes.reshape(2, -1)
+
+
+def _groups_by_year(column: Column, cuts: list[float], needs_group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The labels of the periods between the cuts, and their codes as (slot, row).
+
+    Both parents go by their offspring's year, or other number. The year of a cut belongs to the later group.
+    """
     message = f"the animal has an unknown parent but no value of '{column.name}' to choose its group. Fill one in."
-    raise_any(column.origin.faults(undated, column.name, [""] * len(undated), [message] * len(undated)))
+    raise_any(column.origin.empty_cell_faults(np.flatnonzero(needs_group & ~column.present), column.name, message))
     if is_year(np.array(cuts)).all():
         years = np.where(column.is_kept, column.label_values, years_of_labels(column))
-        refuse_other_than_years(column, np.isnan(years) & (tally(column.codes[needed], len(years)) > 0))
+        is_label_needed = tally(column.codes[needs_group], len(years)) > 0
+        refuse_undated(column, np.isnan(years) & is_label_needed)
         values = np.append(years, np.nan)[column.codes]
     else:
         values = column.numbers()
     between = [f"{low:g} to under {high:g}" for low, high in pairwise(cuts)]
     labels = np.array([f"under {cuts[0]:g}", *between, f"{cuts[-1]:g} and over"], object)
-    codes = np.where(~np.isnan(values), np.searchsorted(cuts, values, side="right"), MISSING)
+    codes = np.where(np.isnan(values), MISSING, np.searchsorted(cuts, values, side="right"))
     return labels, np.array([codes, codes])

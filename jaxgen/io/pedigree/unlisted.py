@@ -12,94 +12,121 @@ from jaxgen.io.tables.codes import codes_for_unknown
 from jaxgen.io.text.labels import as_arrow, matches
 from jaxgen.io.text.spellings import earlier_spellings, other_spellings
 
-_OWN_ROW = "if not, give it a row of its own."
-_SEVERAL = 3  # offspring, or other IDs of a form
+_ADD_A_ROW = "if not, give it a row of its own."
+_MOST_LISTED = 10  # codes in one cure
+_SEVERAL = 3  # offspring, or IDs of one form
+
 _LARGE_FAMILY = 30  # offspring of a dam
-_TIMES_LARGER = 5
-_ENOUGH = 20  # listed IDs, to show what IDs are like
-_SAMPLED = 10_000  # IDs, to learn their forms
+_TIMES_LARGER = 5  # than any other dam's family
+_ENOUGH_DAMS = 10  # to show what families are like
+
+_ENOUGH_IDS = 20  # to show what IDs are like
+_SAMPLED_IDS = 10_000  # to learn their forms
+_LONGEST_ID = 99  # bytes that count towards an ID's length
+_REPEATED_DIGIT = re.compile(r"(\d)\1+\d")  # like 88888 or 99998
 
 
 def misspellings(labels: pd.Index, listed: pd.Index) -> dict[str, str]:
-    """What is wrong with each of these labels without a row that is spelt like another animal."""
-    cure = f"If they are one animal, spell them alike; {_OWN_ROW}"
-    found = {label: f"is spelt '{other}' elsewhere. {cure}" for label, other in earlier_spellings(labels).items()}
-    return found | {
-        label: f"has no row, but '{other}' has. {cure}" for label, other in other_spellings(labels, listed).items()
-    }
+    """What is wrong with each of these labels without a row that is spelt like another of them, or a listed ID."""
+    cure = f"If they are one animal, spell them alike; {_ADD_A_ROW}"
+    doubts = {}
+    for label, other in earlier_spellings(labels).items():
+        doubts[label] = f"is spelt '{other}' elsewhere. {cure}"
+    for label, other in other_spellings(labels, listed).items():
+        doubts[label] = f"has no row, but '{other}' has. {cure}"
+    return doubts
 
 
-def doubtful_parents(rows: PedigreeRows, are_bisexual: bool) -> dict[str, str]:
-    """What is wrong with each parent without a row that cannot be taken for a founder."""
-    labels = rows.ids[rows.listed :]
-    if not len(labels):
+def doubtful_parents(rows: PedigreeRows, allow_both_roles: bool) -> dict[str, str]:
+    """What is wrong with each parent without a row that cannot be taken for a founder, by its ID."""
+    unlisted_ids = rows.ids[rows.listed :]
+    if not len(unlisted_ids):
         return {}
-    listed = rows.ids[: rows.listed]
-    signs = dict.fromkeys(labels[codes_for_unknown(labels, listed)], "")
-    signs = _impossible_families(rows, are_bisexual) | signs
-    doubts = misspellings(labels, listed)
-    for label, sign in signs.items():
-        codes = list(signs) if len(signs) <= 10 else [label]
+    listed_ids = rows.ids[: rows.listed]
+    spelt_like_codes = unlisted_ids[codes_for_unknown(unlisted_ids, listed_ids)]
+    reasons = _impossible_families(rows, allow_both_roles)
+    reasons |= dict.fromkeys(spelt_like_codes, "")  # these need no further reason
+
+    doubts = misspellings(unlisted_ids, listed_ids)
+    for label, reason in reasons.items():
+        because = f": {reason}" if reason else ""
+        cure = rows.cure_as_unknown(list(reasons) if len(reasons) <= _MOST_LISTED else [label])
         doubts[label] = (
-            f"looks like a code for an unknown parent{sign}. If it is, {rows.as_unknown(codes)}, or use 'groups'; "
-            f"{_OWN_ROW}"
+            f"looks like a code for an unknown parent{because}. If it is, {cure}, or use 'groups'; {_ADD_A_ROW}"
         )
     return doubts
 
 
-def _impossible_families(rows: PedigreeRows, are_bisexual: bool) -> dict[str, str]:
-    """The parents without a row whose offspring no one animal can have had, and why."""
-    is_unlisted = np.arange(len(rows.ids)) >= rows.listed
-    sire, second = rows.parents
-    found: dict[int, str] = {}
+def _impossible_families(rows: PedigreeRows, allow_both_roles: bool) -> dict[str, str]:
+    """The IDs of the parents without a row whose offspring no one animal can have had, each with the reason."""
+    reasons = {}
     for slot, role in enumerate(rows.roles):
-        for animal in _in_place_of_unknown(rows, slot):
-            found[animal] = f": its ID is unlike the others, and no {role} is unknown"
-    if rows.roles[1] == "mgs":
-        with_daughters = np.bincount(sire[(sire == second) & (sire >= rows.listed)], minlength=len(rows.ids))
-        is_impossible = (with_daughters >= _SEVERAL) & (with_daughters > rows.offspring[0] / 2)
-        found |= dict.fromkeys(np.flatnonzero(is_impossible), ": it is both sire and grandsire of most offspring")
+        stand_in = _stand_in_for_unknown(rows, slot)
+        if stand_in is not None:
+            reasons[stand_in] = f"its ID is unlike the others, and no {role} is unknown"
+
+    if rows.has_grandsires:
+        for sire in _sires_mated_mostly_to_daughters(rows):
+            reasons[sire] = "it is both sire and grandsire of most offspring"
     else:
-        for animal in _too_fertile(rows.offspring[1], is_unlisted):
-            found[animal] = f": it has {rows.offspring[1, animal]:,} offspring, far more than any other dam"
-        if not are_bisexual:
-            is_both = is_unlisted & rows.offspring.all(axis=0)
-            found |= dict.fromkeys(np.flatnonzero(is_both), ": it has no row, and is both a sire and a dam")
-    return {rows.ids[animal]: sign for animal, sign in found.items()}
+        family_sizes = rows.offspring_counts[1]
+        dam = _too_fertile_dam(family_sizes)
+        if dam is not None and dam >= rows.listed:
+            reasons[dam] = f"it has {family_sizes[dam]:,} offspring, far more than any other dam"
+        if not allow_both_roles:
+            has_both_roles = rows.offspring_counts[:, rows.listed :].all(axis=0)
+            for parent in (rows.listed + np.flatnonzero(has_both_roles)).tolist():
+                reasons[parent] = "it has no row, and is both a sire and a dam"
+    return {rows.ids[parent]: reason for parent, reason in reasons.items()}
 
 
-def _too_fertile(offspring: np.ndarray, is_unlisted: np.ndarray) -> list[int]:
-    """Of dams. A sire may be as popular as he likes."""
-    dam = int(offspring.argmax())
-    others = np.delete(offspring, dam)
-    is_impossible = offspring[dam] >= max(_LARGE_FAMILY, _TIMES_LARGER * others.max(initial=0))
-    return [dam] if is_impossible and is_unlisted[dam] and np.count_nonzero(others) >= 10 else []
+def _sires_mated_mostly_to_daughters(rows: PedigreeRows) -> np.ndarray:
+    """The sires without a row that are also the maternal grandsire of most of their offspring."""
+    sire, grandsire = rows.parents
+    is_from_daughter = (sire == grandsire) & (sire >= rows.listed)
+    from_daughters = np.bincount(sire[is_from_daughter], minlength=len(rows.ids))
+    return np.flatnonzero((from_daughters >= _SEVERAL) & (from_daughters > rows.offspring_counts[0] / 2))
 
 
-def _in_place_of_unknown(rows: PedigreeRows, slot: int) -> list[int]:
-    """The one parent with an odd ID, in a column that lists its other parents and yet has no unknown one."""
-    offspring = rows.offspring[slot]
+def _too_fertile_dam(family_sizes: np.ndarray) -> int | None:
+    """The dam, if any, that has far more offspring than any other. A sire, by contrast, may have any number."""
+    dam = int(family_sizes.argmax())
+    other_sizes = np.delete(family_sizes, dam)
+    is_too_large = family_sizes[dam] >= max(_LARGE_FAMILY, _TIMES_LARGER * other_sizes.max(initial=0))
+    return dam if is_too_large and np.count_nonzero(other_sizes) >= _ENOUGH_DAMS else None
+
+
+def _stand_in_for_unknown(rows: PedigreeRows, slot: int) -> int | None:
+    """The one parent with an unusual ID, in a column whose other parents have rows and yet none is unknown."""
+    family_sizes = rows.offspring_counts[slot]
     has_unknown = (rows.parents[slot, : rows.listed] == UNKNOWN).any()
-    if has_unknown or rows.listed < _ENOUGH or np.count_nonzero(offspring[: rows.listed]) < 2:
-        return []
-    unlisted = rows.listed + np.flatnonzero(offspring[rows.listed :])
-    odd = unlisted[_is_odd(rows.ids[unlisted], rows.ids[: rows.listed])]
-    return odd.tolist() if len(odd) == 1 and offspring[odd[0]] >= _SEVERAL else []
+    if has_unknown or rows.listed < _ENOUGH_IDS or np.count_nonzero(family_sizes[: rows.listed]) < 2:
+        return None
+    unlisted = rows.listed + np.flatnonzero(family_sizes[rows.listed :])
+    unusual = unlisted[_is_unusual(rows.ids[unlisted], rows.ids[: rows.listed])]
+    if len(unusual) == 1 and family_sizes[unusual[0]] >= _SEVERAL:
+        return int(unusual[0])
+    return None
 
 
-def _is_odd(labels: pd.Index, listed: pd.Index) -> np.ndarray:
+def _is_unusual(labels: pd.Index, listed_ids: pd.Index) -> np.ndarray:
     """Which labels have a form that hardly any other ID has, or are one digit repeated beyond all listed numbers."""
-    sample = listed[:: 1 + len(listed) // _SAMPLED]
+    sample = listed_ids[:: 1 + len(listed_ids) // _SAMPLED_IDS]
     forms = _forms(labels)
-    counts = Counter([*_forms(sample), *forms])
-    is_odd = np.array([counts[form] < _SEVERAL for form in forms], bool) & (max(counts.values()) > len(sample) / 2)
-    longest = pc.max(pc.binary_length(as_arrow(listed))).as_py()
-    for at in np.flatnonzero(matches(as_arrow(labels), rf"\d{{{min(longest, 99) + 1},}}")):
-        is_odd[at] |= bool(re.fullmatch(r"(\d)\1+\d", labels[at]))
-    return is_odd
+    form_counts = Counter([*_forms(sample), *forms])
+    most_share_a_form = max(form_counts.values()) > len(sample) / 2
+    has_rare_form = np.array([form_counts[form] < _SEVERAL for form in forms], bool)
+    is_unusual = has_rare_form & most_share_a_form
+
+    longest = min(pc.max(pc.binary_length(as_arrow(listed_ids))).as_py(), _LONGEST_ID)
+    is_longer_number = matches(as_arrow(labels), rf"\d{{{longest + 1},}}")
+    for index in np.flatnonzero(is_longer_number):
+        if _REPEATED_DIGIT.fullmatch(labels[index]):
+            is_unusual[index] = True
+    return is_unusual
 
 
 def _forms(labels: pd.Index) -> list[str]:
-    """UK 1234 has the form 'a 9'."""
-    words = pc.replace_substring_regex(as_arrow(labels), r"\pL+", "a")
-    return pc.replace_substring_regex(words, r"\d+", "9").to_pylist()
+    """The labels with 'a' for each run of letters and '9' for each run of digits: UK 1234 has the form 'a 9'."""
+    without_words = pc.replace_substring_regex(as_arrow(labels), r"\pL+", "a")
+    return pc.replace_substring_regex(without_words, r"\d+", "9").to_pylist()

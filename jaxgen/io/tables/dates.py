@@ -1,7 +1,7 @@
 """Years and dates, in any order of day, month and year."""
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,10 +13,16 @@ from jaxgen.io.text.numbering import numbered
 FIRST_YEAR = 1700
 LAST_YEAR = 2199
 
-_TIME_OF_DAY = r"[ T,]+\d\d?:\d\d.*$"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_WITHOUT_SEPARATORS = (r"(\d{4})(\d\d)(\d\d)?", r"(\d\d?)(\d\d)(\d{4})")
-_THREE_PARTS = r"\d\d?[-./ ]+(\d\d?|\pL{3,9})[-./ ,]+\d+.*|\pL{3,9}[-./ ]+\d\d?[-./ ,]+\d+.*|\d\d?\pL{3}\d+"
+_TIME_OF_DAY = r"[ T,]+\d\d?:\d\d.*$"
+_WORD = r"[^\W\d_]{3,}"
+_WITHOUT_SEPARATORS = (r"(\d{4})(\d\d)(\d\d)?", r"(\d\d?)(\d\d)(\d{4})")  # the year first, or last
+_THREE_PARTS = (
+    r"\d\d?[-./ ]+(\d\d?|\pL{3,9})[-./ ,]+\d+.*"  # 05/06/10, 5-Jun-10
+    r"|\pL{3,9}[-./ ]+\d\d?[-./ ,]+\d+.*"  # June 5, 10
+    r"|\d\d?\pL{3}\d+"  # 05Jun10
+)
+_NOT_KNOWN = 0  # a month or a day
 
 
 class Dates(NamedTuple):
@@ -39,37 +45,40 @@ def is_year(number: np.ndarray | float) -> np.ndarray:
 
 def read_dates(column: Column) -> Dates:
     years = np.floor(column.label_values)
-    is_other = ~is_year(years)
-    days = years[:, None] * 10_000 + [101, 1231]
-    if is_other.any():
-        text = pc.replace_substring_regex(as_arrow(column.labels[is_other]), _TIME_OF_DAY, "")
+    days = _yyyymmdd(years[:, None], month=np.array([1, 12]), day=np.array([1, 31]))
+    may_be_date = ~is_year(years)
+    if may_be_date.any():
+        text = pc.replace_substring_regex(as_arrow(column.labels[may_be_date]), _TIME_OF_DAY, "")
         codes, distinct = numbered(joined(text))
-        days[is_other] = np.array([_span(label) for label in distinct])[codes]
-    return Dates(days[:, 0], days[:, 1])
+        days[may_be_date] = np.array([_first_and_last_day(label) for label in distinct])[codes]
+    return Dates(earliest=days[:, 0], latest=days[:, 1])
 
 
 def years_of_labels(column: Column) -> np.ndarray:
-    """NaN for a label that is no year or date. A year keeps any fraction."""
+    """Each label's year, or NaN if it is no year or date. A year like 2010.5 keeps its fraction."""
     return np.where(is_year(column.label_values), column.label_values, read_dates(column).years)
 
 
-def refuse_other_than_years(column: Column, is_other: np.ndarray) -> None:
+def refuse_undated(column: Column, is_undated: np.ndarray) -> None:
+    """Refuse these labels for being neither years nor dates."""
+
     def reason(label: str) -> str:
         return (
             "is neither a year nor a date with a year of four digits. Write it like 2010 or 2010-05-31 or, if it "
             f"means no value, {column.origin.cure('missing', {column.name: [label]})}."
         )
 
-    column.refuse(is_other, reason)
+    column.refuse(is_undated, reason)
 
 
 def by_year(column: Column) -> Column:
-    """With each date's year in its place. A column of other cohorts, like generations, stays as it is."""
+    """The column with each date's year in its place. A column of other cohorts, like generations, stays as it is."""
     years = years_of_labels(column)
     is_dated = ~np.isnan(years)
-    if column.share(is_dated) < 0.5 and column.share(is_dated | _unreadable_dates(column)) < 0.5:
+    holds_dates = column.share(is_dated) >= 0.5 or column.share(is_dated | _unreadable_dates(column)) >= 0.5
+    if not holds_dates:
         return column
-    refuse_other_than_years(column, ~is_dated & ~column.is_kept)
+    refuse_undated(column, ~is_dated & ~column.is_kept)
     is_whole = years % 1 == 0
     labels = column.labels.to_numpy(object, copy=True)
     labels[is_whole] = years[is_whole].astype(int).astype(str)
@@ -77,40 +86,52 @@ def by_year(column: Column) -> Column:
 
 
 def _unreadable_dates(column: Column) -> np.ndarray:
-    """Those like 05/06/10, and numbers like 100605 or a spreadsheet's count of days."""
-    is_long = column.label_values >= 10_000
-    are_days = is_long.any() and np.ptp(column.label_values[is_long]) > 366
-    return matches(as_arrow(column.labels), _THREE_PARTS) | (is_long & are_days)
+    """Which labels look like dates that may lack a century: 05/06/10, 100605 or a spreadsheet's count of days."""
+    is_long_number = column.label_values >= 10_000
+    span_over_a_year = is_long_number.any() and np.ptp(column.label_values[is_long_number]) > 366
+    return matches(as_arrow(column.labels), _THREE_PARTS) | (is_long_number & span_over_a_year)
 
 
-def _span(label: str) -> tuple[float, float]:
-    if not label.isdecimal():
-        words = re.findall(r"[^\W\d_]{3,}", label.casefold())
-        readings = _readings(re.findall(r"\d+", label), words)
-    else:
-        splits = [found.groups("0") for pattern in _WITHOUT_SEPARATORS if (found := re.fullmatch(pattern, label))]
-        readings = [reading for numbers in splits for reading in _readings(list(numbers), [])]
-    if not readings:
+def _yyyymmdd(year: Any, month: Any, day: Any) -> Any:
+    return year * 10_000 + (month * 100 + day)
+
+
+def _first_and_last_day(label: str) -> tuple[float, float]:
+    dates = _possible_dates(label)
+    if not dates:
         return np.nan, np.nan
-    earliest = min(year * 10_000 + (month or 1) * 100 + (day or 1) for year, month, day in readings)
-    latest = max(year * 10_000 + (month or 12) * 100 + (day or 31) for year, month, day in readings)
+    earliest = min(_yyyymmdd(year, month or 1, day or 1) for year, month, day in dates)
+    latest = max(_yyyymmdd(year, month or 12, day or 31) for year, month, day in dates)
     return earliest, latest
 
 
-def _readings(numbers: list[str], words: list[str]) -> list[tuple[int, int, int]]:
-    """Each year, month and day that a label's numbers and words may mean, with 0 for a part that is not known."""
+def _possible_dates(label: str) -> list[tuple[int, int, int]]:
+    """Each year, month and day that a label may mean, with 0 for a part that is not known."""
+    if not label.isdecimal():
+        return _dates_from_parts(re.findall(r"\d+", label), re.findall(_WORD, label.casefold()))
+    dates = []
+    for pattern in _WITHOUT_SEPARATORS:
+        if match := re.fullmatch(pattern, label):
+            dates += _dates_from_parts(list(match.groups(default=str(_NOT_KNOWN))), words=[])
+    return dates
+
+
+def _dates_from_parts(numbers: list[str], words: list[str]) -> list[tuple[int, int, int]]:
     years = [int(number) for number in numbers if len(number) == 4 and is_year(int(number))]
-    others = [int(number) for number in numbers if len(number) <= 2]
-    if len(years) != 1 or len(others) != len(numbers) - 1:
+    short_numbers = [int(number) for number in numbers if len(number) <= 2]
+    if len(years) != 1 or len(short_numbers) != len(numbers) - 1:
         return []
-    named = [_MONTHS.index(word[:3]) + 1 for word in words if word[:3] in _MONTHS]
-    if len(others) == 2:
+    named_months = [_MONTHS.index(word[:3]) + 1 for word in words if word[:3] in _MONTHS]
+
+    if len(short_numbers) == 2:
+        first, second = short_numbers
         is_year_first = len(numbers[0]) == 4
-        orders = [others] if is_year_first else [others, others[::-1]]
-    elif named and len(others) <= 1:
-        orders = [[named[-1], others[0] if others else 0]]
-    elif len(others) == 1:
-        orders = [[0, 0]]  # a month, a season, or a day of a month in another language
+        months_and_days = [(first, second)] if is_year_first else [(first, second), (second, first)]
+    elif named_months and len(short_numbers) <= 1:
+        day = short_numbers[0] if short_numbers else _NOT_KNOWN
+        months_and_days = [(named_months[-1], day)]
+    elif len(short_numbers) == 1:  # a month, a season, or a day of a month in another language
+        months_and_days = [(_NOT_KNOWN, _NOT_KNOWN)]
     else:
-        orders = []
-    return [(years[0], month, day) for month, day in orders if month <= 12 and day <= 31]
+        months_and_days = []
+    return [(years[0], month, day) for month, day in months_and_days if month <= 12 and day <= 31]

@@ -11,13 +11,17 @@ import pandas as pd
 
 from jaxgen.errors import InputError, listing
 
-_SHOWN = 10  # of one fault's different messages
+_MOST_SHOWN = 10  # of one fault's different messages
 _COLUMNS = ["file", "line", "column", "value", "problem"]
+_BARE_TOML_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 @dataclass(frozen=True)
 class Fault:
-    """One kind of problem, at each of the `lines` where it occurs. A line's message gives the cause and the cure."""
+    """One kind of problem, at each of the `lines` where it occurs. A line's message gives the cause and the cure.
+
+    `unit` is what messages call a line: "line" in a text file, and "row" elsewhere.
+    """
 
     file: str
     unit: str
@@ -41,49 +45,67 @@ class BadData(InputError):
 
     def __str__(self) -> str:
         by_line = self._by_line()
-        messages = [*_messages(by_line), *self.others]
+        messages: list[str] = []
+        for _, lines_of_fault in by_line.groupby("fault"):
+            messages += _messages_of_one_fault(lines_of_fault)
+        messages += self.others
         if len(messages) == 1:
             return messages[0]
         count = len(by_line) + len(self.others)
         return "\n- ".join([f"There are {count:,} problems, which 'check --out DIR' writes as a table.", *messages])
 
     def table(self) -> pd.DataFrame:
-        """A row for each problem of each line."""
+        """A table with a row for each problem of each line."""
         others = pd.DataFrame({"problem": self.others}, columns=_COLUMNS, dtype=object)
         return pd.concat([self._by_line()[_COLUMNS], others], ignore_index=True)
 
     def _by_line(self) -> pd.DataFrame:
         tables = [pd.DataFrame(columns=[*_COLUMNS, "unit", "fault"], dtype=object)]
-        for number, fault in enumerate(self.faults):
-            place = {"file": fault.file, "unit": fault.unit, "line": fault.lines, "column": fault.column}
-            content = {"value": fault.values, "problem": fault.messages, "fault": number}
-            tables.append(pd.DataFrame(place | content, dtype=object))
+        for fault_index, fault in enumerate(self.faults):
+            columns = {
+                "file": fault.file,
+                "unit": fault.unit,
+                "line": fault.lines,
+                "column": fault.column,
+                "value": fault.values,
+                "problem": fault.messages,
+                "fault": fault_index,
+            }
+            tables.append(pd.DataFrame(columns, dtype=object))
         return pd.concat(tables, ignore_index=True).drop_duplicates(["file", "line", "problem"])
 
 
-def _messages(by_line: pd.DataFrame) -> Iterator[str]:
-    for _, rows in by_line.groupby("fault"):
-        file = rows["file"].iloc[0]
-        unit = rows["unit"].iloc[0]
-        lines = rows["line"].to_numpy()
-        which, problems = pd.factorize(rows["problem"])
-        for number, problem in enumerate(problems[:_SHOWN]):
-            first, *later = lines[which == number]
-            also = f" (Also on {unit} {listing(later, most=_SHOWN + 1)}.)" if later else ""
-            yield f"{file}, {unit} {first}: {problem}{also}"
-        if len(problems) > _SHOWN:
-            yield f"{file}: the like on {unit} {listing(lines[which >= _SHOWN].tolist())}."
+def _messages_of_one_fault(by_line: pd.DataFrame) -> Iterator[str]:
+    """Each of the fault's first few messages with its lines, and then just the lines of the remainder."""
+    file = by_line["file"].iloc[0]
+    unit = by_line["unit"].iloc[0]
+    lines = by_line["line"].to_numpy()
+    problem_of_line, problems = pd.factorize(by_line["problem"])
+    for problem_index, problem in enumerate(problems[:_MOST_SHOWN]):
+        first_line, *later_lines = lines[problem_of_line == problem_index]
+        message = f"{file}, {unit} {first_line}: {problem}"
+        if later_lines:
+            message += f" (Also on {unit} {listing(later_lines, most=_MOST_SHOWN + 1)}.)"
+        yield message
+    if len(problems) > _MOST_SHOWN:
+        remaining_lines = lines[problem_of_line >= _MOST_SHOWN].tolist()
+        yield f"{file}: the like on {unit} {listing(remaining_lines)}."
 
 
 def raise_any(faults: Iterable[Fault]) -> None:
-    if found := list(faults):
-        raise BadData(found)
+    """Raise one error for all these faults, if there are any."""
+    faults = list(faults)
+    if faults:
+        raise BadData(faults)
 
 
 def as_toml(value: Any) -> str:
     """A value as the model file takes it, for a cure that can be pasted there."""
     if not isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
-    names = [name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else as_toml(name) for name in value]
-    pairs = [f"{name} = {as_toml(entry)}" for name, entry in zip(names, value.values(), strict=True)]
+    pairs = [f"{_as_toml_key(key)} = {as_toml(entry)}" for key, entry in value.items()]
     return f"{{ {', '.join(pairs)} }}"
+
+
+def _as_toml_key(key: str) -> str:
+    return key if _BARE_TOML_KEY.fullmatch(key) else as_toml(key)

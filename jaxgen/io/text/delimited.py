@@ -1,6 +1,7 @@
-"""Cutting delimited text into fields, in blocks of lines that can go to different cores.
+"""Splitting delimited text into fields, in blocks of lines that can go to different cores.
 
-Arrow's own CSV reader cannot number the lines, take rows of several widths or pass over runs of spaces.
+Arrow's CSV reader cannot number the lines, take rows of several widths or pass over runs of spaces. So plain lines are
+split with Arrow's string functions, and the few whose quotation marks matter go to Python's csv module.
 """
 
 import csv
@@ -18,75 +19,98 @@ from jaxgen.errors import InputError
 from jaxgen.io.text.labels import holds_any
 from jaxgen.io.text.rows import Row, Rows
 
-_CHARACTERS_AT_ONCE = 2**20
+_CHARACTERS_PER_BLOCK = 2**20
 
 
-def parse(path: Path, lines: Iterable[str], separator: str, number: int) -> tuple[list[str], int]:
-    """The fields of the row that begins these lines, at line `number`, and how many lines its quotes make it take."""
+def parse_row(path: Path, lines: Iterable[str], separator: str, line_number: int) -> tuple[list[str], int]:
+    """The fields of the row that begins these lines, and how many lines it takes, since a quoted field may span them.
+
+    `line_number` is that of the first line in its file.
+    """
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         fields = next(reader)
-        if reader.line_num > 1 and any(field.count(separator) > 1 for field in fields if "\n" in field):
+        if reader.line_num > 1 and any(_swallows_rows(field, separator) for field in fields):
             raise csv.Error("a quoted field swallows the rows after it")
     except csv.Error as error:
-        raise InputError(f"{path}, line {number}: {error}. Look for a quotation mark that is not closed.") from None
+        raise InputError(
+            f"{path}, line {line_number}: {error}. Look for a quotation mark that is not closed."
+        ) from None
     return fields, reader.line_num
+
+
+def _swallows_rows(field: str, separator: str) -> bool:
+    return "\n" in field and field.count(separator) > 1
 
 
 @dataclass(frozen=True)
 class TextBlock:
-    """Lines in which every separator ends a field, with their numbers, and the rows whose quotes hide something."""
+    """A stretch of a delimited file.
+
+    In the `plain_lines` every separator ends a field, and `line_numbers` are theirs. The `quoted_rows` have been split
+    already, since their quotation marks hide a separator, a line break or another quotation mark.
+    """
 
     separator: str
-    numbers: np.ndarray
-    lines: pa.LargeStringArray
-    quoted: list[Row]
+    line_numbers: np.ndarray
+    plain_lines: pa.LargeStringArray
+    quoted_rows: list[Row]
 
     def rows(self) -> Rows:
+        """All the block's rows, split into fields and in the order of the file."""
         if self.separator == " ":
-            fields = pc.ascii_split_whitespace(pc.utf8_trim_whitespace(self.lines))
+            fields = pc.ascii_split_whitespace(pc.utf8_trim_whitespace(self.plain_lines))
         else:
-            fields = pc.split_pattern(pc.ascii_rtrim(self.lines, "\r\n"), self.separator)
-        rows = Rows.of_lists(self.numbers, fields)
+            fields = pc.split_pattern(pc.ascii_rtrim(self.plain_lines, "\r\n"), self.separator)
+        rows = Rows.from_arrow(self.line_numbers, fields)
         if holds_any(rows.cells, ' "'):
-            rows = replace(rows, cells=pc.ascii_trim(pc.ascii_ltrim(rows.cells, " "), '"'))
-        return rows.merged(Rows.of(self.quoted)) if self.quoted else rows
+            unquoted = pc.ascii_trim(pc.ascii_ltrim(rows.cells, " "), '"')
+            rows = replace(rows, cells=unquoted)
+        if self.quoted_rows:
+            rows = rows.merged(Rows.from_python(self.quoted_rows))
+        return rows
 
 
-def blocks(path: Path, top: str, file: TextIO, separator: str, number: int) -> Iterator[TextBlock]:
-    """Of the `top` that has been read, which begins at line `number`, and then of the rest of the file."""
-    text = top
+def read_blocks(path: Path, head: str, file: TextIO, separator: str, line_number: int) -> Iterator[TextBlock]:
+    """The blocks of a file: first the `head`, which has been read and begins at `line_number`, then the remainder."""
+    text = head
     while text:
-        lines = _lines(text)
+        lines = _split_lines(text)
         is_plain = np.ones(len(lines), bool)
-        quoted, end = [], 0
-        for first in _with_needed_quotes(lines, separator) if '"' in text else ():
-            if first >= end:
-                onwards = (lines[at].as_py() for at in range(first, len(lines)))
-                fields, taken = parse(path, chain(onwards, file), separator, number + first)
-                quoted.append((number + first, fields))
-                end = first + taken
-                is_plain[first:end] = False
-        yield TextBlock(separator, number + np.flatnonzero(is_plain), lines.filter(is_plain), quoted)
-        number += max(len(lines), end)
-        text = file.read(_CHARACTERS_AT_ONCE) + file.readline()
+        quoted_rows = []
+        row_end = 0  # of the latest quoted row, which may run on beyond this block
+        row_starts = _lines_with_needed_quotes(lines, separator) if '"' in text else []
+        for row_start in row_starts:
+            if row_start < row_end:
+                continue
+            onwards = (lines[index].as_py() for index in range(row_start, len(lines)))
+            fields, line_count = parse_row(path, chain(onwards, file), separator, line_number + row_start)
+            quoted_rows.append((line_number + row_start, fields))
+            row_end = row_start + line_count
+            is_plain[row_start:row_end] = False
+        yield TextBlock(separator, line_number + np.flatnonzero(is_plain), lines.filter(is_plain), quoted_rows)
+        line_number += max(len(lines), row_end)
+        text = file.read(_CHARACTERS_PER_BLOCK) + file.readline()
 
 
-def _lines(text: str) -> pa.LargeStringArray:
-    """With their endings, which may be LF, CR or both."""
+def _split_lines(text: str) -> pa.LargeStringArray:
+    """The lines with their endings, which may be LF, CR or both."""
     encoded = text.encode()
     characters = np.frombuffer(encoded, np.uint8)
     is_feed = characters == ord("\n")
-    is_end = is_feed[:-1] | ((characters[:-1] == ord("\r")) & ~is_feed[1:])
-    bounds = np.concatenate([[0], np.flatnonzero(is_end) + 1, [len(encoded)]])
+    is_lone_return = (characters[:-1] == ord("\r")) & ~is_feed[1:]
+    later_starts = np.flatnonzero(is_feed[:-1] | is_lone_return) + 1
+    bounds = np.concatenate([[0], later_starts, [len(encoded)]])
     return pa.LargeStringArray.from_buffers(len(bounds) - 1, pa.py_buffer(bounds), pa.py_buffer(encoded))
 
 
-def _with_needed_quotes(lines: pa.LargeStringArray, separator: str) -> list[int]:
-    """The lines whose quotation marks do more than enclose plain fields, as R's do all its text."""
+def _lines_with_needed_quotes(lines: pa.LargeStringArray, separator: str) -> list[int]:
+    """The indices of the lines whose quotation marks do more than enclose plain fields. R encloses all its text so."""
     separators = r" \t" if separator == " " else separator
-    field = rf'( *"[^"\r\n{separators}]*"|[^"{separators}]*)'
+    enclosed_field = rf' *"[^"\r\n{separators}]*"'
+    bare_field = rf'[^"{separators}]*'
+    field = f"({enclosed_field}|{bare_field})"
     is_plain = pc.match_substring_regex(lines, rf"^{field}([{separators}]{field})*[\r\n]*$")
     return np.flatnonzero(~np.asarray(is_plain)).tolist()

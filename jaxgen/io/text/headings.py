@@ -7,81 +7,93 @@ from collections.abc import Mapping, Sequence
 from jaxgen.errors import InputError, listing
 
 Wanted = Mapping[str, Sequence[str]]
-"""For each column, the headings that it may have, best first."""
+"""For each column that a model wants, the headings that it may have, best first."""
 
 _SPACING = re.compile(r"[\s_.-]")
+_LETTER = re.compile(r"[^\W\d_]")
+_LETTER_OR_UNDERSCORE = re.compile(r"[^\W\d]")
+_DIGIT = re.compile(r"\d")
+_WORDS_FOR_ID = ("id", "no", "nr", "number", "tag")
 
 
-def _labelled(*names: str) -> tuple[str, ...]:
+def _id_headings(*names: str) -> tuple[str, ...]:
     """The names, and then the likes of 'sire id' and 'id sire'."""
-    words = ("id", "no", "nr", "number", "tag")
-    return (
-        *names,
-        *(f"{name} {word}" for name in names for word in words if name != word),
-        *(f"id {name}" for name in names if name != "id"),
-    )
+    with_suffix = [f"{name} {word}" for name in names for word in _WORDS_FOR_ID if name != word]
+    with_prefix = [f"id {name}" for name in names if name != "id"]
+    return (*names, *with_suffix, *with_prefix)
 
 
 ANIMAL_HEADINGS: Wanted = {
-    "id": _labelled("id", "animal", "individual"),
-    "sire": _labelled("sire", "father"),
-    "dam": _labelled("dam", "mother"),
-    "mgs": _labelled("mgs", "maternal grandsire"),
+    "id": _id_headings("id", "animal", "individual"),
+    "sire": _id_headings("sire", "father"),
+    "dam": _id_headings("dam", "mother"),
+    "mgs": _id_headings("mgs", "maternal grandsire"),
 }
 
 
-def fold(heading: str) -> str:
+def without_case(heading: str) -> str:
+    """The heading without letter case, the space around it or a leading #."""
     return unicodedata.normalize("NFC", heading).strip().lstrip("#").strip().casefold()
 
 
-def squeeze(heading: str) -> str:
-    """Birth Weight, birth_weight and R's birth.weight are one heading."""
-    return _SPACING.sub("", fold(heading))
+def without_spacing(heading: str) -> str:
+    """The heading without case or spacing, so that Birth Weight, birth_weight and R's birth.weight are equal."""
+    return _SPACING.sub("", without_case(heading))
 
 
 class ColumnFinder:
-    """Matches wanted columns to headings, in any letter case and spacing. `given` stands in for a header."""
+    """Matches the wanted columns to a table's headings, in any letter case and spacing.
 
-    def __init__(self, wanted: Wanted, optional: Sequence[str], given: list[str] | None) -> None:
+    The `optional` columns may be absent. `stated_header` is the user's list of names for a file without a header.
+    """
+
+    def __init__(self, wanted: Wanted, optional: Sequence[str], stated_header: list[str] | None) -> None:
         self.wanted = wanted
         self.optional = optional
-        self.given = given
-        self._squeezed = [set(map(squeeze, headings)) for headings in wanted.values()]
+        self.stated_header = stated_header
+        self._unspaced_headings = [set(map(without_spacing, headings)) for headings in wanted.values()]
 
-    def fit(self, fields: list[str]) -> int:
-        """How well a line would serve as the table's first."""
-        if self.given:
-            return len(self.given) <= len(fields) and not any(fields[len(self.given) :])
-        return self.count_among(fields)
+    def score(self, fields: list[str]) -> int:
+        """How well a line would serve as the table's first. Under a stated header, it need only be as wide as that."""
+        if self.stated_header:
+            width = len(self.stated_header)
+            return len(fields) >= width and not any(fields[width:])
+        return self.count_named(fields)
 
-    def count_among(self, fields: list[str]) -> int:
+    def count_named(self, fields: list[str]) -> int:
         """How many of the wanted columns these fields name."""
-        squeezed = set(map(squeeze, fields))
-        return sum(not squeezed.isdisjoint(headings) for headings in self._squeezed)
+        unspaced_fields = set(map(without_spacing, fields))
+        return sum(not unspaced_fields.isdisjoint(headings) for headings in self._unspaced_headings)
 
-    def places(self, header: list[str], where: str) -> dict[str, int]:
-        places = {}
+    def positions(self, header: list[str], where: str) -> dict[str, int]:
+        """The position of each wanted column that the header has. `where` begins any message."""
+        positions = {}
         for name, headings in self.wanted.items():
-            found = _matching(header, headings)
-            if len(found) > 1:
-                raise InputError(f"{where}: {len(found)} columns are called '{header[found[0]]}'. Rename all but one.")
-            if found:
-                places[name] = found[0]
-        if absent := [f"'{self.wanted[name][0]}'" for name in self.wanted if name not in (*places, *self.optional)]:
+            matching = _closest_matches(header, headings)
+            if len(matching) > 1:
+                heading = header[matching[0]]
+                raise InputError(f"{where}: {len(matching)} columns are called '{heading}'. Rename all but one.")
+            if matching:
+                positions[name] = matching[0]
+
+        absent = [name for name in self.wanted if name not in positions and name not in self.optional]
+        if absent:
+            absent_headings = " or ".join(f"'{self.wanted[name][0]}'" for name in absent)
             raise InputError(
-                f"{where}: there is no column {' or '.join(absent)} among {listing(header, most=30)}. Correct the "
+                f"{where}: there is no column {absent_headings} among {listing(header, most=30)}. Correct the "
                 "name, or use 'columns' to map it to a heading or to name the columns of a file without a header."
             )
-        return places
+        return positions
 
 
-def _matching(header: list[str], headings: Sequence[str]) -> list[int]:
-    """The places of the closest match."""
-    for spelling, candidates in (str.strip, headings[:1]), (fold, headings), (squeeze, headings):
-        fields = list(map(spelling, header))
-        for heading in map(spelling, candidates):
+def _closest_matches(header: list[str], headings: Sequence[str]) -> list[int]:
+    """The positions in the header that match one of a column's possible headings most closely."""
+    strictest_first = ((str.strip, headings[:1]), (without_case, headings), (without_spacing, headings))
+    for simplify, candidates in strictest_first:
+        fields = list(map(simplify, header))
+        for heading in map(simplify, candidates):
             if heading in fields:
-                return [at for at, field in enumerate(fields) if field == heading]
+                return [position for position, field in enumerate(fields) if field == heading]
     return []
 
 
@@ -90,23 +102,32 @@ def has_row_names(header: list[str], rows: list[list[str]], are_quoted: bool, se
 
     A decimal comma between commas also makes a field too many, so there the names must be in quotes.
     """
-    if not rows or any(len(row) != len(header) + 1 for row in rows) or not any(row[-1].strip() for row in rows):
+    have_extra_field = all(len(row) == len(header) + 1 for row in rows)
+    if not have_extra_field or not any(row[-1].strip() for row in rows):
         return False
     names = [row[0] for row in rows]
-    are_numbered = all(name.isdecimal() for name in names) and separator != ","
-    return len(set(names)) == len(names) and (are_quoted or are_numbered)
+    are_distinct = len(set(names)) == len(names)
+    are_numbered = separator != "," and all(name.isdecimal() for name in names)
+    return are_distinct and (are_quoted or are_numbered)
 
 
-def is_like_a_header(first: list[str], rows: list[list[str]]) -> bool:
-    """Whether a row has a word of its own above each column of numbers or of IDs with digits."""
-    rows = [row for row in rows if len(row) == len(first) and row != first]
-    below = {field.strip() for row in rows for field in row}
-    words = [field.strip() for field in first]
+def is_like_a_header(first_row: list[str], rows_below: list[list[str]]) -> bool:
+    """Whether a row has a word that occurs nowhere else above each column of numbers, or of IDs with digits."""
+    rows = [row for row in rows_below if len(row) == len(first_row) and row != first_row]
+    values_below = {field.strip() for row in rows for field in row}
+    tops = [field.strip() for field in first_row]
     verdicts = []
-    for word, *fields in zip(words, *rows, strict=True):
-        filled = [field for field in fields if field.strip() not in ("", "NA", ".")]
-        if filled and all(re.search(r"\d", field) for field in filled):
-            are_numbers = not any(re.search(r"[^\W\d_]", field) for field in filled)
-            is_word = re.match(r"[^\W\d]", word) and (are_numbers or not re.search(r"\d", word))
-            verdicts.append(bool(is_word) and word != "NA" and word not in below and words.count(word) == 1)
+    for top, *column in zip(tops, *rows, strict=True):
+        values = [field for field in column if field.strip() not in ("", "NA", ".")]
+        if values and all(map(_DIGIT.search, values)):
+            is_unique = top not in values_below and tops.count(top) == 1
+            verdicts.append(is_unique and _could_be_heading(top, values))
     return bool(verdicts) and all(verdicts)
+
+
+def _could_be_heading(field: str, values: list[str]) -> bool:
+    """A heading begins with a letter. Above IDs like UK123 it must also lack digits, or it could be one of them."""
+    if field == "NA" or not _LETTER_OR_UNDERSCORE.match(field):
+        return False
+    are_numbers = not any(map(_LETTER.search, values))
+    return are_numbers or not _DIGIT.search(field)

@@ -1,4 +1,7 @@
-"""IDs that a spreadsheet or a typist could have turned into one another."""
+"""IDs and classes that a spreadsheet or a typist could have turned into one another.
+
+Each label is respelt as a key, without the details that slips change. Labels with one key are spellings of each other.
+"""
 
 import re
 import unicodedata
@@ -11,36 +14,43 @@ import pyarrow.compute as pc
 from jaxgen.io.text.labels import as_arrow, as_labels, folded, holds_any
 
 _COMMON_SIGNS = " -_./"
-_BETWEEN_DIGITS = re.compile(r"(?<=\d)[\W_]+(?=\d)")
+_ANY_SIGN = r"[^\pL\pN\pM]"
+_INVISIBLE_OR_FULL_STOP = r"\pC|(\pL)\.$"
+_BREAK_AFTER_A_WORD = r"(\pL)(?:\pZ+|[_.-])([\pL\pN])"
+_BREAK_BETWEEN_DIGITS = re.compile(r"(?<=\d)[\W_]+(?=\d)")
+_END_OF_LABEL = 2**31
+_MOST_CANDIDATES = 10  # that one label is compared with
 
 
 def respelt(labels: pd.Index) -> pa.LargeStringArray:
     """IDs without letter case, spaces, punctuation and the zeros that a number would lose."""
-    text = _plain(labels)
+    text = _normalised(labels)
     if pc.all(pc.ascii_is_alnum(text)).as_py():
         return pc.ascii_ltrim(text, "0")
-    text = pc.if_else(pc.ends_with(text, ".0"), pc.binary_replace_slice(text, -2, 2**31, ""), text)
-    for sign in _COMMON_SIGNS:  # which is several times faster than the pattern
-        text = pc.replace_substring(text, sign, "") if holds_any(text, sign) else text
-    has_others = pc.invert(pc.ascii_is_alnum(text))
-    bare = pc.replace_substring_regex(text.filter(has_others), r"[^\pL\pN\pM]", "")
-    return pc.ascii_ltrim(pc.replace_with_mask(text, has_others, bare), "0")
+    is_like_a_float = pc.ends_with(text, ".0")
+    text = pc.if_else(is_like_a_float, pc.binary_replace_slice(text, -2, _END_OF_LABEL, ""), text)
+    for sign in _COMMON_SIGNS:  # one by one, which is several times faster than the pattern
+        if holds_any(text, sign):
+            text = pc.replace_substring(text, sign, "")
+    may_have_signs = pc.invert(pc.ascii_is_alnum(text))
+    without_signs = pc.replace_substring_regex(text.filter(may_have_signs), _ANY_SIGN, "")
+    return pc.ascii_ltrim(pc.replace_with_mask(text, may_have_signs, without_signs), "0")
 
 
 def respelt_classes(labels: pd.Index) -> pa.LargeStringArray:
-    """Without letter case, unseen characters, a full stop, and what follows a word within a label.
+    """Classes without letter case, invisible characters, a full stop, or a space or sign after a word within them.
 
     A+ and A- stay apart, and so do 1-23 and 12-3.
     """
-    text = _plain(labels)
-    has_signs = pc.invert(pc.ascii_is_alnum(text))
-    visible = pc.replace_substring_regex(text.filter(has_signs), r"\pC|(\pL)\.$", r"\1")
-    unspaced = pc.replace_substring_regex(visible, r"(\pL)(?:\pZ+|[_.-])([\pL\pN])", r"\1\2")
-    return pc.replace_with_mask(text, has_signs, unspaced)
+    text = _normalised(labels)
+    may_have_signs = pc.invert(pc.ascii_is_alnum(text))
+    visible = pc.replace_substring_regex(text.filter(may_have_signs), _INVISIBLE_OR_FULL_STOP, r"\1")
+    unspaced = pc.replace_substring_regex(visible, _BREAK_AFTER_A_WORD, r"\1\2")
+    return pc.replace_with_mask(text, may_have_signs, unspaced)
 
 
-def _plain(labels: pd.Index) -> pa.LargeStringArray:
-    """In lower case, and with the ordinary forms of characters like the wide ones of East Asian keyboards."""
+def _normalised(labels: pd.Index) -> pa.LargeStringArray:
+    """The labels in lower case, with the ordinary forms of characters like the wide ones of East Asian keyboards."""
     return folded(labels, lambda label: unicodedata.normalize("NFKC", label).casefold())
 
 
@@ -49,40 +59,41 @@ def other_spellings(labels: pd.Index, among: pd.Index) -> dict[str, str]:
     if not len(labels):
         return {}
     keys = respelt(labels)
-    keys_among = respelt(among)
-    is_candidate = pc.is_in(keys_among, keys)
-    return _paired(labels, keys, among[np.asarray(is_candidate)], keys_among.filter(is_candidate))
+    candidate_keys = respelt(among)
+    is_candidate = pc.is_in(candidate_keys, keys)
+    candidates = among[np.asarray(is_candidate)]
+    candidate_keys = candidate_keys.filter(is_candidate)
+    candidates_by_key: dict[str, list[str]] = {}
+    for key, candidate in zip(candidate_keys.to_pylist(), candidates, strict=True):
+        candidates_by_key.setdefault(key, []).append(candidate)
+
+    has_candidates = pc.is_in(keys, candidate_keys)
+    matched_labels = as_arrow(labels).filter(has_candidates).to_pylist()
+    matched_keys = keys.filter(has_candidates).to_pylist()
+    spellings = {}
+    for label, key in zip(matched_labels, matched_keys, strict=True):
+        if not key:
+            continue
+        alike = [other for other in candidates_by_key[key][:_MOST_CANDIDATES] if _have_like_breaks(label, other)]
+        if alike:
+            spellings[label] = alike[0]
+    return spellings
 
 
 def earlier_spellings(labels: pd.Index) -> dict[str, str]:
     """For each label that has one, another spelling of it that comes before it."""
-    keys = respelt(labels)
-    is_later = as_labels(keys).duplicated()
-    first = labels[~is_later]
-    return other_spellings(labels[is_later], first)
+    is_later = as_labels(respelt(labels)).duplicated()
+    return other_spellings(labels[is_later], among=labels[~is_later])
 
 
-def _paired(labels: pd.Index, keys: pa.Array, candidates: pd.Index, their_keys: pa.Array) -> dict[str, str]:
-    by_key: dict[str, list[str]] = {}
-    for key, candidate in zip(their_keys.to_pylist(), candidates, strict=True):
-        by_key.setdefault(key, []).append(candidate)
-    is_paired = pc.is_in(keys, their_keys)
-    found = {}
-    for label, key in zip(
-        as_arrow(labels).filter(is_paired).to_pylist(), keys.filter(is_paired).to_pylist(), strict=True
-    ):
-        alike = [other for other in by_key[key][:10] if key and _are_cut_alike(label, other)]
-        if alike:
-            found[label] = alike[0]
-    return found
+def _have_like_breaks(label: str, other: str) -> bool:
+    """Whether one ID has all the other's breaks: 1-23 and 12-3 are different animals, though either could be 123."""
+    breaks = _breaks(label)
+    other_breaks = _breaks(other)
+    return breaks <= other_breaks or other_breaks <= breaks
 
 
-def _are_cut_alike(label: str, other: str) -> bool:
-    """1-23 and 12-3 are different animals, though either could be 123."""
-    cuts = [_cuts(label), _cuts(other)]
-    return cuts[0] <= cuts[1] or cuts[1] <= cuts[0]
-
-
-def _cuts(label: str) -> set[int]:
+def _breaks(label: str) -> set[int]:
     """For each break between two digits, the number of digits after it."""
-    return {sum(map(str.isdecimal, label[cut.end() :])) for cut in _BETWEEN_DIGITS.finditer(label.removesuffix(".0"))}
+    break_ends = [match.end() for match in _BREAK_BETWEEN_DIGITS.finditer(label.removesuffix(".0"))]
+    return {sum(map(str.isdecimal, label[end:])) for end in break_ends}
