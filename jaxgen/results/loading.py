@@ -21,40 +21,49 @@ def load(folder: str | os.PathLike[str]) -> Fit | Solution:
     """Read a run that `jaxgen fit`, `jaxgen solve` or a result's `save` wrote."""
     folder = Path(folder).expanduser()
     try:
-        run = json.loads((folder / RECORD).read_text(encoding="utf-8"))
-        if run["format"] != RUN_FORMAT:
-            raise InputError(
-                f"{folder} has format {run['format']}, and this jaxgen reads {RUN_FORMAT}. Upgrade jaxgen."
-            )
-        is_fit = run["method"] == "mcmc"
-        written = run.pop("tables", {})
-        names = (*TABLES, "checks" if is_fit else "tests")
-        tables = {name: _whole_table(folder / f"{name}.csv", written.get(name)) for name in names}
-        draws = _draws(folder / DRAWS) if is_fit else {}
-        if not written:
-            completeness.require_agreement(folder, tables, run, draws)
-        return Fit(tables, run, *draws.values()) if is_fit else Solution(tables, run)
+        return _read_run(folder)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
             f"{folder} does not hold a whole jaxgen run ({error}). Give the folder that one wrote."
         ) from None
 
 
-def _whole_table(path: Path, written: dict[str, Any] | None) -> pd.DataFrame:
-    completeness.require_whole_last_line(path, written)
+def _read_run(folder: Path) -> Fit | Solution:
+    run = json.loads((folder / RECORD).read_text(encoding="utf-8"))
+    if run["format"] != RUN_FORMAT:
+        raise InputError(f"{folder} has format {run['format']}, and this jaxgen reads {RUN_FORMAT}. Upgrade jaxgen.")
+
+    is_fit = run["method"] == "mcmc"
+    extents = run.pop("tables", {})
+    names = (*TABLES, "checks" if is_fit else "tests")
+    tables = {name: _read_whole_table(folder / f"{name}.csv", extents.get(name)) for name in names}
+    draws = _read_draws(folder / DRAWS) if is_fit else {}
+    if not extents:
+        completeness.require_agreement(folder, tables, run, draws)
+
+    if is_fit:
+        return Fit(
+            tables, run, posterior=draws["posterior"], discrepancies=draws["checks"], priors=draws["prior_quantiles"]
+        )
+    return Solution(tables, run)
+
+
+def _read_whole_table(path: Path, extent: dict[str, Any] | None) -> pd.DataFrame:
+    completeness.require_whole_last_line(path, extent)
     table = read_stored_table(path)
-    if written:
-        completeness.require_all_rows(path, table, written)
+    if extent:
+        completeness.require_all_rows(path, table, extent)
     return table
 
 
-def _draws(path: Path) -> dict[str, xr.Dataset]:
-    """HDF5 is given an open file, since it would lock one that it opened itself, and not every file system can."""
+def _read_draws(path: Path) -> dict[str, xr.Dataset]:
+    """The groups of posterior.nc, by name."""
     groups = {}
     for group in "posterior", "checks", "prior_quantiles":
+        # HDF5 is given an open file, since it would lock one that it opened itself, and not every file system can.
         with path.open("rb") as file:
             try:
                 groups[group] = xr.load_dataset(file, group=group, engine="h5netcdf")
             except (OSError, ValueError) as error:
-                raise completeness.cut_short(path, str(error)) from None
+                raise completeness.cut_short_error(path, str(error)) from None
     return groups

@@ -14,9 +14,9 @@ from numpy.typing import ArrayLike
 from jaxgen import theory
 from jaxgen.errors import InputError, suggest
 from jaxgen.mcmc.checkpoints.file import belongs
-from jaxgen.results.pages import run as pages
+from jaxgen.results.pages import run as run_page
 from jaxgen.results.pages.page import fragment
-from jaxgen.results.storage.completeness import extent
+from jaxgen.results.storage.completeness import table_extent
 from jaxgen.results.storage.files import write_table
 from jaxgen.results.storage.folder import CHECKPOINT, RECORD, REPORT, claimed, staged
 from jaxgen.runtime.cores import concurrently
@@ -26,7 +26,11 @@ RUN_FORMAT = 1
 
 @dataclass(frozen=True, repr=False)
 class Result(abc.ABC):
-    """`run` is the content of run.json, apart from the lengths of the tables' files."""
+    """The results of one run.
+
+    `tables` holds each CSV file's table under its name. `run` is the content of run.json, apart from the lengths of
+    those files.
+    """
 
     tables: dict[str, pd.DataFrame]
     run: dict[str, Any]
@@ -44,11 +48,11 @@ class Result(abc.ABC):
         table = self.tables["breeding_values"]
         if component is None:
             return table.copy()
-        if not (chosen := table["component"] == component).any():
-            raise InputError(
-                f"The fit has no component '{component}'. {suggest(component, table['component'].unique())}"
-            )
-        return table[chosen].reset_index(drop=True)
+        is_chosen = table["component"] == component
+        if not is_chosen.any():
+            hint = suggest(component, table["component"].unique())
+            raise InputError(f"The fit has no component '{component}'. {hint}")
+        return table[is_chosen].reset_index(drop=True)
 
     def effects(self) -> pd.DataFrame:
         """Fixed effects as contrasts with their first level, then independent random effects and scalings."""
@@ -71,23 +75,27 @@ class Result(abc.ABC):
         return self.tables["trend"].copy()
 
     def original_scale(self, trait: str, genetic: ArrayLike = 0, logvar: ArrayLike = 0) -> pd.DataFrame:
-        """The mean and residual variance, in a Box-Cox trait's own units, of the average record of given animals.
+        """The mean and residual variance, in a Box-Cox trait's original units, of the average record of given animals.
 
         `genetic` and `logvar` are their breeding values for the transformed trait and for its log variance.
         """
-        if (typical := self.run["boxcox"].get(trait)) is None:
+        average_record = self.run["boxcox"].get(trait)
+        if average_record is None:
             raise InputError(f"'{trait}' is not a Box-Cox trait of this fit. {suggest(trait, self.run['boxcox'])}")
         genetic, logvar = (np.ravel(values) for values in np.broadcast_arrays(genetic, logvar))
-        variance = typical["residual_variance"] * np.exp(logvar)
-        mean, variance = theory.original_scale(typical["boxcox"], typical["median"], genetic, variance)
+        transformed_variance = average_record["residual_variance"] * np.exp(logvar)
+        mean, variance = theory.original_scale(
+            average_record["boxcox"], average_record["median"], genetic, transformed_variance
+        )
         return pd.DataFrame({"genetic": genetic, "logvar": logvar, "mean": mean, "variance": variance})
 
     @abc.abstractmethod
     def estimates(self) -> dict[str, float]:
-        """One value of each parameter."""
+        """A point estimate of each parameter, by its name."""
 
     @abc.abstractmethod
-    def verdict(self) -> str: ...
+    def verdict(self) -> str:
+        """A few sentences that say whether the run converged, with the figures that show it."""
 
     @abc.abstractmethod
     def advice(self) -> list[str]:
@@ -95,7 +103,7 @@ class Result(abc.ABC):
 
     @abc.abstractmethod
     def intervals(self) -> tuple[pd.DataFrame, str]:
-        """The summary as it is shown, and how to read it."""
+        """The summary as it is shown, with an interval for each parameter, and a sentence on how to read those."""
 
     def plot(self, kind: str, *parameters: str) -> Any:
         """One of the report's plots, as a Matplotlib figure. Traces and posteriors take parameters' names."""
@@ -103,18 +111,20 @@ class Result(abc.ABC):
 
         if kind not in PLOTS:
             raise InputError(f"There is no plot '{kind}'. {suggest(kind, PLOTS)}")
-        if (figure := PLOTS[kind](self, *parameters)) is None:
+        figure = PLOTS[kind](self, *parameters)
+        if figure is None:
             raise InputError(f"This run has nothing to show in a plot of {kind}. Choose another.")
         return figure
 
     def report(self) -> str:
-        """The HTML of its report."""
-        return pages.report(self)
+        """The content of report.html."""
+        return run_page.report(self)
 
     def _repr_html_(self) -> str:
-        return fragment(pages.headline(self))
+        return fragment(run_page.headline(self))
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
+        """Write the run's files in a folder, from which `jaxgen.load` reads them back."""
         folder = Path(folder).expanduser()
         with claimed(folder, overwrite, self.run["inputs"]):
             with staged(folder) as scratch:
@@ -129,6 +139,7 @@ class Result(abc.ABC):
 
         _, report = concurrently(write_tables, self.report)
         (folder / REPORT).write_text(report, encoding="utf-8")
-        extents = {name: extent(table, folder / f"{name}.csv") for name, table in self.tables.items()}
+        extents = {name: table_extent(table, folder / f"{name}.csv") for name, table in self.tables.items()}
         record = self.run | {"tables": extents}
-        (folder / RECORD).write_text(json.dumps(record, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        record_text = json.dumps(record, indent=2, ensure_ascii=False)
+        (folder / RECORD).write_text(record_text + "\n", encoding="utf-8")

@@ -4,7 +4,7 @@ import pandas as pd
 
 from jaxgen.results.result import Result
 
-_METHODS = {
+_METHOD_PHRASES = {
     "known": "at known variances",
     "earlier": "at an earlier run's variances",
     "reml": "with variances by REML",
@@ -12,11 +12,12 @@ _METHODS = {
     "em": "with variances by EM",
     "mcem": "by Monte Carlo EM",
 }
-_ERRORS = {
+_STANDARD_ERROR_NOTES = {
     "exact": "The effects' standard errors are exact.",
     "draws": "The effects' standard errors come from {draws:,} draws.",
     "none": "No standard errors were asked for.",
 }
+_Z_95 = 1.96  # standard errors either side of an estimate, in a 95% interval
 
 
 class Solution(Result):
@@ -30,33 +31,47 @@ class Solution(Result):
         return self.tables["tests"].set_index("parameter")
 
     def verdict(self) -> str:
-        run, figures = self.run, []
-        if estimation := run.get("estimation"):
-            figures.append(f"{estimation['iterations']:,} iterations of the variances")
-        if solver := run.get("solver"):
-            figures.append(f"{solver['equations']:,} equations")
-            figures += [] if estimation else [f"{solver['iterations']:,} iterations of conjugate gradients"]
-            figures.append(f"relative residual {solver['residual']:.1e}")
-        text = f"{_METHODS[run['method']]} ({', '.join(figures)}). {_ERRORS[run['standard_errors']].format(**run)}"
+        run = self.run
+        outcome = "Solved" if self.converged else "NOT CONVERGED"
+        sentences = [
+            f"{outcome} {_METHOD_PHRASES[run['method']]} ({', '.join(self._convergence_figures())}).",
+            _STANDARD_ERROR_NOTES[run["standard_errors"]].format(**run),
+        ]
         if modes := run.get("modes"):
-            text += f" {modes['finding']}"
+            sentences.append(modes["finding"])
         if "in_place_of" in run:
-            text += " Approximate EM was asked for, but its variances would be biased here."
-        return f"Solved {text}" if self.converged else f"NOT CONVERGED {text}"
+            sentences.append("Approximate EM was asked for, but its variances would be biased here.")
+        return " ".join(sentences)
+
+    def _convergence_figures(self) -> list[str]:
+        estimation = self.run.get("estimation")
+        solver = self.run.get("solver")
+        figures = []
+        if estimation:
+            figures.append(f"{estimation['iterations']:,} iterations of the variances")
+        if solver:
+            figures.append(f"{solver['equations']:,} equations")
+            if not estimation:
+                figures.append(f"{solver['iterations']:,} iterations of conjugate gradients")
+            figures.append(f"relative residual {solver['residual']:.1e}")
+        return figures
 
     def advice(self) -> list[str]:
         if modes := self.run.get("modes"):
             return [modes["advice"]]
-        return ["Do not rely on these results; simplify the model, or fit it by MCMC."] * (not self.converged)
+        if self.converged:
+            return []
+        return ["Do not rely on these results; simplify the model, or fit it by MCMC."]
 
     def intervals(self) -> tuple[pd.DataFrame, str]:
-        table = self.tables["summary"]
-        ends = {"low": table["estimate"] - 1.96 * table["se"], "high": table["estimate"] + 1.96 * table["se"]}
-        return table.assign(
-            **ends
-        ), "Low and high lie 1.96 standard errors either side, which is rough near a boundary."
+        summary = self.tables["summary"]
+        margin = _Z_95 * summary["se"]
+        table = summary.assign(low=summary["estimate"] - margin, high=summary["estimate"] + margin)
+        return table, f"Low and high lie {_Z_95} standard errors either side, which is rough near a boundary."
 
     def __repr__(self) -> str:
-        tables = [self.summary(), *([self.tests()] if len(self.tests()) else [])]
+        tables = [self.summary()]
+        if len(self.tests()):
+            tables.append(self.tests())
         paragraphs = [table.rename_axis(None).to_string(float_format="{:.5g}".format, na_rep="") for table in tables]
         return "\n\n".join([*paragraphs, *self.run["warnings"], self.verdict(), *self.advice()])

@@ -1,4 +1,4 @@
-"""The page of a comparison."""
+"""The page of a comparison. `comparison` is a `Comparison`, whose module imports this one."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,25 +10,34 @@ _MOST_POINTS = 600
 
 
 def sections(comparison: Any, by_chain: bool, top: int, min_progeny: int) -> Iterator[PageSection]:
-    if doubts := list(comparison.doubts()):
-        yield PageSection("Take care", doubts, mood="bad")
-    try:
-        if len(comparison.fits) > 1:
-            yield PageSection("Which predicts best", [comparison.LEGEND], table=comparison.criteria().reset_index())
-            yield from [PageSection("By chain", table=comparison.by_chain().reset_index())] * by_chain
-    except InputError as refusal:
-        yield PageSection("No criteria", [str(refusal)], mood="bad")
-    if len(rankings := comparison.rankings(top, min_progeny)):
+    doubts = list(comparison.doubts())
+    if doubts:
+        yield PageSection("Take care", doubts, verdict="bad")
+    if len(comparison.fits) > 1:
+        yield from _criteria_sections(comparison, by_chain)
+    rankings = comparison.rankings(top, min_progeny)
+    if len(rankings):
         text = "How the breeding values agree. In each plot, the first run's are across and the second's are up."
-        yield PageSection("Rankings", [text], _scatter(comparison, min_progeny), rankings)
+        yield PageSection("Rankings", [text], _scatter_plots(list(comparison.pairs(min_progeny))), rankings)
 
 
-def _scatter(comparison: Any, min_progeny: int) -> Any:
-    from jaxgen.results.pages.figures import INK, grid  # here, since Matplotlib takes half a second
+def _criteria_sections(comparison: Any, by_chain: bool) -> Iterator[PageSection]:
+    try:
+        criteria = comparison.criteria()
+    except InputError as refusal:
+        yield PageSection("No criteria", [str(refusal)], verdict="bad")
+        return
+    yield PageSection("Which predicts best", [comparison.LEGEND], table=criteria.reset_index())
+    if by_chain:
+        yield PageSection("By chain", table=comparison.by_chain().reset_index())
 
-    pairs = list(comparison.pairs(min_progeny))
-    figure, panels = grid([f"{component}: {first} and {second}" for first, second, component, *_ in pairs])
-    for axes, (*_, x, y) in zip(panels, pairs, strict=False):
-        step = 1 + len(x) // _MOST_POINTS
-        axes.plot(x["mean"][::step], y["mean"][::step], ".", markersize=2, color=INK)
+
+def _scatter_plots(pairs: list[Any]) -> Any:
+    """A panel for each `MatchedValues`, with the second run's breeding values against the first's."""
+    from jaxgen.results.pages.figures import BLUE, grid, thinning  # here, since Matplotlib takes half a second
+
+    figure, panels = grid([f"{pair.component}: {pair.first_run} and {pair.second_run}" for pair in pairs])
+    for axes, pair in zip(panels, pairs, strict=False):
+        shown = thinning(len(pair.first), _MOST_POINTS)
+        axes.plot(pair.first["mean"][shown], pair.second["mean"][shown], ".", markersize=2, color=BLUE)
     return figure

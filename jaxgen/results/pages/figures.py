@@ -4,7 +4,7 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -13,17 +13,33 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxgen.errors import printable
 
-MOST_PANELS = 12
-INK, FAINT = "#1f6f8b", "#9aa5ab"
-_COLUMNS, _WIDTH, _HEIGHT = 3, 3.3, 2.15  # inches
+BLUE = "#1f6f8b"
+GREY = "#9aa5ab"
+ORANGE = "#d1603d"
+
+_MOST_PANELS = 12
+_MOST_COLUMNS = 3
+_TITLE_CHARACTERS = 42  # on a line
+
+# In inches.
+_PANEL_WIDTH = 3.3
+_PANEL_HEIGHT = 2.15
+_LABEL_HEIGHT = 0.25
 
 
-def plain(label: object) -> str:
-    """Matplotlib would read a label between dollar signs as mathematics."""
+def plain_text(label: object) -> str:
+    """A label that Matplotlib shows as it is. It would read what lies between dollar signs as mathematics."""
     return printable(str(label)).replace("$", r"\$")
 
 
+def thinning(length: int, most: int) -> slice:
+    """An evenly spaced selection of no more than `most` among so many points."""
+    return slice(None, None, 1 + length // most)
+
+
 class Plot(Figure):
+    """A figure that shows itself as SVG, which is the same text each time that it is drawn."""
+
     def _repr_svg_(self) -> str:
         text = io.StringIO()
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "jaxgen"}), warnings.catch_warnings():
@@ -32,20 +48,32 @@ class Plot(Figure):
         return text.getvalue()
 
 
-def grid(titles: Sequence[str], x: str = "", y: str = "") -> tuple[Plot, Iterator[Axes]]:
-    """For the first `MOST_PANELS` titles. The margins are fixed, since fitting them takes longer than drawing."""
-    titles = titles[:MOST_PANELS]
-    columns = min(len(titles), _COLUMNS)
-    rows, width = math.ceil(len(titles) / columns), _WIDTH * max(columns, 2)
-    figure, panels = Plot((width, height := _HEIGHT * rows + 0.25)), []
-    figure.subplots_adjust(0.75 / width, 0.5 / height, 1 - 0.15 / width, 1 - 0.4 / height, 0.28, 0.55)
-    for at, title in enumerate(titles):
-        panels.append(axes := figure.add_subplot(rows, columns, at + 1))
-        axes.set_title(plain(textwrap.fill(title, 42, max_lines=2)), fontsize=9, y=1)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(labelsize=8)
-        for axis in axes.xaxis, axes.yaxis:
-            axis.set_major_locator(MaxNLocator(4))
-    figure.supxlabel(x, fontsize=9)
-    figure.supylabel(y, fontsize=9, x=0.005)
-    return figure, iter(panels)
+def grid(titles: Sequence[str], x_label: str = "", y_label: str = "") -> tuple[Plot, list[Axes]]:
+    """A figure and its empty panels, one for each title. Titles after the first `_MOST_PANELS` get none."""
+    titles = titles[:_MOST_PANELS]
+    columns = min(len(titles), _MOST_COLUMNS)
+    rows = math.ceil(len(titles) / columns)
+    width = _PANEL_WIDTH * max(columns, 2)
+    height = _PANEL_HEIGHT * rows + _LABEL_HEIGHT
+
+    figure = Plot((width, height))
+    # The margins are fixed, in inches, since fitting them takes longer than drawing.
+    figure.subplots_adjust(
+        left=0.75 / width, bottom=0.5 / height, right=1 - 0.15 / width, top=1 - 0.4 / height, wspace=0.28, hspace=0.55
+    )
+    panels = []
+    for number, title in enumerate(titles, 1):
+        axes = figure.add_subplot(rows, columns, number)
+        _style_panel(axes, title)
+        panels.append(axes)
+    figure.supxlabel(x_label, fontsize=9)
+    figure.supylabel(y_label, fontsize=9, x=0.005)
+    return figure, panels
+
+
+def _style_panel(axes: Axes, title: str) -> None:
+    axes.set_title(plain_text(textwrap.fill(title, _TITLE_CHARACTERS, max_lines=2)), fontsize=9, y=1)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=8)
+    for axis in axes.xaxis, axes.yaxis:
+        axis.set_major_locator(MaxNLocator(4))

@@ -12,40 +12,51 @@ import pandas as pd
 
 from jaxgen.errors import printable
 
-MOST_CELLS = 24_000  # of a table
-_LONGEST_CELL = 200
+_MOST_CELLS = 24_000  # of a table
+_LONGEST_CELL = 200  # characters
 
 
 class PageSection(NamedTuple):
+    """A heading, and under it paragraphs of `text`, a `Plot` and a table, any of which may be absent.
+
+    A `verdict` of "good" or "bad" colours the section green or red.
+    """
+
     title: str
     text: Sequence[str] = ()
     figure: Any = None
     table: pd.DataFrame | None = None
-    mood: str = ""  # of a verdict: good or bad
+    verdict: str = ""
 
 
-def _cell(value: Any) -> str:
+def _cell_text(value: Any) -> str:
     if not isinstance(value, float | np.floating):
         return printable(str(value))[:_LONGEST_CELL]
-    return "" if np.isnan(value) else f"{value:.0f}" if 1e4 <= abs(float(value)) < 1e9 else f"{value:.4g}"
+    if np.isnan(value):
+        return ""
+    if 1e4 <= abs(float(value)) < 1e9:  # these read better in full than with an exponent
+        return f"{value:.0f}"
+    return f"{value:.4g}"
 
 
-def _image(figure: Any) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(figure._repr_svg_().encode()).decode()
+def _image_uri(figure: Any) -> str:
+    svg = figure._repr_svg_().encode()
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
 @cache
 def _templates() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"cell": _cell, "image": _image, "is_number": pd.api.types.is_numeric_dtype}
+    environment.filters |= {"cell": _cell_text, "image": _image_uri, "is_number": pd.api.types.is_numeric_dtype}
     return environment
 
 
 def render(title: str, sections: Iterable[PageSection]) -> str:
-    return _templates().get_template("page.html").render(title=title, sections=list(sections), most_cells=MOST_CELLS)
+    """The HTML of a whole page."""
+    return _templates().get_template("page.html").render(title=title, sections=list(sections), most_cells=_MOST_CELLS)
 
 
 def fragment(sections: Iterable[PageSection]) -> str:
-    """For a notebook, whose own styles it takes."""
-    return _templates().get_template("sections.html").render(sections=list(sections), most_cells=MOST_CELLS)
+    """The HTML of the sections alone, for a notebook, whose styles they take."""
+    return _templates().get_template("sections.html").render(sections=list(sections), most_cells=_MOST_CELLS)

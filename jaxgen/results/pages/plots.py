@@ -1,164 +1,227 @@
-"""The plots of a run. Each is None where the model has nothing of the kind."""
+"""The plots of a run. Each is None where the model has nothing of the kind.
 
-from __future__ import annotations
+`result` is a `Fit` or a `Solution`, whose modules import this one.
+"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
 
-from jaxgen.results.pages.figures import FAINT, INK, Plot, grid, plain
+from jaxgen.results.pages.figures import BLUE, GREY, ORANGE, Plot, grid, plain_text, thinning
 
-_MOST_CHAINS, _MOST_POINTS = 4, 300
-_FIRST = "h2"
-_FOLLOWING = r"h2|co?v\[|\w+_variance|cor_direct|(var|cor)\[.*\.direct"  # from others, which say as much
+_MOST_CHAINS = 4
+_MOST_POINTS = 300  # on a line
+_MOST_TICKS = 6
+_MOST_LEGEND_ENTRIES = 10
+_BINS = 36
+_ANIMALS_ON_CURVE = 60
+
+# Matches the parameters that follow from others, whose plots say as much.
+_DERIVED = r"h2|co?v\[|\w+_variance|cor_direct|(var|cor)\[.*\.direct"
+_LONG_TAILED = ("nu[", "alpha[")
 
 
-def _counted(values: Any, ends: tuple[float, float] = (0, 1), weights: Any = None) -> tuple[np.ndarray, np.ndarray]:
-    """Between two quantiles of the finite values, however close those are."""
+def _grouped(table: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:
+    """The table's rows for each value of a column, in the order in which the values first appear."""
+    return dict(iter(table.groupby(column, sort=False)))
+
+
+def _histogram(
+    values: Any, quantiles: tuple[float, float] = (0, 1), weights: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The counts and edges of bins between two quantiles of the finite values, however close those are."""
     finite = np.asarray(values)[np.isfinite(values)]
-    low, high = np.quantile(np.float64(finite), ends) if len(finite) else (0, 1)
+    low, high = np.quantile(np.float64(finite), quantiles) if len(finite) else (0, 1)
     margin = 1e-6 * max(abs(low), abs(high))
-    return np.histogram(np.float64(values), 36, (low - margin, high + margin), weights=weights)
+    return np.histogram(np.float64(values), _BINS, (low - margin, high + margin), weights=weights)
 
 
-def _histograms(groups: dict[str, Any], x: str, y: str, weights: pd.Series | None = None) -> Plot | None:
-    if not groups:
+def _histogram_grid(
+    values_by_title: dict[str, Any], x_label: str, y_label: str, weights: pd.Series | None = None
+) -> Plot | None:
+    """A histogram of each set of values. With `weights`, the values are Series whose indexes select from them."""
+    if not values_by_title:
         return None
-    figure, panels = grid(list(groups), x, y)
-    for axes, values in zip(panels, groups.values(), strict=False):
-        counts = None if weights is None else weights[values.index]
-        axes.stairs(*_counted(values, weights=counts), fill=True, color=INK)
+    figure, panels = grid(list(values_by_title), x_label, y_label)
+    for axes, values in zip(panels, values_by_title.values(), strict=False):
+        weights_of_values = None if weights is None else weights[values.index]
+        counts, edges = _histogram(values, weights=weights_of_values)
+        axes.stairs(counts, edges, fill=True, color=BLUE)
     return figure
 
 
-def _chosen(fit: Any, names: list[str]) -> list[str]:
-    """By default, the slowest to mix and the first heritabilities, and then the summary's order."""
-    varying = fit.summary().dropna(subset="rhat")
-    slowest, ratios = varying["ess_bulk"].nsmallest(1).index, varying.index[varying.index.str.match(_FIRST)][:2]
-    rest = varying.index[~varying.index.str.match(_FOLLOWING)]
-    return names or list(dict.fromkeys([*ratios, *slowest, *rest]))
+def _parameters_to_plot(result: Any, names: Sequence[str]) -> list[str]:
+    """The parameters that are named, or none if the run has no draws.
+
+    The default is the first two heritabilities, the parameter that mixes slowest, and then the summary's order.
+    """
+    if not hasattr(result, "draws"):
+        return []
+    if names:
+        return list(names)
+    varying = result.summary().dropna(subset="rhat")
+    heritabilities = varying.index[varying.index.str.match("h2")]
+    slowest = varying["ess_bulk"].nsmallest(1).index
+    underived = varying.index[~varying.index.str.match(_DERIVED)]
+    return list(dict.fromkeys([*heritabilities[:2], *slowest, *underived]))
 
 
-def traces(fit: Any, *names: str) -> Plot | None:
-    if not hasattr(fit, "draws") or not (chosen := _chosen(fit, list(names))):
+def traces(result: Any, *names: str) -> Plot | None:
+    """The first few chains' draws of each parameter, against the cycle."""
+    parameters = _parameters_to_plot(result, names)
+    if not parameters:
         return None
-    figure, panels = grid(chosen, "cycle after warm-up")
-    for axes, name in zip(panels, chosen, strict=False):
-        draws = fit.draws(name)[:_MOST_CHAINS]
-        kept = np.arange(0, draws.shape[1], 1 + draws.shape[1] // _MOST_POINTS)
-        axes.plot((kept + 1) * fit.run["thin"], draws[:, kept].T, linewidth=0.5, alpha=0.8)
+    figure, panels = grid(parameters, "cycle after warm-up")
+    for axes, parameter in zip(panels, parameters, strict=False):
+        draws = result.draws(parameter)[:_MOST_CHAINS]
+        draw_count = draws.shape[1]
+        shown = np.arange(draw_count)[thinning(draw_count, _MOST_POINTS)]
+        cycles = (shown + 1) * result.run["thin"]
+        axes.plot(cycles, draws[:, shown].T, linewidth=0.5, alpha=0.8)
     return figure
 
 
-def posteriors(fit: Any, *names: str) -> Plot | None:
-    if not hasattr(fit, "draws") or not (chosen := _chosen(fit, list(names))):
+def posteriors(result: Any, *names: str) -> Plot | None:
+    """Each parameter's posterior density, with its prior dashed."""
+    parameters = _parameters_to_plot(result, names)
+    if not parameters:
         return None
-    figure, panels = grid(chosen)
-    for axes, name in zip(panels, chosen, strict=False):
-        draws = fit.draws(name).ravel()
-        counts, edges = _counted(draws, (0.001, 0.97 if name.startswith(("nu[", "alpha[")) else 0.999))
-        heights = counts / (len(draws) * np.diff(edges))
-        axes.stairs(heights, edges, fill=True, color=INK, alpha=0.8)
-        if (
-            name in fit.priors["parameter"]
-            and (np.diff(ends := fit.priors["quantiles"].sel(parameter=name).values) > 0).all()
-        ):
-            axes.plot((ends[1:] + ends[:-1]) / 2, np.diff(fit.priors["share"]) / np.diff(ends), "--", color="#d1603d")
+    figure, panels = grid(parameters)
+    for axes, parameter in zip(panels, parameters, strict=False):
+        draws = result.draws(parameter).ravel()
+        upper_quantile = 0.97 if parameter.startswith(_LONG_TAILED) else 0.999
+        counts, edges = _histogram(draws, (0.001, upper_quantile))
+        densities = counts / (len(draws) * np.diff(edges))
+        axes.stairs(densities, edges, fill=True, color=BLUE, alpha=0.8)
+        _plot_prior(axes, result.priors, parameter)
         margin = (edges[-1] - edges[0]) / 4
-        axes.set(xlim=(edges[0] - margin, edges[-1] + margin), ylim=(0, 1.1 * heights.max()), yticks=[])
+        axes.set(xlim=(edges[0] - margin, edges[-1] + margin), ylim=(0, 1.1 * densities.max()), yticks=[])
     return figure
 
 
-def trend(run: Any) -> Plot | None:
-    """By the years of `[publish]`, with two SDs either side, or else by generation."""
-    table, x = run.tables["trend"], run.run["model"]["publish"]["by"] or "generation"
+def _plot_prior(axes: Axes, priors: xr.Dataset, parameter: str) -> None:
+    """Draw a parameter's prior density from its quantiles, if it has them and they all differ."""
+    if parameter not in priors["parameter"]:
+        return
+    quantiles = priors["quantiles"].sel(parameter=parameter).values
+    widths = np.diff(quantiles)
+    if (widths > 0).all():
+        midpoints = (quantiles[1:] + quantiles[:-1]) / 2
+        axes.plot(midpoints, np.diff(priors["share"]) / widths, "--", color=ORANGE)
+
+
+def trend(result: Any) -> Plot | None:
+    """The mean breeding value by the years of `[publish]`, with two SDs either side, or else by generation."""
+    table = result.tables["trend"]
     if not len(table):
-        animals, values = run.tables["animals"], run.tables["breeding_values"]
-        if animals["generation"].nunique() < 2:
+        generations = result.tables["animals"]["generation"]
+        if generations.nunique() < 2:
             return None
-        level = np.resize(animals["generation"], len(values))
-        table = values.groupby(["component", level], sort=False)["mean"].mean().rename_axis(["component", "level"])
-        table = table.sort_index(level=1, sort_remaining=False).reset_index().assign(sd=0)
-    groups = dict(iter(table.groupby("component", sort=False)))
-    figure, panels = grid(list(groups), plain(x), "mean breeding value")
-    for axes, own in zip(panels, groups.values(), strict=False):
-        own = own[:: 1 + len(own) // _MOST_POINTS]
-        labels = list(map(plain, own["level"]))
-        axes.fill_between(
-            range(len(own)), own["mean"] - 2 * own["sd"], own["mean"] + 2 * own["sd"], color=FAINT, alpha=0.4
-        )
-        axes.plot(range(len(own)), own["mean"], ".-", color=INK)
-        axes.set_xticks(range(len(own))[:: 1 + len(own) // 6], labels[:: 1 + len(own) // 6])
+        table = _trend_by_generation(result.tables["breeding_values"], generations)
+
+    by_component = _grouped(table, "component")
+    x_label = result.run["model"]["publish"]["by"] or "generation"
+    figure, panels = grid(list(by_component), plain_text(x_label), "mean breeding value")
+    for axes, cohorts in zip(panels, by_component.values(), strict=False):
+        shown = cohorts[thinning(len(cohorts), _MOST_POINTS)]
+        positions = range(len(shown))
+        mean, sd = shown["mean"], shown["sd"]
+        axes.fill_between(positions, mean - 2 * sd, mean + 2 * sd, color=GREY, alpha=0.4)
+        axes.plot(positions, mean, ".-", color=BLUE)
+        labels = [plain_text(level) for level in shown["level"]]
+        ticks = thinning(len(shown), _MOST_TICKS)
+        axes.set_xticks(positions[ticks], labels[ticks])
     return figure
 
 
-def outliers(run: Any) -> Plot | None:
-    """The weights of heavy-tailed traits, and the residuals of other continuous ones."""
-    records, groups = run.tables["records"], {}
-    for trait, own in records.groupby("trait", sort=False):
-        if own["outlier_weight"].nunique() > 1:
-            groups[f"{trait}: outlier weight"] = own["outlier_weight"]
-        elif own["kind"].iloc[0] != "category":
-            groups[f"{trait}: residual"] = own["residual"]
-    return _histograms(groups, "", "records", records["count"])
+def _trend_by_generation(breeding_values: pd.DataFrame, generations: pd.Series) -> pd.DataFrame:
+    """A table like trend.csv, with generations as its levels and SDs of 0."""
+    generation_of_row = np.resize(generations, len(breeding_values))  # each component lists all the animals, in order
+    means = breeding_values.groupby(["component", generation_of_row], sort=False)["mean"].mean()
+    means = means.rename_axis(["component", "level"]).sort_index(level="level", sort_remaining=False)
+    return means.reset_index().assign(sd=0)
 
 
-def herd_variances(run: Any) -> Plot | None:
-    effects = run.tables["effects"]
-    groups = dict(
-        iter(effects[effects["component"].str.contains(".scaling.", regex=False)].groupby("component", sort=False))
-    )
-    if not groups:
+def outliers(result: Any) -> Plot | None:
+    """Histograms of the weights of heavy-tailed traits, and of the residuals of other continuous ones."""
+    records = result.tables["records"]
+    values_by_title = {}
+    for trait, rows in records.groupby("trait", sort=False):
+        if rows["outlier_weight"].nunique() > 1:
+            values_by_title[f"{trait}: outlier weight"] = rows["outlier_weight"]
+        elif rows["kind"].iloc[0] != "category":
+            values_by_title[f"{trait}: residual"] = rows["residual"]
+    return _histogram_grid(values_by_title, "", "records", records["count"])
+
+
+def herd_variances(result: Any) -> Plot | None:
+    """The multipliers of the residual variance in each `scaling` term, from the least to the greatest."""
+    effects = result.tables["effects"]
+    is_scaling = effects["component"].str.contains(".scaling.", regex=False)
+    by_component = _grouped(effects[is_scaling], "component")
+    if not by_component:
         return None
-    figure, panels = grid(list(groups), "levels, in order", "multiplier ± SD")
-    for axes, own in zip(panels, groups.values(), strict=False):
-        own = own.sort_values("mean").reset_index()[:: 1 + len(own) // _MOST_POINTS]
-        axes.fill_between(
-            own.index + 1, (own["mean"] - own["sd"]).clip(0), own["mean"] + own["sd"], color=FAINT, alpha=0.4
-        )
-        axes.plot(own.index + 1, own["mean"], color=INK)
-        axes.axhline(1, color=FAINT, linewidth=0.8)
+    figure, panels = grid(list(by_component), "levels, in order", "multiplier ± SD")
+    for axes, levels in zip(panels, by_component.values(), strict=False):
+        shown = levels.sort_values("mean").reset_index()[thinning(len(levels), _MOST_POINTS)]
+        ranks = shown.index + 1
+        mean, sd = shown["mean"], shown["sd"]
+        axes.fill_between(ranks, (mean - sd).clip(0), mean + sd, color=GREY, alpha=0.4)
+        axes.plot(ranks, mean, color=BLUE)
+        axes.axhline(1, color=GREY, linewidth=0.8)
     return figure
 
 
-def categories(run: Any) -> Plot | None:
+def categories(result: Any) -> Plot | None:
     """Each category's probability, against the breeding value."""
-    groups = dict(iter(run.tables["probabilities"].groupby("component", sort=False)))
-    if not groups:
+    by_component = _grouped(result.tables["probabilities"], "component")
+    if not by_component:
         return None
-    figure, panels = grid(list(groups), "breeding value", "probability")
-    for axes, (component, own) in zip(panels, groups.items(), strict=False):
-        values = run.breeding_values(component)["mean"].to_numpy()
-        shares = own["probability"].to_numpy().reshape(len(values), -1)
-        shown = np.argsort(values)[np.linspace(0, len(values) - 1, 60).astype(int)]
-        lines = axes.plot(values[shown], shares[shown])
-        axes.legend(
-            lines[:10],
-            [plain(f"{label:.20}") for label in own["category"][: len(lines[:10])]],
-            fontsize=7,
-            loc="center left",
-        )
+    figure, panels = grid(list(by_component), "breeding value", "probability")
+    for axes, (component, rows) in zip(panels, by_component.items(), strict=False):
+        breeding_values = result.breeding_values(component)["mean"].to_numpy()
+        probabilities = rows["probability"].to_numpy().reshape(len(breeding_values), -1)  # as (animal, category)
+        ranks = np.linspace(0, len(breeding_values) - 1, _ANIMALS_ON_CURVE).astype(int)
+        shown = np.argsort(breeding_values)[ranks]
+        lines = axes.plot(breeding_values[shown], probabilities[shown])
+        labelled_lines = lines[:_MOST_LEGEND_ENTRIES]
+        labels = [plain_text(f"{category:.20}") for category in rows["category"][: len(labelled_lines)]]
+        axes.legend(labelled_lines, labels, fontsize=7, loc="center left")
     return figure
 
 
-def membership(run: Any) -> Plot | None:
-    records = run.tables["records"].dropna(subset="membership")
-    groups = {trait: own["membership"] for trait, own in records.groupby("trait", sort=False)}
-    return _histograms(groups, "probability of a component above the first", "records", records["count"])
+def membership(result: Any) -> Plot | None:
+    """For each mixture trait, a histogram of the records' probabilities of belonging to a component above the first."""
+    records = result.tables["records"].dropna(subset="membership")
+    by_trait = {trait: rows["membership"] for trait, rows in records.groupby("trait", sort=False)}
+    return _histogram_grid(by_trait, "probability of a component above the first", "records", records["count"])
 
 
-def checks(fit: Any) -> Plot | None:
-    if not len(names := fit.tables.get("checks", {"check": []})["check"]):
+def checks(result: Any) -> Plot | None:
+    """For each posterior predictive check, a histogram of the real records' statistic less the replicated ones'."""
+    if "checks" not in result.tables or not len(result.tables["checks"]):
         return None
-    gaps = fit.discrepancies["observed"] - fit.discrepancies["replicated"]
-    figure = _histograms({name: gaps.sel(check=name).values.ravel() for name in names}, "real less replicated", "draws")
-    for axes in figure.axes if figure else ():
-        axes.axvline(0, color="#d1603d")
+    differences = result.discrepancies["observed"] - result.discrepancies["replicated"]
+    by_check = {name: differences.sel(check=name).values.ravel() for name in result.tables["checks"]["check"]}
+    figure = _histogram_grid(by_check, "real less replicated", "draws")
+    if figure is not None:
+        for axes in figure.axes:
+            axes.axvline(0, color=ORANGE)
     return figure
 
 
+# In the report's order, under the names that `Result.plot` takes.
 PLOTS: dict[str, Callable[..., Plot | None]] = {
-    own.__name__: own for own in (traces, posteriors, trend, outliers, herd_variances, categories, membership, checks)
+    "traces": traces,
+    "posteriors": posteriors,
+    "trend": trend,
+    "outliers": outliers,
+    "herd_variances": herd_variances,
+    "categories": categories,
+    "membership": membership,
+    "checks": checks,
 }

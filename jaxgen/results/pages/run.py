@@ -1,4 +1,4 @@
-"""The report of a fit or of a solved run."""
+"""The report of a run. `result` is a `Fit` or a `Solution`, whose modules import this one."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,9 +7,25 @@ import pandas as pd
 
 from jaxgen.results.pages.page import PageSection, render
 
-_GENETIC = r"(h2|repeatability|cor_direct_maternal|genetic_variance)|.*\.(animal|maternal|sire|mgs|direct)\b"
-_MOST_ANIMALS, _AT_EACH_END, _OUTLIERS = 3000, 200, 25
-_NOTES = {
+_GENETIC_PARAMETER = r"(h2|repeatability|cor_direct_maternal|genetic_variance)|.*\.(animal|maternal|sire|mgs|direct)\b"
+_VARIANCE_RATIO = "h2|repeat"
+
+_MOST_TOP_ROWS = 3000  # over all the components
+_MOST_ANIMALS_AT_EACH_END = 200
+_OUTLIER_ROWS = 25  # over all the traits
+_FEWEST_OUTLIERS_OF_TRAIT = 3
+
+_PLOT_TITLES = {
+    "traces": "Traces",
+    "posteriors": "Posteriors",
+    "trend": "Genetic trend",
+    "outliers": "Outliers",
+    "herd_variances": "Herd variances",
+    "categories": "Category probabilities",
+    "membership": "Mixture membership",
+    "checks": "Predictive checks",
+}
+_PLOT_NOTES = {
     "traces": "Chains that have converged overlap, and show no drift.",
     "posteriors": "Posteriors, with their priors dashed. Where the two look alike, the records say little.",
     "trend": "The mean breeding value of the animals of each year or generation.",
@@ -19,70 +35,82 @@ _NOTES = {
     "membership": "Records near 0 or 1 are classified with confidence.",
     "checks": "A p-value near 0 or 1, with a distribution far from the line, means that the model misfits.",
 }
-_TITLES = {"trend": "Genetic trend", "categories": "Category probabilities", "membership": "Mixture membership"}
-_TITLES |= {"checks": "Predictive checks"}
 
 
-def headline(run: Any) -> Iterator[PageSection]:
-    title = "These results can be used" if run.converged else "Do not rely on these results"
-    yield PageSection(
-        title, [run.verdict(), *run.advice(), *run.run["warnings"]], mood="good" if run.converged else "bad"
-    )
-    table, note = run.intervals()
-    is_genetic = table["parameter"].str.match(_GENETIC)
-    ratios_first = table[is_genetic].sort_values(
-        "parameter", key=lambda name: ~name.str.match("h2|repeat"), kind="stable"
-    )
-    for title, own in ("Genetic parameters", ratios_first), ("Other parameters", table[~is_genetic]):
-        if len(own):
-            yield PageSection(title if is_genetic.any() else "Parameters", [note] * bool(note), table=own)
-            note = ""
-
-
-def report(run: Any) -> str:
+def report(result: Any) -> str:
+    """The HTML of the whole report."""
     from jaxgen.results.pages.plots import PLOTS  # here, since Matplotlib takes half a second
 
-    tables, sections = {"outliers": _outliers(run), "checks": run.tables.get("checks")}, list(headline(run))
-    for name, draw in PLOTS.items():
-        if (figure := draw(run)) is not None:
-            title = _TITLES.get(name, name.replace("_", " ").capitalize())
-            sections.append(PageSection(title, [_NOTES[name]], figure, tables.get(name)))
-        if name == "trend":
-            sections += _top_animals(run)
-    traits = run.tables["records"]["trait"].unique()
-    return render(f"jaxgen: {', '.join(traits)}", [*sections, *_inputs(run.run)])
+    records = result.tables["records"]
+    tables_under_plots = {"outliers": _least_expected_records(records), "checks": result.tables.get("checks")}
+    sections = list(headline(result))
+    for kind, plot in PLOTS.items():
+        figure = plot(result)
+        if figure is not None:
+            sections.append(PageSection(_PLOT_TITLES[kind], [_PLOT_NOTES[kind]], figure, tables_under_plots.get(kind)))
+        if kind == "trend" and len(result.tables["breeding_values"]):
+            sections.append(_top_animals_section(result.tables["breeding_values"], result.tables["animals"]))
+    sections.append(_inputs_section(result.run))
+    return render(f"jaxgen: {', '.join(records['trait'].unique())}", sections)
 
 
-def _top_animals(run: Any) -> Iterator[PageSection]:
-    values, animals = run.tables["breeding_values"], run.tables["animals"]
-    if not len(values):
-        return
-    count = min(_AT_EACH_END, max(_MOST_ANIMALS * len(animals) // (2 * len(values)), 1))
-    groups = (own for _, own in values["mean"].groupby(values["component"], sort=False))
-    rows = pd.unique(
-        pd.concat(part for own in groups for part in (own.nlargest(count), own.nsmallest(count)[::-1])).index
-    )
-    facts = animals.iloc[rows % len(animals)][["progeny", "inbreeding"]].set_axis(rows)
+def headline(result: Any) -> Iterator[PageSection]:
+    """The sections that open the report, and that a notebook shows: the verdict and the parameters."""
+    paragraphs = [result.verdict(), *result.advice(), *result.run["warnings"]]
+    if result.converged:
+        yield PageSection("These results can be used", paragraphs, verdict="good")
+    else:
+        yield PageSection("Do not rely on these results", paragraphs, verdict="bad")
+
+    table, how_to_read = result.intervals()
+    is_genetic = table["parameter"].str.match(_GENETIC_PARAMETER)
+    genetic = table[is_genetic]
+    others = table[~is_genetic]
+    if len(genetic):
+        yield PageSection("Genetic parameters", [how_to_read], table=_with_ratios_first(genetic))
+        if len(others):
+            yield PageSection("Other parameters", table=others)
+    elif len(others):
+        yield PageSection("Parameters", [how_to_read], table=others)
+
+
+def _with_ratios_first(table: pd.DataFrame) -> pd.DataFrame:
+    return table.sort_values("parameter", key=lambda names: ~names.str.match(_VARIANCE_RATIO), kind="stable")
+
+
+def _top_animals_section(breeding_values: pd.DataFrame, animals: pd.DataFrame) -> PageSection:
+    """The animals with the highest and the lowest breeding values of each component."""
+    # Each component lists all the animals in order, so the lengths' ratio is the number of components.
+    room_at_each_end = _MOST_TOP_ROWS * len(animals) // (2 * len(breeding_values))
+    count = min(_MOST_ANIMALS_AT_EACH_END, max(room_at_each_end, 1))
+
+    extremes = []
+    for _, means in breeding_values["mean"].groupby(breeding_values["component"], sort=False):
+        extremes.append(means.nlargest(count))
+        extremes.append(means.nsmallest(count)[::-1])
+    rows = pd.unique(pd.concat(extremes).index)
+
+    about_animals = animals.iloc[rows % len(animals)][["progeny", "inbreeding"]].set_axis(rows)
+    table = breeding_values.loc[rows].drop(columns="mcse").join(about_animals)
     text = f"The {count} highest and lowest of each component. Click a heading to sort. breeding_values.csv has all."
-    yield PageSection("Top animals", [text], table=values.loc[rows].drop(columns="mcse").join(facts))
+    return PageSection("Top animals", [text], table=table)
 
 
-def _outliers(run: Any) -> pd.DataFrame:
-    records = run.tables["records"]
+def _least_expected_records(records: pd.DataFrame) -> pd.DataFrame:
+    """Each trait's records with the lowest CPO or, in a solved run, the largest residuals."""
     surprise = -records["log_cpo"] if "log_cpo" in records else records["residual"].abs()
-    each = max(_OUTLIERS // records["trait"].nunique(), 3)
-    rows = surprise.groupby(records["trait"], sort=False).nlargest(each).index.get_level_values(-1)
+    count_per_trait = max(_OUTLIER_ROWS // records["trait"].nunique(), _FEWEST_OUTLIERS_OF_TRAIT)
+    most_surprising = surprise.groupby(records["trait"], sort=False).nlargest(count_per_trait)
+    rows = most_surprising.index.get_level_values(-1)
     return records.loc[rows].filter(["row", "trait", "observed", "fitted", "residual", "outlier_weight", "log_cpo"])
 
 
-def _inputs(record: dict[str, Any]) -> Iterator[PageSection]:
-    lines = [("Formula", trait["formula"]) for trait in record["model"]["trait"]]
-    lines += [(title, line) for title, own in record["description"].items() for line in own]
-    versions = ", ".join(f"{name} {own}" for name, own in record["versions"].items())
-    lines.append(
-        (
-            "Run",
-            f"{sum(record['seconds'].values()):,.0f} s on {record['device_kind']}, seed {record['seed']}; {versions}",
-        )
-    )
-    yield PageSection("Data, pedigree and model", table=pd.DataFrame(lines, columns=["part", "as it was read"]))
+def _inputs_section(run: dict[str, Any]) -> PageSection:
+    """How the model and its data were read, and where it ran, from the content of run.json."""
+    rows = [("Formula", trait["formula"]) for trait in run["model"]["trait"]]
+    for title, lines in run["description"].items():
+        rows += [(title, line) for line in lines]
+    seconds = sum(run["seconds"].values())
+    versions = ", ".join(f"{package} {version}" for package, version in run["versions"].items())
+    rows.append(("Run", f"{seconds:,.0f} s on {run['device_kind']}, seed {run['seed']}; {versions}"))
+    return PageSection("Data, pedigree and model", table=pd.DataFrame(rows, columns=["part", "as it was read"]))

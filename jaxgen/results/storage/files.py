@@ -12,18 +12,27 @@ from pyarrow import csv
 from jaxgen.io.text.labels import as_arrow, holds_any
 from jaxgen.runtime.cores import spans, streamed
 
-_TEXT = ("parameter", "id", "component", "level", "trait", "category", "kind", "check")
-_WHOLE = ("row", "count", "progeny", "generation", "animals", "df_low", "df_high")
-# A spreadsheet would run such a label as a formula, unless it is a plain number. An apostrophe keeps it text.
+_TEXT_COLUMNS = ("parameter", "id", "component", "level", "trait", "category", "kind", "check")
+_INTEGER_COLUMNS = ("row", "count", "progeny", "generation", "animals", "df_low", "df_high")
+
+# A spreadsheet would run a label that starts with one of these signs as a formula, unless it is a plain number.
+# An apostrophe in front keeps it text. A label that already has such apostrophes gets one more, so it reads back.
 _FORMULA_SIGNS = "-=+@\t\r"
 _FORMULA = f"^'*[{_FORMULA_SIGNS}]"
+_ESCAPED_FORMULA = f"'+[{_FORMULA_SIGNS}]"
 _PLAIN_NUMBER = r"^[+-]\d*\.?\d+$"
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])
+
+_SIGNIFICANT_DIGITS = 9
+_EXACT_POWERS_OF_TEN = np.array([float(10**power) for power in range(23)])  # float64 holds no higher one exactly
 _ROWS_AT_ONCE = 2**15
 
 
 def column_type(name: str) -> type:
-    return str if name in _TEXT else int if name in _WHOLE else float
+    if name in _TEXT_COLUMNS:
+        return str
+    if name in _INTEGER_COLUMNS:
+        return int
+    return float
 
 
 def empty_table(columns: list[str]) -> pd.DataFrame:
@@ -31,56 +40,71 @@ def empty_table(columns: list[str]) -> pd.DataFrame:
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
-    """Numbers get nine digits. Text is quoted only in a table that needs it."""
-    header = _texts(as_arrow(table.columns))
+    """Write a CSV file, with nine significant digits for numbers. Text is quoted only in a table that needs it."""
+    header = _with_formulas_escaped(as_arrow(table.columns))
     columns = [column.to_numpy() if is_numeric_dtype(column) else as_arrow(column) for _, column in table.items()]
-    quoting = _quoting(*(column for column in columns if isinstance(column, pa.Array)))
+    text_columns = [column for column in columns if isinstance(column, pa.Array)]
+    quoting_style = _quoting_style(text_columns)
 
     def lines(rows: slice) -> pa.Buffer:
-        cells = [_texts(column[rows]) if isinstance(column, pa.Array) else _rounded(column[rows]) for column in columns]
+        cells = [_as_written(column[rows]) for column in columns]
         options = csv.WriteOptions(
             include_header=rows.start == 0,
             batch_size=_ROWS_AT_ONCE,
-            quoting_style=quoting,
-            quoting_header=_quoting(header),
+            quoting_style=quoting_style,
+            quoting_header=_quoting_style([header]),
         )
         text = pa.BufferOutputStream()
         csv.write_csv(pa.table(cells, header.to_pylist()), text, options)
         return text.getvalue()
 
+    batches = spans(max(len(table), 1), _ROWS_AT_ONCE)  # a table without rows still has a header
     with path.open("wb") as file:
-        file.writelines(streamed(lines, spans(max(len(table), 1), _ROWS_AT_ONCE)))
+        file.writelines(streamed(lines, batches))
 
 
-def _quoting(*texts: pa.LargeStringArray) -> str:
-    return "needed" if any(holds_any(text, ',"\r\n') for text in texts) else "none"
+def _quoting_style(text_columns: list[pa.LargeStringArray]) -> str:
+    needs_quotes = any(holds_any(column, ',"\r\n') for column in text_columns)
+    return "needed" if needs_quotes else "none"
 
 
-def _texts(text: pa.LargeStringArray) -> pa.LargeStringArray:
-    if not holds_any(text, _FORMULA_SIGNS):
-        return text
-    is_formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _PLAIN_NUMBER))
-    return pc.if_else(is_formula, pc.binary_replace_slice(text, 0, 0, "'"), text)
+def _as_written(cells: pa.Array | np.ndarray) -> pa.Array:
+    if isinstance(cells, pa.Array):
+        return _with_formulas_escaped(cells)
+    if cells.dtype.kind == "f":
+        return _rounded(cells)
+    return pa.array(cells)
+
+
+def _with_formulas_escaped(labels: pa.LargeStringArray) -> pa.LargeStringArray:
+    if not holds_any(labels, _FORMULA_SIGNS):
+        return labels
+    starts_like_formula = pc.match_substring_regex(labels, _FORMULA)
+    is_plain_number = pc.match_substring_regex(labels, _PLAIN_NUMBER)
+    is_formula = pc.and_not(starts_like_formula, is_plain_number)
+    return pc.if_else(is_formula, pc.binary_replace_slice(labels, 0, 0, "'"), labels)
 
 
 def _rounded(values: np.ndarray) -> pa.Array:
-    """To nine digits, wherever the power of ten that it takes is exact."""
-    if values.dtype.kind != "f":
-        return pa.array(values)
+    """The values to nine significant digits, wherever the power of ten that this takes is exact. NaN becomes blank."""
     values = values.astype(float, copy=False)
     with np.errstate(all="ignore"):
-        places = 8 - np.floor(np.log10(abs(values)))
-        up = _POWERS_OF_TEN.take(places.astype(int), mode="clip")
-        down = _POWERS_OF_TEN.take(-places.astype(int), mode="clip")
-        rounded = np.where(abs(places) < len(_POWERS_OF_TEN), np.rint(values * up / down) * down / up, values)
-    return pa.array(rounded, mask=np.isnan(values))
+        decimal_places = _SIGNIFICANT_DIGITS - 1 - np.floor(np.log10(abs(values)))
+        # Negative powers are inexact, so one of these two is 1 and the other does the scaling.
+        multiplier = _EXACT_POWERS_OF_TEN.take(decimal_places.astype(int), mode="clip")
+        divisor = _EXACT_POWERS_OF_TEN.take(-decimal_places.astype(int), mode="clip")
+        rounded = np.rint(values * multiplier / divisor) * divisor / multiplier
+        is_power_exact = abs(decimal_places) < len(_EXACT_POWERS_OF_TEN)
+    return pa.array(np.where(is_power_exact, rounded, values), mask=np.isnan(values))
 
 
 def read_stored_table(path: Path) -> pd.DataFrame:
+    """Read what `write_table` wrote. Only a blank number is missing: a label such as 'NA' stays text."""
     types = {name: column_type(name) for name in pd.read_csv(path, nrows=0)}
-    blanks = {name: [""] for name in types if name not in _TEXT}
-    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=blanks)
-    for name in table.columns.intersection(_TEXT):
-        is_escaped = table[name].str.match(f"'{_FORMULA[1:]}")
-        table[name] = table[name].mask(is_escaped, table[name][is_escaped].str[1:])
+    missing_codes = {name: [""] for name in types if name not in _TEXT_COLUMNS}
+    table = pd.read_csv(path, dtype=types, keep_default_na=False, na_values=missing_codes)
+    for name in table.columns.intersection(_TEXT_COLUMNS):
+        labels = table[name]
+        is_escaped = labels.str.match(_ESCAPED_FORMULA)
+        table[name] = labels.mask(is_escaped, labels[is_escaped].str[1:])
     return table

@@ -15,47 +15,69 @@ from jaxgen.results.storage.locks import take_lock
 Folder = str | os.PathLike[str]
 
 TABLES = ("summary", "breeding_values", "animals", "probabilities", "effects", "records", "trend")
-DRAWS, RECORD, REPORT, CHECKPOINT = "posterior.nc", "run.json", "report.html", "checkpoint.npz"
+DRAWS = "posterior.nc"
+RECORD = "run.json"
+REPORT = "report.html"
+CHECKPOINT = "checkpoint.npz"
 PREPARED = "prepared.pickle"
-# The record is the last, so that it marks a whole run.
-FILES = (*(f"{name}.csv" for name in (*TABLES, "checks", "tests")), DRAWS, REPORT, RECORD)
+
+_TABLE_FILES = tuple(f"{name}.csv" for name in (*TABLES, "checks", "tests"))
+# Files are put in place in this order. The record is the last, so that it marks a whole run.
+FILES = (*_TABLE_FILES, DRAWS, REPORT, RECORD)
+
+_SCRATCH_PREFIX = ".writing-"
 
 
 def check_destination(folder: Path, overwrite: bool, inputs: Iterable[str], names: Iterable[str]) -> None:
-    """Raise unless these files can be written there without losing anything unasked."""
+    """Raise unless files with these `names` can be written in the folder without losing anything unasked.
+
+    `inputs` are the paths of the model's tables, which not even `overwrite` may replace.
+    """
     existing = [folder / name for name in names if os.path.lexists(folder / name)]
     for path in existing:
-        if any(Path(source).exists() and path.exists() and path.samefile(source) for source in inputs):
+        if any(_is_same_file(path, Path(source)) for source in inputs):
             raise InputError(
                 f"{path} is one of the model's inputs, and the results would replace it. Choose another folder."
             )
     if existing and not overwrite:
-        resuming = " To go on with its run, use --resume." * (folder / CHECKPOINT in existing)
-        raise InputError(
+        message = (
             f"{folder} already holds {existing[0].name}. Choose another folder, or ask for it to be replaced "
-            f"(--overwrite, or overwrite=True in Python).{resuming}"
+            "(--overwrite, or overwrite=True in Python)."
         )
+        if folder / CHECKPOINT in existing:
+            message += " To go on with its run, use --resume."
+        raise InputError(message)
+    _require_writable(folder)
+
+
+def _is_same_file(path: Path, other: Path) -> bool:
+    return other.exists() and path.exists() and path.samefile(other)
+
+
+def _require_writable(folder: Path) -> None:
+    """Raise unless the user may write in the folder or, if it has yet to be made, in its nearest parent."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"Cannot write to {folder}: {nearest} is not a folder that you may write in. Choose another.")
 
 
 @contextmanager
-def _writing(folder: Path) -> Iterator[None]:
+def _write_errors_explained(folder: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         reason = error.strerror or error
-        cure = "Make room, or choose another folder."
         if (folder / CHECKPOINT).exists():
             cure = "What it held is unharmed. Make room, and a fit then goes on from its checkpoint with --resume."
+        else:
+            cure = "Make room, or choose another folder."
         raise InputError(f"Cannot write to {folder}: {reason}. {cure}") from None
 
 
 @contextmanager
 def locked(folder: Path, name: str = ".lock", wait: bool = False) -> Iterator[None]:
-    """The lock does not outlive its process. Its holder may take it again."""
-    with _writing(folder):
+    """Make the folder and hold its lock. The lock does not outlive its process, and its holder may take it again."""
+    with _write_errors_explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock = take_lock(folder.resolve() / name, wait)
@@ -69,26 +91,31 @@ def locked(folder: Path, name: str = ".lock", wait: bool = False) -> Iterator[No
 
 @contextmanager
 def claimed(folder: Path, overwrite: bool, inputs: list[str]) -> Iterator[None]:
-    """A run's folder, for this run alone, without what a killed one left half written."""
-    check_destination(folder, True, inputs, FILES)
+    """Hold a folder for this run alone, and clear away whatever a killed run left half written in it."""
+    # What --overwrite cannot cure is refused before the lock is made. Other files are judged under the lock.
+    check_destination(folder, overwrite=True, inputs=inputs, names=FILES)
     with locked(folder):
         check_destination(folder, overwrite, inputs, (*FILES, CHECKPOINT, PREPARED))
-        for scratch in folder.glob(".writing-*/"):
+        for scratch in folder.glob(f"{_SCRATCH_PREFIX}*/"):
             shutil.rmtree(scratch, ignore_errors=True)
         yield
 
 
 @contextmanager
 def staged(folder: Path, names: Iterable[str] = FILES) -> Iterator[Path]:
-    """A scratch folder whose files replace those of `folder` once all are written, so a failure spoils nothing."""
-    with _writing(folder):
+    """A scratch folder whose files replace those of `folder` once all are written, so a failure spoils nothing.
+
+    Any of the `names` that was not written in the scratch folder is removed from `folder`.
+    """
+    with _write_errors_explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as scratch:
+        with tempfile.TemporaryDirectory(dir=folder, prefix=_SCRATCH_PREFIX) as scratch:
             yield Path(scratch)
             if RECORD in names:
-                (folder / RECORD).unlink(missing_ok=True)
+                (folder / RECORD).unlink(missing_ok=True)  # until all files are replaced, the run is not whole
             for name in names:
-                if Path(scratch, name).exists():
-                    Path(scratch, name).replace(folder / name)
+                new_file = Path(scratch, name)
+                if new_file.exists():
+                    new_file.replace(folder / name)
                 else:
                     (folder / name).unlink(missing_ok=True)

@@ -1,7 +1,7 @@
 """The table of all that is wrong with a model's files, which `check` writes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,27 +18,37 @@ PROBLEMS = "problems.csv"
 
 @contextmanager
 def problems_written(model: ModelLike, keys: dict[str, Any], out: Folder | None, overwrite: bool) -> Iterator[None]:
-    """Into the folder `out`, or to that file if it ends in .csv. Without problems, the table has no rows."""
+    """Write the problems that the enclosed code raises, and then raise them again.
+
+    They go into the folder `out`, or to that file if it ends in .csv. Without problems, the table has no rows.
+    """
     if out is None:
         yield
         return
     path = Path(out).expanduser()
     if path.suffix.lower() != ".csv":
         path /= PROBLEMS
-    inputs = []
-    with suppress(InputError):  # which the reading raises again
-        inputs = [source.path for source in resolve_model(model, **keys)[0].sources if isinstance(source.path, str)]
-    check_destination(path.parent, overwrite, inputs, [path.name])
+    check_destination(path.parent, overwrite, _input_paths(model, keys), [path.name])
     try:
         yield
     except InputError as error:
-        _write(error if isinstance(error, BadData) else BadData([], [str(error)]), path)
+        problems = error if isinstance(error, BadData) else BadData([], [str(error)])
+        _write_problems(problems, path)
         raise
-    _write(BadData([]), path)
+    _write_problems(BadData([]), path)
 
 
-def _write(problems: BadData, path: Path) -> None:
+def _input_paths(model: ModelLike, keys: dict[str, Any]) -> list[str]:
+    try:
+        sources = resolve_model(model, **keys)[0].sources
+    except InputError:
+        return []  # reading the model raises this again, and it is then listed as a problem
+    return [source.path for source in sources if isinstance(source.path, str)]
+
+
+def _write_problems(problems: BadData, path: Path) -> None:
     table = problems.table()
     table = table.assign(line=pd.to_numeric(table["line"]))
+    table = table.fillna({"file": "", "column": "", "value": ""})
     with staged(path.parent, [path.name]) as scratch:
-        write_table(table.fillna({"file": "", "column": "", "value": ""}), scratch / path.name)
+        write_table(table, scratch / path.name)
