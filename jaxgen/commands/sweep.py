@@ -1,6 +1,5 @@
 """`sweep`: the way from a study file to its tables."""
 
-import json
 import re
 import time
 from collections.abc import Iterator
@@ -13,23 +12,21 @@ import jax
 
 from jaxgen.commands.progress import Display
 from jaxgen.errors import InputError, Stopped
-from jaxgen.mcmc.chains.placement import place_replicates
-from jaxgen.mcmc.checkpoints.editions import EDITION, has_another_posterior
-from jaxgen.problem.problem import Problem
+from jaxgen.mcmc.chains.placement import Placement, place_replicates
 from jaxgen.results.storage.files import write_table
 from jaxgen.results.storage.folder import REPORT, Folder, check_destination, locked, staged
 from jaxgen.runtime import cluster, devices
 from jaxgen.runtime.alarm import Alarm, Duration
 from jaxgen.studies.plan import Job, Plan, read_plan
-from jaxgen.studies.replicates import ReplicateResult, fit_together
+from jaxgen.studies.replicates import fit_together
+from jaxgen.studies.store import ReplicateStore
 from jaxgen.studies.tables import Sweep, tabulate
 
-REPLICATE_FORMAT = 1
-_STORE = "replicates"
-_FILES = (
-    *(f"{name}.csv" for name in ("fits", "estimates", "convergence", "parameters", "accuracy", "choices")),
-    REPORT,
-)
+_STORE_FOLDER = "replicates"
+_TABLES = ("fits", "estimates", "convergence", "parameters", "accuracy", "choices")
+_FILES = (*(f"{name}.csv" for name in _TABLES), REPORT)
+
+_Batch = tuple[list[Job], Placement]  # replicates that are fitted side by side, and where their chains run
 
 
 def sweep(
@@ -49,109 +46,74 @@ def sweep(
 
     `study` is a file, or the name of one that comes with jaxgen. `shard`, like "3/10", takes a share of the fits.
     """
-    alarm, folder, (part, parts) = Alarm(max_time, 1), Path(out).expanduser(), _shard(shard)
-    plan, chosen = read_plan(study, replicates), devices.choose_devices(device, precision)
+    alarm = Alarm(max_time, 1)  # a sweep has no checkpoints, so their interval does not matter
+    folder = Path(out).expanduser()
+    store_folder = folder / _STORE_FOLDER
+    shard_number, shard_count = _parse_shard(shard)
+    plan = read_plan(study, replicates)
+    chosen_devices = devices.choose_devices(device, precision)
     devices.keep_compiled_code()
     with (
-        ExitStack() as held,
+        ExitStack() as locks,
         jax.enable_x64(precision == "float64"),
         Display(quiet or not cluster.is_leader()) as display,
     ):
         with cluster.together():
-            check_destination(folder, overwrite or (folder / _STORE).is_dir(), (), _FILES)
-            store = _Store(folder / _STORE, plan, overwrite)
+            check_destination(folder, overwrite or store_folder.is_dir(), inputs=(), names=_FILES)
+            store = ReplicateStore(store_folder, plan, overwrite)
             if cluster.is_leader():
-                held.enter_context(locked(folder / _STORE, f".lock-{part}-of-{parts}"))
-            jobs = [job for job in list(plan.jobs())[part - 1 :: parts] if store.read(job) is None]
-        done, began = 0, time.monotonic()
-        for batch, placement in _batches(plan, jobs, precision, chosen, memory):
-            for job, outcome in fit_together(plan, batch, placement, alarm):
-                store.write(job, outcome)
-                done += 1
-                display.share(f"{job.scenario}, {job.model}", done, len(jobs), time.monotonic() - began)
-            if alarm.due()[1] and done < len(jobs):
-                raise Stopped(f"Stopped with {len(jobs) - done:,} fits to go. The same command goes on with them.")
-        with locked(folder, wait=True):
-            found = tabulate(plan.path.stem, {job: store.read(job) for job in plan.jobs()})
-            if cluster.is_leader():
-                _write(found, folder)
-    return found
+                locks.enter_context(locked(store_folder, f".lock-{shard_number}-of-{shard_count}"))
+        jobs_of_shard = list(plan.jobs())[shard_number - 1 :: shard_count]
+        waiting = [job for job in jobs_of_shard if job not in store.finished]
+        batches = _batches(plan, waiting, precision, chosen_devices, memory)
+        _fit_and_store(plan, batches, len(waiting), store, alarm, display)
+        return _tabulate_and_write(plan, store, folder)
 
 
-def _shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
-    if not found or not 1 <= int(found[1]) <= int(found[2]):
+def _parse_shard(text: str) -> tuple[int, int]:
+    """The numbers 3 and 10, from "3/10"."""
+    match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise InputError(f"shard = '{text}' is not like 3/10, the third of ten. Count from 1.")
-    return int(found[1]), int(found[2])
+    return int(match[1]), int(match[2])
 
 
-def _batches(plan: Plan, jobs: list[Job], precision: str, chosen: list[Any], memory: float | None) -> Iterator[Any]:
-    for _, alike in groupby(jobs, key=lambda job: job[:2]):
-        own = list(alike)
-        placement, size = place_replicates(plan.template(own[0]), precision, chosen, memory, len(own))
-        yield from ((own[first : first + size], placement) for first in range(0, len(own), size))
+def _batches(
+    plan: Plan, jobs: list[Job], precision: str, chosen_devices: list[Any], memory: float | None
+) -> Iterator[_Batch]:
+    """The jobs in batches of one scenario and model, with as many in each as the devices take at once."""
+    for _, group in groupby(jobs, key=lambda job: (job.scenario, job.model)):
+        replicates = list(group)
+        template = plan.template(replicates[0])
+        placement, batch_size = place_replicates(template, precision, chosen_devices, memory, len(replicates))
+        del template  # or its arrays would be held while the batches are fitted
+        for first in range(0, len(replicates), batch_size):
+            yield replicates[first : first + batch_size], placement
 
 
-def _write(found: Sweep, folder: Path) -> None:
-    with staged(folder, _FILES) as scratch:
-        for name, table in found.tables.items():
-            write_table(table, scratch / f"{name}.csv")
-        (scratch / REPORT).write_text(found.report(), encoding="utf-8")
+def _fit_and_store(
+    plan: Plan, batches: Iterator[_Batch], job_count: int, store: ReplicateStore, alarm: Alarm, display: Display
+) -> None:
+    """Fit the batches in turn. Raise `Stopped` after a batch if the time is up or a signal has come."""
+    fitted = 0
+    began = time.monotonic()
+    for jobs, placement in batches:
+        for job, result in fit_together(plan, jobs, placement, alarm):
+            store.write(job, result)
+            fitted += 1
+            display.share(f"{job.scenario}, {job.model}", fitted, job_count, time.monotonic() - began)
+        _, must_stop = alarm.due()
+        if must_stop and fitted < job_count:
+            raise Stopped(f"Stopped with {job_count - fitted:,} fits to go. The same command goes on with them.")
 
 
-class _Store:
-    """A file for each finished fit. Before any is run, each scenario and model is tried, so that slips show at once."""
-
-    def __init__(self, folder: Path, plan: Plan, overwrite: bool) -> None:
-        self._folder, self._overwrite, self._identities = folder, overwrite, {}
-        self._outdated: set[Job] = set()
-        for job in (job for job in plan.jobs() if job.replicate == 1):
-            plan.simulated(job)
-            template = plan.template(job)
-            self._identities[job[:2]] = plan.identity(*job[:2])
-            self._find_outdated([job._replace(replicate=k + 1) for k in range(plan.study.replicates)], template)
-
-    def _find_outdated(self, jobs: list[Job], template: Problem) -> None:
-        """Fits under an earlier jaxgen's priors may be tabulated alone, but never together with new ones."""
-        stored = {job: self.read(job) for job in jobs}
-        outdated = [job for job, outcome in stored.items() if outcome and has_another_posterior(outcome, template)]
-        if self._overwrite:
-            self._outdated.update(outdated)
-        elif 0 < len(outdated) < len(jobs):
-            raise InputError(
-                f"{self._folder / self._name(outdated[0])} is from an earlier jaxgen, which gave its model another "
-                "posterior, so new fits cannot join it. Choose another folder, or have it replaced (--overwrite)."
-            )
-
-    def _name(self, job: Job) -> str:
-        return f"{job.scenario}.{job.model}.{job.replicate}.json"
-
-    def read(self, job: Job) -> ReplicateResult | None:
-        if job in self._outdated:
-            return None
-        path = self._folder / self._name(job)
-        try:
-            outcome = json.loads(path.read_text(encoding="utf-8"))
-        except (FileNotFoundError, ValueError):
-            return None
-        if outcome["format"] != REPLICATE_FORMAT:
-            raise InputError(
-                f"{path} has format {outcome['format']}, and this jaxgen reads {REPLICATE_FORMAT}. Upgrade jaxgen."
-            )
-        if outcome["identity"] != self._identities[job[:2]] and not self._overwrite:
-            raise InputError(
-                f"{path} comes from another seed, truth, design or model than the study now has. Choose another "
-                "folder, or ask for the fits that have changed to be replaced (--overwrite)."
-            )
-        return outcome if outcome["identity"] == self._identities[job[:2]] else None
-
-    def write(self, job: Job, outcome: ReplicateResult) -> None:
-        self._outdated.discard(job)
+def _tabulate_and_write(plan: Plan, store: ReplicateStore, folder: Path) -> Sweep:
+    """The tables of all the fits that the store now holds, including those of other shards."""
+    with locked(folder, wait=True):
+        result = tabulate(plan.path.stem, {job: store.read(job) for job in plan.jobs()})
         if cluster.is_leader():
-            with staged(self._folder, [self._name(job)]) as scratch:
-                stored = {
-                    "format": REPLICATE_FORMAT,
-                    "edition": EDITION,
-                    "identity": self._identities[job[:2]],
-                } | outcome
-                (scratch / self._name(job)).write_text(json.dumps(stored), encoding="utf-8")
+            with staged(folder, _FILES) as scratch:
+                for name, table in result.tables.items():
+                    write_table(table, scratch / f"{name}.csv")
+                (scratch / REPORT).write_text(result.report(), encoding="utf-8")
+    return result

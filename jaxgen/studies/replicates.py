@@ -1,4 +1,4 @@
-"""Fitting replicates side by side, and holding each fit against its truth."""
+"""Fitting replicates side by side, and comparing each fit with its truth."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import pandas as pd
 
 from jaxgen.errors import InputError, SamplingError
 from jaxgen.mcmc.chains.chains import Chains, plan_sampler
@@ -22,7 +21,10 @@ from jaxgen.runtime.alarm import Alarm
 from jaxgen.simulation.records import Simulated
 from jaxgen.studies.plan import Job, Plan
 
+# What is stored of one fit, as JSON: the keys of `_compare_with_truth`, or only an `error` if it could not be made.
 ReplicateResult = dict[str, Any]
+
+ESTIMATE_COLUMNS = ["parameter", "truth", "mean", "sd", "q2.5", "median", "q97.5", "rank"]
 
 
 class _Replicate(NamedTuple):
@@ -35,8 +37,11 @@ class _Replicate(NamedTuple):
 def fit_together(
     plan: Plan, jobs: Sequence[Job], placement: Placement, alarm: Alarm
 ) -> Iterator[tuple[Job, ReplicateResult]]:
-    """A replicate that cannot be fitted has an `error` for its outcome. After a signal, the unfinished have none."""
-    by_shape: dict[object, list[_Replicate]] = {}
+    """Simulate and fit these jobs, and yield each with its result. After a signal, the unfinished are left out.
+
+    Replicates whose samplers have arrays of the same shapes run side by side, in one compiled program.
+    """
+    by_shapes: dict[object, list[_Replicate]] = {}
     for job in jobs:
         simulated = plan.simulated(job)
         try:
@@ -45,64 +50,89 @@ def fit_together(
             yield job, {"error": str(error)}
             continue
         sampler = plan_sampler(problem, placement, partial(plan_cycle, padded=True))
-        leaves, structure = jax.tree.flatten(sampler)
-        by_shape.setdefault((structure, *map(np.shape, leaves)), []).append(
-            _Replicate(job, simulated, problem, sampler)
-        )
-    for replicates in by_shape.values():
-        yield from _fit(replicates, placement, alarm)
+        arrays, structure = jax.tree.flatten(sampler)
+        shapes = (structure, *map(np.shape, arrays))
+        by_shapes.setdefault(shapes, []).append(_Replicate(job, simulated, problem, sampler))
+    for replicates in by_shapes.values():
+        yield from _fit_side_by_side(replicates, placement, alarm)
 
 
-def _fit(replicates: list[_Replicate], placement: Placement, alarm: Alarm) -> Iterator[tuple[Job, ReplicateResult]]:
+def _fit_side_by_side(
+    replicates: list[_Replicate], placement: Placement, alarm: Alarm
+) -> Iterator[tuple[Job, ReplicateResult]]:
     if alarm.is_signalled():
         return
-    chains = Chains([own.problem for own in replicates], placement, [own.sampler for own in replicates])
+    problems = [replicate.problem for replicate in replicates]
+    samplers = [replicate.sampler for replicate in replicates]
+    chains = Chains(problems, placement, samplers)
     chains.compile()
-    runners = [Runner(own.problem, chains, at) for at, own in enumerate(replicates)]
+    runners = [Runner(problem, chains, index) for index, problem in enumerate(problems)]
     try:
         with alarm.listening():
             for _ in run_together(runners, chains, alarm.is_signalled, alarm.is_signalled):
                 if alarm.is_signalled():
                     return
-        outcomes = [
-            _outcome(own.problem, runner.result(), own.simulated)
-            for own, runner in zip(replicates, runners, strict=True)
+        results = [
+            _compare_with_truth(replicate.problem, runner.result(), replicate.simulated)
+            for replicate, runner in zip(replicates, runners, strict=True)
         ]
     except SamplingError as error:
-        if len(replicates) > 1:  # each alone, to find the one that fails
-            yield from (found for own in replicates for found in _fit([own], placement, alarm))
-            return
-        outcomes = [{"error": str(error)}]
-    yield from zip((own.job for own in replicates), outcomes, strict=True)
+        if len(replicates) == 1:
+            yield replicates[0].job, {"error": str(error)}
+        else:
+            for replicate in replicates:  # one at a time, to find the one that fails
+                yield from _fit_side_by_side([replicate], placement, alarm)
+        return
+    for replicate, result in zip(replicates, results, strict=True):
+        yield replicate.job, result
 
 
-def _outcome(problem: Problem, run: Run, simulated: Simulated) -> ReplicateResult:
-    summary = summary_table(run.parameters).dropna(subset="rhat")
-    summary["truth"] = [simulated.truth.get(name, np.nan) for name in summary["parameter"]]
-    summary["rank"] = [
-        np.mean(run.parameters[name] < true) for name, true in summary[["parameter", "truth"]].to_numpy()
-    ]
-    values = EffectTables(problem, run.estimates.effects(), run.parameters).breeding_values()
-    accuracy = [
-        _accuracy(own.set_index("id"), simulated.merit[name]) | {"component": name}
-        for name, own in values.groupby("component", sort=False)
-        if name in simulated.merit
-    ]
-    kept = ["parameter", "truth", "mean", "sd", "q2.5", "median", "q97.5", "rank", "ess_bulk", "rhat"]
+def _compare_with_truth(problem: Problem, run: Run, simulated: Simulated) -> ReplicateResult:
+    """What a sweep keeps of a fit.
+
+    `kinds` holds each trait's kind of record, and then the number of records. Only fits that agree in it have criteria
+    that can be compared.
+    """
+    kinds = [outcome.kind for outcome in problem.records.outcomes]
+    record_count = int(problem.records.observed.sum())
     return {
         "converged": bool(run.converged),
         "cycles": run.warmup + run.cycles,
-        "kinds": [own.kind for own in problem.records.outcomes] + [int(problem.records.observed.sum())],
+        "kinds": [*kinds, record_count],
         "criteria": Criteria(problem, run, by_chain=False).record["criteria"],
-        "estimates": summary[kept].to_dict("records"),
-        "accuracy": accuracy,
+        "estimates": _parameter_estimates(run, simulated),
+        "accuracy": _accuracies(problem, run, simulated),
     }
 
 
-def _accuracy(estimated: pd.DataFrame, true: pd.Series) -> dict[str, float]:
-    mean = estimated["mean"]
-    return {
-        "accuracy": mean.corr(true),
-        "slope": mean.cov(true) / mean.var(),
-        "reliability": estimated["reliability"].mean(),
-    }
+def _parameter_estimates(run: Run, simulated: Simulated) -> list[dict[str, Any]]:
+    """A row for each parameter that varies. Its `rank` is the share of its draws that lie below the truth."""
+    summary = summary_table(run.parameters).dropna(subset="rhat")
+    summary["truth"] = [simulated.truth.get(name, np.nan) for name in summary["parameter"]]
+    names_and_truths = summary[["parameter", "truth"]].to_numpy()
+    summary["rank"] = [np.mean(run.parameters[name] < truth) for name, truth in names_and_truths]
+    return summary[[*ESTIMATE_COLUMNS, "ess_bulk", "rhat"]].to_dict("records")
+
+
+def _accuracies(problem: Problem, run: Run, simulated: Simulated) -> list[dict[str, Any]]:
+    """A row for each genetic component that was simulated.
+
+    It has the correlation of true and estimated breeding values, the regression of the true on the estimated, and the
+    mean reliability that the fit reports.
+    """
+    breeding_values = EffectTables(problem, run.estimates.effects(), run.parameters).breeding_values()
+    rows = []
+    for component, animals in breeding_values.groupby("component", sort=False):
+        if component not in simulated.merit:
+            continue
+        estimated = animals.set_index("id")["mean"]
+        true = simulated.merit[component]
+        rows.append(
+            {
+                "accuracy": estimated.corr(true),
+                "slope": estimated.cov(true) / estimated.var(),
+                "reliability": animals["reliability"].mean(),
+                "component": component,
+            }
+        )
+    return rows
