@@ -1,4 +1,4 @@
-"""The command line. It imports the engine only once a command needs it."""
+"""The command line. It imports the engine only once a command needs it. A command's docstring is its help."""
 
 import atexit
 import errno
@@ -6,32 +6,32 @@ import gc
 import io
 import signal
 import sys
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import jaxgen
-from jaxgen.errors import ConvergenceWarning, InputError, SamplingError, Stopped, printable
+from jaxgen.commands.cli_exits import errors_as_messages, run_and_print
+from jaxgen.commands.cli_options import (
+    ChainsOption,
+    DeviceOption,
+    DistributedFlag,
+    MaxTimeOption,
+    MemoryOption,
+    ModelArgument,
+    OutOption,
+    OverwriteFlag,
+    PrecisionOption,
+    QuietFlag,
+    SeedOption,
+)
+from jaxgen.errors import printable
 
-FAILED, BAD_INPUT, NOT_CONVERGED, STOPPED = 1, 2, 3, 4
+_NO_ROOM_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="The model file.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that are already in the folder.")]
-Out = Annotated[Path, typer.Option(help="The folder for the results.")]
-Seed = Annotated[int | None, typer.Option(help="The same seed gives the same draws.  [default: 1]")]
-Device = Annotated[str | None, typer.Option(help="cpu, gpu or tpu.  [default: the best present]")]
-Quiet = Annotated[bool, typer.Option("--quiet", help="Print the results only.")]
-Precision = Annotated[str | None, typer.Option(help="float32 or float64.  [default: float32]")]
-Memory = Annotated[float | None, typer.Option(metavar="GB", min=0.1, help="What it may take.  [default: what is free]")]
-MaxTime = Annotated[str | None, typer.Option(metavar="TIME", help="Stop, to be resumed, after 600, 90m or 2h.")]
-Distributed = Annotated[bool, typer.Option("--distributed", help="Be one of several processes, as under srun.")]
-Chains = Annotated[int | None, typer.Option(help="Number of chains.  [default: 4, or more on an accelerator]")]
 
 
 def _print_version(asked: bool) -> None:
@@ -47,29 +47,20 @@ def main(
     """Bayesian genetic evaluation: variances, heritabilities and breeding values from records and a pedigree."""
 
 
-@contextmanager
-def _errors_as_messages() -> Iterator[None]:
-    try:
-        yield
-    except (InputError, SamplingError) as error:
-        typer.echo(printable(f"Error: {error}"), err=True)
-        raise typer.Exit(BAD_INPUT if isinstance(error, InputError) else FAILED) from None
-    except Stopped as stop:
-        typer.echo(printable(str(stop)), err=True)
-        raise typer.Exit(STOPPED) from None
-
-
 def run() -> None:
-    """The program. Importing and compiling make many lasting objects, and it is slow to look for garbage in them."""
+    """The entry point of the `jaxgen` program."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python would first wait for the compiler or the reader to return
-    gc.set_threshold(200_000)
+
+    # Importing and compiling make many lasting objects, and it is slow to look for garbage in them.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+
     try:
         app(prog_name="jaxgen")
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in _NO_ROOM_ERRORS:
             raise
         sys.stdout = None  # Python would try once more to write what is left, as it exits
         sys.exit(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}. Make room.")
@@ -77,27 +68,34 @@ def run() -> None:
 
 @app.command()
 def check(
-    model: ModelFile,
+    model: ModelArgument,
     out: Annotated[Path | None, typer.Option(help="A folder for problems.csv, which lists every problem.")] = None,
-    chains: Chains = None,
-    device: Device = None,
-    precision: Precision = None,
-    memory: Memory = None,
-    overwrite: Overwrite = False,
+    chains: ChainsOption = None,
+    device: DeviceOption = None,
+    precision: PrecisionOption = None,
+    memory: MemoryOption = None,
+    overwrite: OverwriteFlag = False,
 ) -> None:
     """Read a model and its data, and say what was found or all that is wrong."""
-    options: dict[str, Any] = {"chains": chains, "device": device, "memory": memory, "overwrite": overwrite}
-    with _errors_as_messages():
-        text = jaxgen.check(model, out=out, precision=precision or "float32", **options)
+    with errors_as_messages():
+        text = jaxgen.check(
+            model,
+            out=out,
+            chains=chains,
+            device=device,
+            precision=precision or "float32",
+            memory=memory,
+            overwrite=overwrite,
+        )
     typer.echo(printable(text))
 
 
 @app.command()
 def fit(
-    model: ModelFile,
-    out: Out,
-    chains: Chains = None,
-    seed: Seed = None,
+    model: ModelArgument,
+    out: OutOption,
+    chains: ChainsOption = None,
+    seed: SeedOption = None,
     warmup: Annotated[int | None, typer.Option(help="Cycles to discard.  [default: until the chains agree]")] = None,
     cycles: Annotated[int | None, typer.Option(help="Cycles of each chain.  [default: until converged]")] = None,
     ess: Annotated[float | None, typer.Option(help="The effective sample size to reach.  [default: 400]")] = None,
@@ -106,41 +104,47 @@ def fit(
     ] = None,
     thin: Annotated[int | None, typer.Option(help="Keep every so many draws.  [default: as memory needs]")] = None,
     save: Annotated[list[str] | None, typer.Option(help="A random effect whose draws are kept; repeatable.")] = None,
-    device: Device = None,
-    precision: Precision = None,
-    memory: Memory = None,
+    device: DeviceOption = None,
+    precision: PrecisionOption = None,
+    memory: MemoryOption = None,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue or extend the folder's run, or start one.")
     ] = False,
-    max_time: MaxTime = None,
+    max_time: MaxTimeOption = None,
     checkpoint_every: Annotated[str, typer.Option(metavar="TIME", help="The time between checkpoints.")] = "5m",
-    distributed: Distributed = False,
-    overwrite: Overwrite = False,
-    quiet: Quiet = False,
+    distributed: DistributedFlag = False,
+    overwrite: OverwriteFlag = False,
+    quiet: QuietFlag = False,
 ) -> None:
     """Fit a model by MCMC, and write its results."""
-    mcmc = {"chains": chains, "seed": seed, "warmup": warmup, "cycles": cycles, "ess": ess}
-    mcmc |= {"max_cycles": max_cycles, "thin": thin}
-    pausing = {"resume": resume, "max_time": max_time, "checkpoint_every": checkpoint_every}
-    options = {"device": device, "precision": precision, "memory": memory, "overwrite": overwrite, "quiet": quiet}
-    _run(jaxgen.fit, model, out, _join(distributed), save=save or None, **mcmc, **pausing, **options)
-
-
-def _join(distributed: bool) -> bool:
-    """Whether this process speaks for the run."""
-    if not distributed:
-        return True
-    from jaxgen.runtime import cluster
-
-    with _errors_as_messages():
-        cluster.join()
-    return cluster.is_leader()
+    run_and_print(
+        jaxgen.fit,
+        model,
+        out,
+        distributed,
+        chains=chains,
+        seed=seed,
+        warmup=warmup,
+        cycles=cycles,
+        ess=ess,
+        max_cycles=max_cycles,
+        thin=thin,
+        save=save or None,
+        device=device,
+        precision=precision,
+        memory=memory,
+        resume=resume,
+        max_time=max_time,
+        checkpoint_every=checkpoint_every,
+        overwrite=overwrite,
+        quiet=quiet,
+    )
 
 
 @app.command()
 def solve(
-    model: ModelFile,
-    out: Out,
+    model: ModelArgument,
+    out: OutOption,
     variances: Annotated[
         str | None,
         typer.Option(
@@ -153,24 +157,26 @@ def solve(
     draws: Annotated[
         int, typer.Option(min=0, help="For standard errors where exact ones cost too much; 0 for none.")
     ] = 50,
-    seed: Seed = None,
-    device: Device = None,
+    seed: SeedOption = None,
+    device: DeviceOption = None,
     precision: Annotated[str | None, typer.Option(help="float32 or float64.  [default: float64, if it can]")] = None,
-    overwrite: Overwrite = False,
-    quiet: Quiet = False,
+    overwrite: OverwriteFlag = False,
+    quiet: QuietFlag = False,
 ) -> None:
     """Find BLUP or the joint mode without sampling, and write the results."""
-    options = {"seed": seed, "device": device, "precision": precision, "overwrite": overwrite, "quiet": quiet}
-    _run(jaxgen.solve, model, out, True, variances=variances, test=test, draws=draws, **options)
-
-
-def _run(command: Callable[..., Any], model: Path, out: Path, speaks: bool, **options: Any) -> None:
-    with _errors_as_messages(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        result = command(model, out=out, **options)
-    if speaks:
-        typer.echo(printable(f"\n{result}\nThe results are in {out}."))
-    if not result.converged:
-        raise typer.Exit(NOT_CONVERGED)
+    run_and_print(
+        jaxgen.solve,
+        model,
+        out,
+        variances=variances,
+        test=test,
+        draws=draws,
+        seed=seed,
+        device=device,
+        precision=precision,
+        overwrite=overwrite,
+        quiet=quiet,
+    )
 
 
 @app.command()
@@ -180,10 +186,10 @@ def compare(
     top: Annotated[int, typer.Option(min=1, help="Count how many of this many best animals the runs share.")] = 100,
     min_progeny: Annotated[int, typer.Option(min=0, help="Rank only animals with this many recorded progeny.")] = 0,
     out: Annotated[Path | None, typer.Option(help="A folder for a page and tables of the comparison.")] = None,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFlag = False,
 ) -> None:
     """Compare runs: DIC, pseudo-marginal likelihood and PSIS-LOO, and how differently they rank the animals."""
-    with _errors_as_messages():
+    with errors_as_messages():
         comparison = jaxgen.compare(*folders)
         if out:
             comparison.save(out, overwrite, by_chain, top, min_progeny)
@@ -196,18 +202,18 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="The folde
     """Write a run's report.html anew."""
     from jaxgen.results.storage.folder import REPORT, staged
 
-    with _errors_as_messages():
+    with errors_as_messages():
         page = jaxgen.load(folder).report()
         with staged(folder, [REPORT]) as scratch:
             (scratch / REPORT).write_text(page, encoding="utf-8")
     typer.echo(printable(f"Wrote {folder / REPORT}."))
 
 
-importing = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Convert another program's model.")
-app.add_typer(importing, name="import")
+import_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Convert another program's model.")
+app.add_typer(import_app, name="import")
 
 
-@importing.command()
+@import_app.command()
 def renumf90(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A parameter file of renumf90, or a renumbered one.")],
     known: Annotated[bool, typer.Option("--known", help="Take its variances as known, as for BLUP.")] = False,
@@ -215,68 +221,72 @@ def renumf90(
     """Print the model file that matches a BLUPF90 parameter file, and say what does not carry over."""
     from jaxgen.blupf90.conversion import convert
 
-    with _errors_as_messages():
+    with errors_as_messages():
         text, notes = convert(file, known)
     typer.echo(text.encode(), nl=False)  # a model file is UTF-8, whatever the terminal's encoding
     for note in notes:
         typer.echo(printable(f"Note: {note}"), err=True)
 
 
-def _size(what: str, default: int) -> Any:
+def _herdbook_option(what: str, default: int) -> Any:
     return typer.Option(help=f"{what} of a generated herdbook.  [default: {default}]")
 
 
 @app.command()
 def simulate(
-    model: ModelFile,
+    model: ModelArgument,
     truth: Annotated[Path, typer.Option(metavar="FILE|DIR", help="True values by name, as JSON, or an earlier run.")],
-    out: Out,
+    out: OutOption,
     herdbook: Annotated[bool, typer.Option("--herdbook", help="Generate one, in place of the model's tables.")] = False,
-    births: Annotated[int | None, _size("Births a year", 600)] = None,
-    years: Annotated[int | None, _size("Years", 8)] = None,
-    herds: Annotated[int | None, _size("Herds", 20)] = None,
-    sires: Annotated[int | None, _size("Sires a year", 25)] = None,
-    records: Annotated[int | None, _size("Records of each animal", 1)] = None,
+    births: Annotated[int | None, _herdbook_option("Births a year", 600)] = None,
+    years: Annotated[int | None, _herdbook_option("Years", 8)] = None,
+    herds: Annotated[int | None, _herdbook_option("Herds", 20)] = None,
+    sires: Annotated[int | None, _herdbook_option("Sires a year", 25)] = None,
+    records: Annotated[int | None, _herdbook_option("Records of each animal", 1)] = None,
     seed: Annotated[int, typer.Option(min=0, help="The same seed gives the same records.")] = 1,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFlag = False,
 ) -> None:
     """Draw new records from a model, and write them with the true effects."""
     sizes = {"births": births, "years": years, "herds": herds, "sires": sires, "records": records}
-    sizes = {name: size for name, size in sizes.items() if size is not None}
-    with _errors_as_messages():
-        jaxgen.simulate(
-            model, truth, herdbook=sizes if herdbook or sizes else None, seed=seed, out=out, overwrite=overwrite
-        )
+    stated_sizes = {name: size for name, size in sizes.items() if size is not None}
+    herdbook_keys = stated_sizes if herdbook or stated_sizes else None
+    with errors_as_messages():
+        jaxgen.simulate(model, truth, herdbook=herdbook_keys, seed=seed, out=out, overwrite=overwrite)
     typer.echo(printable(f"Wrote {out / 'model.toml'}, its data, and the true values."))
 
 
 @app.command()
 def sweep(
     study: Annotated[Path, typer.Argument(metavar="STUDY", help="The study file, or the name of one of jaxgen's.")],
-    out: Out,
+    out: OutOption,
     replicates: Annotated[int | None, typer.Option(min=1, help="In place of the study's own number.")] = None,
     shard: Annotated[str, typer.Option(metavar="I/N", help="Take the I-th of N shares of the fits.")] = "1/1",
-    max_time: MaxTime = None,
-    device: Device = None,
-    precision: Precision = None,
-    memory: Memory = None,
-    distributed: Distributed = False,
-    overwrite: Overwrite = False,
-    quiet: Quiet = False,
+    max_time: MaxTimeOption = None,
+    device: DeviceOption = None,
+    precision: PrecisionOption = None,
+    memory: MemoryOption = None,
+    distributed: DistributedFlag = False,
+    overwrite: OverwriteFlag = False,
+    quiet: QuietFlag = False,
 ) -> None:
     """Fit models to many simulated replicates, going on from any that the folder holds.
 
     The studies calibration, t_link, herd_variances and records_per_animal come with jaxgen.
     """
-    options = {
-        "device": device,
-        "precision": precision or "float32",
-        "memory": memory,
-        "overwrite": overwrite,
-        "quiet": quiet,
-    }
-    speaks = _join(distributed)
-    _run(jaxgen.sweep, study, out, speaks, replicates=replicates, shard=shard, max_time=max_time, **options)
+    run_and_print(
+        jaxgen.sweep,
+        study,
+        out,
+        distributed,
+        replicates=replicates,
+        shard=shard,
+        max_time=max_time,
+        device=device,
+        precision=precision or "float32",
+        memory=memory,
+        overwrite=overwrite,
+        quiet=quiet,
+    )
 
 
 @app.command()
@@ -285,7 +295,7 @@ def example(
         list[str], typer.Argument(metavar="[NAME] DIR", help="The example, and the folder to write it in.")
     ],
     fit: Annotated[bool, typer.Option("--fit", help="Fit it too, into DIR/run.")] = False,
-    overwrite: Overwrite = False,
+    overwrite: OverwriteFlag = False,
 ) -> None:
     """Write a worked example: simulated records, a pedigree and a model.
 
@@ -296,9 +306,10 @@ def example(
 
     if len(words) > 2:
         raise typer.BadParameter("give a folder, or a name and a folder")
+    name = words[0] if len(words) == 2 else "growth"
     folder = Path(words[-1])
-    with _errors_as_messages():
-        model = write_example(words[0] if len(words) == 2 else "growth", folder, overwrite)
+    with errors_as_messages():
+        model = write_example(name, folder, overwrite)
     typer.echo(f"Wrote {model}, its data, and the true values in {folder / 'truth.json'}.")
     if fit:
-        _run(jaxgen.fit, model, folder / "run", True, overwrite=overwrite)
+        run_and_print(jaxgen.fit, model, folder / "run", overwrite=overwrite)
