@@ -6,33 +6,32 @@ import pandas as pd
 import pytest
 from arviz_stats.base import array_stats
 from scipy import special, stats
-from typer.testing import CliRunner
 
 import jaxgen
-from jaxgen.commands.cli import app
 from jaxgen.mcmc.summaries.extremes import Extremes
 from jaxgen.results.criteria.pareto import left_out
 from jaxgen.simulation.herdbook import breed
 from tests import cases, dense
 from tests.conftest import quick_only
+from tests.running import command
 
 
 def test_streamed_extremes_give_the_harmonic_mean_and_arvizs_smoothing():
-    whole = (-(np.random.default_rng(0).normal(size=(200, 6)) ** 2) * np.arange(1, 7) / 10).T
+    log_densities = (-(np.random.default_rng(0).normal(size=(200, 6)) ** 2) * np.arange(1, 7) / 10).T
     with jax.enable_x64():
         add = jax.jit(lambda extremes, ratios: extremes.adding(ratios[:, None], np.ones((1, ratios.shape[1]), bool)))
         extremes = Extremes.empty(1, 48, 6, float)
-        for piece in np.split(-whole, [1, 30, 140], axis=1):
+        for piece in np.split(-log_densities, [1, 30, 140], axis=1):
             extremes = add(extremes, piece)
         extremes = jax.device_get(extremes.with_batch_ended(np.ones(1, bool))).pooled(1)
     total = np.logaddexp(special.logsumexp(extremes.largest[0], axis=0), extremes.dropped_earlier[0])
-    np.testing.assert_allclose(total, special.logsumexp(-whole, axis=1))
+    np.testing.assert_allclose(total, special.logsumexp(-log_densities, axis=1))
 
     _, loo, k = left_out(extremes.largest, extremes.dropped_earlier, draws=200)
-    for record, own in enumerate(whole):
-        weights, expected_k = array_stats.psislw(own)
+    for record, of_record in enumerate(log_densities):
+        weights, expected_k = array_stats.psislw(of_record)
         assert k[record] == pytest.approx(expected_k, abs=0.01)
-        assert loo[record] == pytest.approx(special.logsumexp(weights + own), abs=1e-3)
+        assert loo[record] == pytest.approx(special.logsumexp(weights + of_record), abs=1e-3)
 
 
 def slow_pareto_k(log_ratios, tail):
@@ -46,11 +45,11 @@ def slow_pareto_k(log_ratios, tail):
     return (np.log1p(-rate * excess).sum() + 5) / (tail + 10)
 
 
-@pytest.mark.parametrize(("teams", "kept", "tail"), [(1, 8, 7), (4, 48, 32), (3, 12, 18)])
-def test_the_tail_of_several_teams_is_fitted_as_one(teams, kept, tail):
-    log_ratios = np.random.default_rng(0).normal(size=(teams, 40, 50)) * np.geomspace(0.01, 10, 50)
+@pytest.mark.parametrize(("superchains", "kept", "tail"), [(1, 8, 7), (4, 48, 32), (3, 12, 18)])
+def test_the_tail_of_several_superchains_is_fitted_as_one(superchains, kept, tail):
+    log_ratios = np.random.default_rng(0).normal(size=(superchains, 40, 50)) * np.geomspace(0.01, 10, 50)
     falling = -np.sort(-np.pad(log_ratios, ((0, 0), (0, 10), (0, 0)), constant_values=-np.inf), axis=1)
-    log_cpo, _, k = left_out(falling[:, :kept], np.logaddexp.reduce(falling[:, kept:], axis=1), 40 * teams)
+    log_cpo, _, k = left_out(falling[:, :kept], np.logaddexp.reduce(falling[:, kept:], axis=1), 40 * superchains)
     np.testing.assert_allclose(log_cpo, -np.log(np.exp(log_ratios).mean(axis=(0, 1))))
     expected = [slow_pareto_k(ratios.ravel(), tail) for ratios in falling[:, :kept].T]
     np.testing.assert_allclose(k, expected, atol=1e-4)  # the grid is weighed in float32
@@ -65,12 +64,12 @@ def test_equal_ratios_are_sound_and_one_that_dwarfs_the_rest_is_not():
 
 @pytest.mark.parametrize("traits", ["y", "yw"])
 def test_cpo_and_loo_are_the_exact_leave_one_out_densities(traits):
-    """With one record of each animal, the ratios are tame only because its own effect is integrated out."""
+    """With one record of each animal, the ratios are tame only because the animal's effect is integrated out."""
     rng = np.random.default_rng(5)
     pedigree = breed(rng, births=30, years=4, herds=1, sires=4).table()
-    data = pd.DataFrame(
-        {"id": pedigree["id"], "wt": rng.uniform(1, 3, 150)} | {t: rng.normal(9, 2.5, 150) for t in traits}
-    )
+    data = pd.DataFrame({"id": pedigree["id"], "wt": rng.uniform(1, 3, 150)})
+    for trait in traits:
+        data[trait] = rng.normal(9, 2.5, 150)
     data.loc[::7, traits[-1]] = np.nan
     case = cases.Case(
         [f"{trait} ~ animal(id)" for trait in traits],
@@ -92,17 +91,18 @@ def test_cpo_and_loo_are_the_exact_leave_one_out_densities(traits):
 
 
 def test_dic_of_two_correlated_traits_with_gaps():
-    rng, r = np.random.default_rng(1), np.array([[4, 3], [3, 9]])
-    data = pd.DataFrame(rng.multivariate_normal([50, -5], r, 60), columns=["a", "b"])
+    rng = np.random.default_rng(1)
+    residual_covariance = np.array([[4, 3], [3, 9]])
+    data = pd.DataFrame(rng.multivariate_normal([50, -5], residual_covariance, 60), columns=["a", "b"])
     data.loc[:9, "b"] = np.nan
-    known = {"residual": {"known": r, "order": ["a.residual", "b.residual"]}}
+    known = {"residual": {"known": residual_covariance, "order": ["a.residual", "b.residual"]}}
     fit = jaxgen.fit(jaxgen.Model("a ~ 1", "b ~ 1", data=data, covariance=known), cycles=10_000, quiet=True)
     means = fit.effects()["mean"].to_numpy()
     deviance = -2 * (
         stats.norm.logpdf(data["a"][:10], means[0], 2).sum()
-        + stats.multivariate_normal.logpdf(data[10:], means, r).sum()
+        + stats.multivariate_normal.logpdf(data[10:], means, residual_covariance).sum()
     )
-    error = 4 * 2 * np.sqrt(1.3 / 8000)  # a χ² of SD 2, with 8,000 looks
+    error = 4 * 2 * np.sqrt(1.3 / 8000)  # a χ² of SD 2, with 8,000 recorded draws
     assert fit.run["criteria"]["effective_parameters"] == pytest.approx(2, abs=error)
     assert fit.run["criteria"]["dic"] == pytest.approx(deviance + 4, abs=2 * error)
 
@@ -110,7 +110,9 @@ def test_dic_of_two_correlated_traits_with_gaps():
 def thesis_design(seed, ordinal, nu=None, alpha=None):
     """Kizilkaya's simulations: 2,500 records of 50 sires, with t errors or variances by sex and herd."""
     rng = np.random.default_rng(seed)
-    sire, herd, male = np.repeat(np.arange(50), 50), rng.integers(100, size=2500), rng.random(2500) < 0.5
+    sire = np.repeat(np.arange(50), 50)
+    herd = rng.integers(100, size=2500)
+    male = rng.random(2500) < 0.5
     y = rng.standard_t(nu, 2500) if nu else rng.standard_normal(2500)
     if alpha:
         y *= np.sqrt(1.25**male * (alpha - 1) / rng.gamma(alpha, size=100)[herd])
@@ -121,8 +123,8 @@ def thesis_design(seed, ordinal, nu=None, alpha=None):
 
 def assert_chooses(true, other, formula, data, **keys):
     fits = {
-        name: jaxgen.fit(formula, data=data, quiet=True, ess=1000, **keys, **own)
-        for name, own in {"true": true, "other": other}.items()
+        name: jaxgen.fit(formula, data=data, quiet=True, ess=1000, **keys, **model_keys)
+        for name, model_keys in {"true": true, "other": other}.items()
     }
     table = jaxgen.compare(**fits).criteria()
     assert table.index[0] == "true"
@@ -136,8 +138,10 @@ SEEDS = quick_only([1, 2, 3], 1)
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("nu", [4, None])
 def test_the_criteria_tell_t_errors_from_normal_ones(seed, nu):
-    models = [{"tails": "t", "nu": 4}, {}]
-    assert_chooses(*models[:: 1 if nu else -1], "y ~ (1 | sire)", thesis_design(seed, ordinal=False, nu=nu))
+    t_errors = {"tails": "t", "nu": 4}
+    normal_errors = {}
+    true, other = (t_errors, normal_errors) if nu else (normal_errors, t_errors)
+    assert_chooses(true, other, "y ~ (1 | sire)", thesis_design(seed, ordinal=False, nu=nu))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -151,7 +155,8 @@ def test_the_criteria_find_variances_that_differ_by_herd(seed, family, alpha):
 
 @pytest.fixture(scope="module")
 def runs(tmp_path_factory):
-    folder, case = tmp_path_factory.mktemp("runs"), cases.case("animal")
+    folder = tmp_path_factory.mktemp("runs")
+    case = cases.case("animal")
     fits = {
         "full": (case.formulas[0], case.data),
         "bare": ("y ~ animal(id)", case.data),
@@ -163,7 +168,7 @@ def runs(tmp_path_factory):
 
 
 def test_compare_reports_criteria_and_rankings(runs):
-    result = CliRunner().invoke(app, ["compare", str(runs / "full"), str(runs / "bare"), "--by-chain", "--top", "5"])
+    result = command("compare", runs / "full", runs / "bare", "--by-chain", "--top", 5)
     assert result.exit_code == 0
     assert all(word in result.stdout for word in ("rank_correlation", "loo_difference_se", "chain"))
 
@@ -179,7 +184,7 @@ def test_compare_reports_criteria_and_rankings(runs):
 
 
 def test_compare_refuses_criteria_of_different_records_but_still_ranks(runs):
-    result = CliRunner().invoke(app, ["compare", str(runs / "bare"), str(runs / "fewer")])
+    result = command("compare", runs / "bare", runs / "fewer")
     assert result.exit_code == 2
     assert "has 14 records" in result.stderr
     assert "rank_correlation" in result.stdout

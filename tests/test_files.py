@@ -47,8 +47,8 @@ def test_every_example_passes_its_check(tmp_path, name):
 
 
 def test_the_files_have_their_documented_form(demo):
-    heads = {path.stem: path.read_text().split("\n")[0] for path in (demo / "run").glob("*.csv")}
-    assert heads == {
+    headers = {path.stem: path.read_text().split("\n")[0] for path in (demo / "run").glob("*.csv")}
+    assert headers == {
         "summary": "parameter,mean,sd,q2.5,median,q97.5,mode,mcse,ess_bulk,ess_tail,rhat",
         "breeding_values": "id,component,mean,sd,reliability,mcse",
         "effects": "component,level,mean,sd",
@@ -58,17 +58,16 @@ def test_the_files_have_their_documented_form(demo):
         "checks": "check,observed,replicated,mean,sd,q2.5,q97.5,p_value",
         "probabilities": "id,component,category,probability",
     }
-    run, summary = json.loads((demo / "run/run.json").read_text()), pd.read_csv(demo / "run/summary.csv", index_col=0)
+    run = json.loads((demo / "run/run.json").read_text())
+    summary = pd.read_csv(demo / "run/summary.csv", index_col=0)
     assert set(run["seconds"]) == {"prepare", "compile", "warmup", "sample"}
     draws = xr.load_dataset(demo / "run/posterior.nc", group="posterior")["var"].sel(var_label="weight.animal")
     assert draws.shape == (run["chains"], run["cycles"])
     row = summary.loc["var[weight.animal]"]
     assert row["mean"] == pytest.approx(float(draws.mean()))
     assert abs(row["mode"] - row["median"]) < row["sd"]
-    assert (
-        pd.read_csv(demo / "run/breeding_values.csv")["id"].tolist()
-        == pd.read_csv(demo / "pedigree.csv")["id"].tolist()
-    )
+    pedigree_ids = pd.read_csv(demo / "pedigree.csv")["id"].tolist()
+    assert pd.read_csv(demo / "run/breeding_values.csv")["id"].tolist() == pedigree_ids
 
 
 def test_check_describes_the_model_and_bad_input_exits_with_2(demo):
@@ -117,8 +116,8 @@ def test_a_failed_write_leaves_the_old_run_whole(demo, tmp_path, monkeypatch):
 def test_labels_come_back_exactly_and_stay_text_in_a_spreadsheet(tmp_path):
     ids = ["007", "Na", "nan", "=1+1", "'=x", "'a", "@b", "-c", "-12", "Øst, 2", "HOLUSAM000123456789", "[red]"]
     data = {"id": ids * 2, "y": np.sin(np.arange(24))}
-    result = jaxgen.fit("y ~ animal(id)", data=data, pedigree={"id": ids, "sire": [""] * 12, "dam": [""] * 12},
-                        cycles=40, save="genetic", out=tmp_path)  # fmt: skip
+    pedigree = {"id": ids, "sire": [""] * 12, "dam": [""] * 12}
+    result = jaxgen.fit("y ~ animal(id)", data=data, pedigree=pedigree, cycles=40, save="genetic", out=tmp_path)
     loaded = jaxgen.load(tmp_path)
     assert loaded.breeding_values("y.animal")["id"].tolist() == ids
     for name, table in result.tables.items():
@@ -136,12 +135,10 @@ def test_runs_stored_in_format_1_open_whole():
     assert solution.estimates()["var[y.residual]"] == 33.4621675
     assert "on the boundary" in repr(solution)
     assert list(solution.tests().index) == ["var[y.herd]", "var[y.animal]"]
-    for stored in fit, solution:
-        assert (len(stored.breeding_values()), len(stored.effects()), len(stored.records())) == (
-            26,
-            6 if stored is fit else 9,
-            14,
-        )
+    for stored, effect_count in (fit, 6), (solution, 9):
+        assert len(stored.breeding_values()) == 26
+        assert len(stored.effects()) == effect_count
+        assert len(stored.records()) == 14
 
 
 def test_a_newer_format_and_a_folder_without_a_run_are_refused(tmp_path):
@@ -163,16 +160,8 @@ def test_a_second_fit_finds_its_compiled_code(tmp_path, monkeypatch):
     for name in "XDG_CACHE_HOME", "HOME":
         monkeypatch.setenv(name, str(tmp_path))
     monkeypatch.setenv("JAX_LOG_COMPILES", "1")
-    words = [
-        sys.executable,
-        "-m",
-        "jaxgen",
-        "fit",
-        write_example("growth", tmp_path, scale=0.1),
-        "--cycles",
-        "20",
-        "--out",
-    ]
+    model = write_example("growth", tmp_path, scale=0.1)
+    words = [sys.executable, "-m", "jaxgen", "fit", model, "--cycles", "20", "--out"]
     logs = [
         subprocess.run([*words, tmp_path / out], capture_output=True, text=True, check=False).stderr for out in "ab"
     ]

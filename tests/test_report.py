@@ -22,9 +22,11 @@ IDS = ["007", "<img src=x onerror=alert(1)>", "</script><b>", "$x^{$", "Øst & V
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("pages"), np.random.default_rng(2)
+    folder = tmp_path_factory.mktemp("pages")
+    rng = np.random.default_rng(2)
     pedigree = {"id": IDS, "sire": [""] * 5 + IDS[:25], "dam": [""] * 30, "born": [IDS[k // 8] for k in range(30)]}
-    data = {"id": IDS * 4, "<y>$": np.repeat([rng.normal(0, 2, 30)], 4, axis=0).ravel() + rng.normal(size=120)}
+    breeding_values = rng.normal(0, 2, 30)
+    data = {"id": IDS * 4, "<y>$": np.tile(breeding_values, 4) + rng.normal(size=120)}
     for name, keys in ("run", {}), ("short", {"cycles": 20}):
         jaxgen.fit(
             "`<y>$` ~ animal(id)",
@@ -40,10 +42,13 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def visit():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
         pytest.skip("there is no Chromium on the PATH")
     with sync_playwright() as playwright:
-        page, troubles = playwright.chromium.launch(executable_path=program).new_context(offline=True).new_page(), []
+        browser = playwright.chromium.launch(executable_path=program)
+        page = browser.new_context(offline=True).new_page()
+        troubles = []
         for event in "pageerror", "dialog", "console", "requestfailed":
             page.on(event, lambda what: troubles.append(what))
 
@@ -114,17 +119,20 @@ def test_the_report_of_a_million_animals_is_small(folder):
 @pytest.mark.parametrize("structure", ["unstructured", "diagonal"])
 def test_the_priors_that_are_drawn_are_those_of_the_model(structure):
     data = cases.case("animal").data.assign(score=[1, 2, 3, 1, 2, 3, 1] * 2)
-    prior = {"prior": {"inverse_wishart": {"scale": 6, "df": 5}}, "structure": structure}
+    matrix_keys = {"prior": {"inverse_wishart": {"scale": 6, "df": 5}}, "structure": structure}
     traits = "y ~ (1 | sex)", "w ~ (1 | sex)", jaxgen.Trait("score ~ (1 | herd)", family="ordinal")
-    quantiles = prior_dataset(read_problem(jaxgen.Model(*traits, data=data, covariance={"sex": prior})))["quantiles"]
+    quantiles = prior_dataset(read_problem(jaxgen.Model(*traits, data=data, covariance={"sex": matrix_keys})))[
+        "quantiles"
+    ]
     total_sds = np.sqrt(1 + stats.f(1, 2).ppf((np.arange(2000) + 0.5) / 2000))
     gap = SimpleNamespace(cdf=lambda x: stats.halfnorm(scale=10 * total_sds[:, None]).cdf(x).mean(axis=0))
-    laws = {
+    priors = {
         "var[y.sex]": stats.invgamma(2 if structure == "unstructured" else 2.5, scale=3),
         "var[score.herd]": stats.f(1, 2),
         "threshold[score.2]": gap,
     }
-    found = pd.DataFrame({name: law.cdf(quantiles.sel(parameter=name)) - QUANTILE_SHARES for name, law in laws.items()})
-    assert found.abs().max(axis=None) < stats.kstwo.isf(
-        1e-4, 4000
-    )  # resampling keeps at least that many effective draws
+    errors = pd.DataFrame(
+        {name: prior.cdf(quantiles.sel(parameter=name)) - QUANTILE_SHARES for name, prior in priors.items()}
+    )
+    effective_draws = 4000  # resampling keeps at least that many
+    assert errors.abs().max(axis=None) < stats.kstwo.isf(1e-4, effective_draws)

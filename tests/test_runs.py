@@ -104,15 +104,17 @@ def test_a_scan_by_hand_samples_the_same_posterior():
     @jax.jit
     def sample(key, state, moves, design):
         def cycle(state, key):
-            for move, own in zip(moves, jax.random.split(key, len(moves)), strict=True):
-                state = move(own, state, design)
+            for move, move_key in zip(moves, jax.random.split(key, len(moves)), strict=True):
+                state = move(move_key, state, design)
             return state, state.position
 
         return jax.lax.scan(cycle, state, jax.random.split(key, 20_000))[1]
 
-    by_hand = posterior.parameters(sample(jax.random.key(0), posterior.start(), posterior.moves, posterior.design))
-    draws, ours = by_hand["h2[y]"][None, None, 500:], fit(ess=4000).summary().loc["h2[y]"]
-    assert abs(draws.mean() - ours["mean"]) < stats.norm.isf(5e-5) * np.hypot(standard_error(draws)[0], ours["mcse"])
+    positions = sample(jax.random.key(0), posterior.start(), posterior.moves, posterior.design)
+    by_hand = posterior.parameters(positions)["h2[y]"][None, None, 500:]
+    by_fit = fit(ess=4000).summary().loc["h2[y]"]
+    error_of_difference = np.hypot(standard_error(by_hand)[0], by_fit["mcse"])
+    assert abs(by_hand.mean() - by_fit["mean"]) < stats.norm.isf(5e-5) * error_of_difference
     gradient = jax.grad(posterior.log_density)(posterior.start().position)
     assert all(np.isfinite(part).all() and np.any(part) for part in jax.tree.leaves(gradient) if part.size)
 

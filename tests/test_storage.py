@@ -159,7 +159,7 @@ def test_without_flock_a_live_run_keeps_its_folder_and_a_killed_one_does_not(tmp
 def test_a_table_that_is_cut_anywhere_is_refused(run, name):
     path = run / f"{name}.csv"
     whole = path.read_bytes()
-    line_ends = [at + 1 for at, byte in enumerate(whole[:-1]) if byte == ord("\n")]
+    line_ends = [offset + 1 for offset, byte in enumerate(whole[:-1]) if byte == ord("\n")]
     for length in 0, 5, *line_ends[:1], *line_ends[-1:], len(whole) - 2:
         path.write_bytes(whole[:length])
         with pytest.raises(jaxgen.InputError, match=rf"{name}\.csv is not whole"):
@@ -193,7 +193,7 @@ def test_draws_that_are_cut_are_refused(run):
         *(f"solution/{name}.csv" for name in ("breeding_values", "animals", "records")),
     ],
 )
-def test_a_run_that_does_not_count_its_rows_is_held_against_itself(tmp_path, table):
+def test_a_run_that_does_not_count_its_rows_is_checked_against_its_other_files(tmp_path, table):
     path = shutil.copytree(STORED, tmp_path / "stored") / table
     assert "tables" not in json.loads((path.parent / "run.json").read_text())
     without_last_line(path)
