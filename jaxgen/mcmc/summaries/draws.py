@@ -10,25 +10,31 @@ import numpy as np
 @jax.tree_util.register_dataclass
 @dataclass
 class Draws:
-    """Every `thin`-th cycle of some arrays of (chain, cycle, ...), each in pieces."""
+    """Every `thin`-th cycle of some arrays of (chain, cycle, ...)."""
 
-    pieces: list[list[np.ndarray]]
+    pieces: list[list[np.ndarray]]  # each array's, in the order in which they were added
     thin: int
-    cycles: int
+    cycles: int  # that have been added, before thinning
 
     @classmethod
     def empty(cls, arrays: int, thin: int = 1) -> Self:
-        return cls([[np.zeros(0)] for _ in range(arrays)], thin, 0)
+        """Each array starts as a placeholder, since its shape and type are not yet known."""
+        return cls([[np.zeros(0)] for _ in range(arrays)], thin, cycles=0)
 
     def add(self, arrays: list[np.ndarray], capacity: int) -> None:
-        """Past `capacity` draws, it thins twice as much."""
-        first = (self.thin - 1 - self.cycles) % self.thin
+        """Append the next cycles of each array. Whenever that makes more than `capacity` draws, `thin` doubles."""
+        first_kept = (self.thin - 1 - self.cycles) % self.thin
         for pieces, array in zip(self.pieces, arrays, strict=True):
-            pieces[len(pieces) if self.cycles else 0 :] = [array[:, first :: self.thin].copy()]
+            if self.cycles == 0:
+                pieces.clear()  # of the placeholder
+            pieces.append(array[:, first_kept :: self.thin].copy())
         self.cycles += arrays[0].shape[1]
         while self.cycles // self.thin > capacity:
-            self.pieces, self.thin = [[array[:, 1::2].copy()] for array in self.arrays()], 2 * self.thin
+            self.pieces = [[array[:, 1::2].copy()] for array in self.arrays()]
+            self.thin *= 2
 
     def arrays(self) -> list[np.ndarray]:
-        self.pieces = [own if len(own) == 1 else [np.concatenate(own, axis=1)] for own in self.pieces]
-        return [array for (array,) in self.pieces]
+        """The whole arrays. Their pieces stay joined afterwards."""
+        arrays = [pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1) for pieces in self.pieces]
+        self.pieces = [[array] for array in arrays]
+        return arrays

@@ -15,69 +15,83 @@ from jaxgen.mcmc.summaries.moments import RunningMoments
 
 @dataclass(frozen=True)
 class Estimates:
-    """`superchains` holds each superchain's moments as one slot, with its last batch ended.
+    """Posterior summaries, from the running moments of all superchains."""
 
-    `shapes` are those of one look.
-    """
-
-    superchains: list[RunningMoments]
-    shapes: RecordedDraw
-    has_superchains: bool
+    superchains: list[RunningMoments]  # each as one slot, with its last batch ended
+    shapes: RecordedDraw  # of one recorded draw
+    has_superchains: bool  # False if each chain is a superchain by itself
 
     @property
     def recorded_draws(self) -> np.ndarray:
+        """The number that each superchain has summed."""
         return np.concatenate([superchain.recorded_draws for superchain in self.superchains]).astype(float)
 
-    def effects(self) -> tuple[ReportedEffects, ReportedEffects, ReportedEffects]:
-        """Means, standard deviations and Monte Carlo errors."""
-        part, recorded_draws = slice(self._effects), self.recorded_draws.sum()
-        mean = _mean(self.superchains, part)
-        between_superchains, squares, batch_squares = np.zeros((3, self._effects))
-        for superchain, count in zip(self.superchains, self.recorded_draws, strict=True):
-            deviation = superchain.earlier.of_effects[0] / count
-            between_superchains += count * (superchain.origin[0, part] + deviation - mean) ** 2
-            squares += superchain.earlier.squares[0] - count * deviation**2
-            batch_squares += superchain.batch_squares[0] - count * deviation**2
-
-        batches = sum(superchain.batches.item() for superchain in self.superchains)
-        sd = np.sqrt(np.maximum(squares + between_superchains, 0) / (recorded_draws - 1))
-        error_variance = np.maximum(batch_squares + between_superchains, 0) / ((batches - 1) * recorded_draws)
-        if self.has_superchains:
-            superchains = len(self.superchains)
-            error_variance = variance_of_mean(
-                error_variance, between_superchains / recorded_draws * superchains / (superchains - 1)
-            )
-        error = np.sqrt(error_variance)
-        template = self.shapes.effects
-        return _shaped(mean, template), _shaped(sd, template), _shaped(error, template)
-
-    def averages(self, superchains: slice = slice(None)) -> Averages:
-        return _shaped(_mean(self.superchains[superchains], slice(self._effects, None)), self.shapes.averages)
-
-    def extremes(self, records: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-        """By superchain, each record's largest log importance ratios in falling order, and the log sum of its
-        others.
-        """
-        extremes = [superchain.extremes.of_records(records).in_full() for superchain in self.superchains]
-        extremes = [superchain.pooled(1) if superchain.waiting else superchain for superchain in extremes]
-        filled = slice(int(self.recorded_draws.max()))  # a short run has not filled its lists
-        largest = np.concatenate([superchain.largest[:, filled] for superchain in extremes])
-        return largest, np.concatenate([superchain.dropped_earlier for superchain in extremes], dtype=float)
-
     @property
-    def _effects(self) -> int:
+    def _effect_count(self) -> int:
         return self.superchains[0].batch_squares.size
 
+    def effects(self) -> tuple[ReportedEffects, ReportedEffects, ReportedEffects]:
+        """The effects' posterior means, their standard deviations, and the Monte Carlo errors of the means."""
+        draw_count = self.recorded_draws.sum()
+        mean = _mean(self.superchains, slice(self._effect_count))
+        between, within, batches_within = self._sums_of_squares(mean)
+        sd = np.sqrt(np.maximum(within + between, 0) / (draw_count - 1))
 
-def _mean(superchains: list[RunningMoments], part: slice) -> np.ndarray:
-    totals = (
-        superchain.origin[0, part] * superchain.recorded_draws.astype(float) + superchain.earlier.deviations[0, part]
-        for superchain in superchains
-    )
-    return np.asarray(sum(totals)) / sum(superchain.recorded_draws for superchain in superchains)
+        # The method of batch means gives the error that independent chains would have.
+        batch_count = sum(superchain.batches.item() for superchain in self.superchains)
+        error_variance = np.maximum(batches_within + between, 0) / ((batch_count - 1) * draw_count)
+        if self.has_superchains:
+            superchain_count = len(self.superchains)
+            variance_between = between / draw_count * superchain_count / (superchain_count - 1)
+            error_variance = variance_of_mean(error_variance, variance_between)
+        error = np.sqrt(error_variance)
+
+        template = self.shapes.effects
+        return _shaped_like(template, mean), _shaped_like(template, sd), _shaped_like(template, error)
+
+    def _sums_of_squares(self, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each effect's sums of squares: between superchains, of draws within them, and of batch means within them."""
+        between, within, batches_within = np.zeros((3, self._effect_count))
+        for superchain, draw_count in zip(self.superchains, self.recorded_draws, strict=True):
+            origin = superchain.origin[0, : self._effect_count]
+            mean_deviation = superchain.earlier.of_effects[0] / draw_count
+            between += draw_count * (origin + mean_deviation - mean) ** 2
+            within += superchain.earlier.squares[0] - draw_count * mean_deviation**2
+            batches_within += superchain.batch_squares[0] - draw_count * mean_deviation**2
+        return between, within, batches_within
+
+    def averages(self, superchains: slice = slice(None)) -> Averages:
+        """The posterior means, in these superchains, of the values that need no standard deviation."""
+        means = _mean(self.superchains[superchains], slice(self._effect_count, None))
+        return _shaped_like(self.shapes.averages, means)
+
+    def extremes(self, records: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        """These records' largest log importance ratios, and the log sums of their other ratios.
+
+        The first array is (superchain, rank, record), in falling order. The second is (superchain, record).
+        """
+        by_superchain = []
+        for superchain in self.superchains:
+            extremes = superchain.extremes.of_records(records).in_full()
+            by_superchain.append(extremes.pooled(1) if extremes.waiting else extremes)
+        filled_ranks = slice(int(self.recorded_draws.max()))  # a short run has not filled its lists
+        largest = np.concatenate([extremes.largest[:, filled_ranks] for extremes in by_superchain])
+        others = np.concatenate([extremes.dropped_earlier for extremes in by_superchain], dtype=float)
+        return largest, others
 
 
-def _shaped(flat: np.ndarray, template: Any) -> Any:
+def _mean(superchains: list[RunningMoments], values: slice) -> np.ndarray:
+    def total(superchain: RunningMoments) -> np.ndarray:
+        origin = superchain.origin[0, values]
+        return origin * superchain.recorded_draws.astype(float) + superchain.earlier.deviations[0, values]
+
+    draw_count = sum(superchain.recorded_draws for superchain in superchains)
+    return np.asarray(sum(map(total, superchains))) / draw_count
+
+
+def _shaped_like(template: Any, vector: np.ndarray) -> Any:
+    """Cut a vector into the arrays of a tree like `template`."""
     leaves, structure = jax.tree.flatten(template)
-    parts = np.split(flat, np.cumsum([leaf.size for leaf in leaves])[:-1])
+    ends = np.cumsum([leaf.size for leaf in leaves])
+    parts = np.split(vector, ends[:-1])
     return jax.tree.unflatten(structure, [part.reshape(leaf.shape) for part, leaf in zip(parts, leaves, strict=True)])
