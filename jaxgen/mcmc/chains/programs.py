@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxgen.mcmc.chains.chunk import Group, Lanes, Sampler, Span, Traces, run_chunk
-from jaxgen.mcmc.chains.placement import BY_SLOT, SHARED, Placement, by_lane
+from jaxgen.mcmc.chains.placement import BY_SLOT, SHARED, Placement, split_by_lane
 from jaxgen.mcmc.plan import tuning
 from jaxgen.mcmc.summaries.moments import RunningMoments
 from jaxgen.model.joint import Design
@@ -19,47 +19,67 @@ from jaxgen.moves.move import Cycle
 from jaxgen.moves.traits.hamiltonian import Trials, Tuning
 from jaxgen.runtime import devices
 
+_GROUP_ARGUMENT = 3  # of `run_chunk`
+
 
 def chunk(placement: Placement, shared: Sampler, lanes: Lanes, group: Group) -> jax.stages.Lowered:
-    """For arguments like these. It overwrites the group that it is given."""
-    arguments = shared, Span.of(0, 0, 1), lanes, group
+    """`run_chunk`, lowered for arguments of these shapes. The program overwrites the group that it is called with."""
     if len(placement.devices) == 1:
-        return devices.compiled(run_chunk, placement.platform, placement.lanes, donate_argnums=3).lower(*arguments)
+        program = devices.compiled(run_chunk, placement.platform, placement.lanes, donate_argnums=_GROUP_ARGUMENT)
+    else:
+        program = _chunk_on_several_devices(placement, lanes, group)
+    any_span = Span.of(0, 0, 1)
+    return program.lower(shared, any_span, lanes, group)
 
-    of_group = Group(jax.tree.map(by_lane, group.positions), BY_SLOT)  # type: ignore[arg-type]
-    of_traces = Traces(by_lane(3), by_lane(4), by_lane(3))  # type: ignore[arg-type]
-    in_specs, out_specs = (SHARED, SHARED, jax.tree.map(by_lane, lanes), of_group), (of_group, of_traces)
-    split = jax.shard_map(run_chunk, mesh=placement.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
-    shardings = jax.tree.map(placement.sharding, out_specs)  # which JAX would not give to empty arrays
-    program = devices.jitted(split, placement.platform, placement.lanes, donate_argnums=3, out_shardings=shardings)
-    return program.lower(*arguments)
+
+def _chunk_on_several_devices(placement: Placement, lanes: Lanes, group: Group) -> Any:
+    def splits_by_lane(tree: Any) -> Any:
+        return jax.tree.map(lambda array: split_by_lane(array.ndim), tree)
+
+    group_splits = Group(splits_by_lane(group.positions), BY_SLOT)  # type: ignore[arg-type]
+    trace_splits = Traces(split_by_lane(3), split_by_lane(4), split_by_lane(3))  # type: ignore[arg-type]
+    in_specs = (SHARED, SHARED, splits_by_lane(lanes), group_splits)
+    out_specs = (group_splits, trace_splits)
+    sharded = jax.shard_map(run_chunk, mesh=placement.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
+    # Unless it is told to, JAX does not give these shardings to empty arrays.
+    # Measured with jax 0.10.2 on a CPU: try without it at 0.13.
+    shardings = jax.tree.map(placement.sharding, out_specs)
+    return devices.jitted(
+        sharded, placement.platform, placement.lanes, donate_argnums=_GROUP_ARGUMENT, out_shardings=shardings
+    )
 
 
 def batch_ended(placement: Placement) -> Any:
+    """`RunningMoments.with_batch_ended`, which overwrites the moments that it is called with."""
     split = placement.sharding(BY_SLOT)
     return devices.compiled(RunningMoments.with_batch_ended, placement.platform, donate_argnums=0, out_shardings=split)
 
 
 def pooled(placement: Placement, superchains: int) -> Any:
-    """The moments of each superchain, from some groups and the places of the superchains' slots among theirs."""
+    """A program that pools some slots of some groups, and gives each superchain's moments."""
     program = devices.compiled(_pooled, placement.platform, static_argnums=0, out_shardings=placement.sharding(SHARED))
     return partial(program, superchains)
 
 
 def _pooled(superchains: int, groups: list[RunningMoments], slots: Array) -> RunningMoments:
-    return jax.tree.map(lambda *x: jnp.concatenate(x)[slots], *groups).pooled(superchains)
+    of_slots = jax.tree.map(lambda *arrays: jnp.concatenate(arrays)[slots], *groups)
+    return of_slots.pooled(superchains)
 
 
 def tunings(placement: Placement) -> Any:
+    """A program that tunes the Hamiltonian steps to a few chains, each given as its group's positions and its lane."""
     return devices.compiled(_tunings, placement.platform, out_shardings=placement.sharding(SHARED))
 
 
 def _tunings(
     cycle: Cycle, trials: Trials, key: Array, lanes: list[tuple[Position, Array]], design: Design
 ) -> list[Tuning]:
-    """From a few chains, each given as its group's positions and its lane."""
-    chains = [jax.tree.map(partial(jnp.take, indices=lane, axis=-1, mode="clip"), group) for group, lane in lanes]
-    return tuning.fitted(key, cycle, jax.tree.map(lambda *x: jnp.stack(x), *chains), design, trials)
+    def position_in(positions: Position, lane: Array) -> Position:
+        return jax.tree.map(partial(jnp.take, indices=lane, axis=-1, mode="clip"), positions)
+
+    by_chain = [position_in(positions, lane) for positions, lane in lanes]
+    stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *by_chain)
+    return tuning.fitted(key, cycle, stacked, design, trials)
 
 
 def deviance(placement: Placement) -> Any:
