@@ -2,17 +2,17 @@
 
 import time
 import warnings
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 
 from jaxgen.commands.checkpointing import Checkpointer
-from jaxgen.commands.preparation import Store
+from jaxgen.commands.preparation import Prepared, PreparedStore
 from jaxgen.commands.progress import Display
 from jaxgen.errors import ConvergenceWarning, InputError
-from jaxgen.mcmc.chains.chains import Chains, never, plan_sampler
+from jaxgen.mcmc.chains.chains import Chains, plan_sampler
 from jaxgen.mcmc.chains.placement import Placement, default_chains, place
 from jaxgen.mcmc.checkpoints import checkpoint
 from jaxgen.mcmc.checkpoints.editions import EDITION
@@ -48,14 +48,14 @@ def check(
 
     `out` gets problems.csv, with a row for each problem of each line.
     """
-    chosen = devices.choose_devices(device, precision)
+    chosen_devices = devices.choose_devices(device, precision)
     with problems_written(model, keys, out, overwrite):
-        problem = _with_chains(read_problem(model, **keys), chosen)
-        require_identified(problem)
+        problem = _read_and_check(model, keys, chosen_devices)
     try:
-        return describe(problem, _memory(problem, place(problem, precision, chosen, memory)))
+        memory_note = _memory_note(problem, place(problem, precision, chosen_devices, memory))
     except InputError as refusal:
-        return describe(problem, str(refusal))
+        memory_note = str(refusal)
+    return describe(problem, memory_note)
 
 
 def fit(
@@ -78,68 +78,96 @@ def fit(
     `pedigree`, ...) and keys of its `[mcmc]` section (`chains`, `seed`, ...), and they override the model's own.
     With `out`, a run that is interrupted or reaches `max_time` raises `Stopped`, and `resume` goes on with it.
     """
-    began, alarm, file = time.perf_counter(), Alarm(max_time, checkpoint_every), _checkpoint_file(out, resume, max_time)
-    earlier = read_header(file) if file and resume and file.exists() else None
-    precision = precision or (earlier["identity"]["precision"] if earlier else "float32")
-    chosen = devices.choose_devices(device, precision)
-    keys = _inherited(model, keys, earlier)
-    store = Store(file.parent, resolve_model(model, **keys)[0], precision) if file else None
-    found = store.load() if store and earlier else None
-    problem = _with_chains(found.problem if found else read_problem(model, **keys), chosen)
-    if not found:
-        require_identified(problem)
-    identity = found.identity | checkpoint.settings(problem) if found else checkpoint.identity(problem, precision)
-    header = {"edition": EDITION, "identity": identity, "mcmc": problem.model.mcmc.model_dump(exclude_unset=True)}
-    if file and earlier:
-        checkpoint.require_same(file, earlier["identity"], identity)
-    is_resumed = bool(file and earlier and _can_go_on(file, problem))
-    placement = place(problem, precision, chosen, memory)
-    with ExitStack() as held, jax.enable_x64(precision == "float64"):
+    began = time.perf_counter()
+    alarm = Alarm(max_time, checkpoint_every)
+    file = _checkpoint_file(out, resume, max_time)
+    earlier_header = read_header(file) if file and resume and file.exists() else None
+    if earlier_header:
+        precision = precision or earlier_header["identity"]["precision"]
+    precision = precision or "float32"
+    chosen_devices = devices.choose_devices(device, precision)
+    if earlier_header:
+        keys = _with_earlier_settings(model, keys, earlier_header["mcmc"])
+
+    store = PreparedStore(file.parent, resolve_model(model, **keys)[0], precision) if file else None
+    prepared = store.load() if store and earlier_header else None
+    problem, identity = _problem_and_identity(model, keys, prepared, chosen_devices, precision)
+    checkpointer = None
+    if file:
+        is_resumed = earlier_header is not None and _can_resume(file, earlier_header["identity"], identity, problem)
+        unfilled_store = None if prepared else store
+        checkpointer = Checkpointer(file, _header(problem, identity), alarm, is_resumed, problem, unfilled_store)
+    placement = place(problem, precision, chosen_devices, memory)
+
+    with ExitStack() as stack, jax.enable_x64(precision == "float64"):
         with cluster.together():
-            held.enter_context(made_ready(problem, out, overwrite or bool(earlier)))
+            stack.enter_context(made_ready(problem, out, overwrite or bool(earlier_header)))
         with Display(quiet or not cluster.is_leader()) as display:
-            display.say(describe(problem, _memory(problem, placement)))
-            chains = Chains([problem], placement, [plan_sampler(problem, placement, found.plan if found else None)])
-            unsaved = None if found else store
-            checkpointer = Checkpointer(file, header, alarm, is_resumed, problem, unsaved) if file else None
-            del found  # the devices have their own copy of its cycle
+            display.say(describe(problem, _memory_note(problem, placement)))
+            plan = prepared.plan if prepared else None
+            chains = Chains([problem], placement, [plan_sampler(problem, placement, plan)])
+            del prepared, plan  # the devices now have a copy of the cycle
             posterior_summary, seconds = _sample(problem, chains, display, checkpointer, began)
-            del chains  # with the moments, before the tables are made
+            del chains  # to free the moments before the tables are made
         if store and posterior_summary.record["converged"] and cluster.is_leader():
             store.clear()
         give_back()
         return delivered(gather_fit(problem, posterior_summary, placement, seconds, identity), out)
 
 
-def _sample(
-    problem: Problem, chains: Chains, display: Display, checkpointer: Checkpointer | None, began: float
-) -> tuple[PosteriorSummary, dict[str, float]]:
-    """Signals are held back only while the chains run. At any other time there is nothing new to save."""
-    ready = time.perf_counter()
-    chains.compile()
-    runner = Runner(problem, chains)
-    if checkpointer and checkpointer.is_resumed:
-        checkpoint.restore(checkpointer.file, problem, runner, chains)
-    else:
-        runner.decide()
-    seconds = {"prepare": ready - began, "compile": time.perf_counter() - ready}
-
-    def show() -> None:
-        display.show(runner.status)
-
-    show()
-    must_rest, must_stop = (
-        (checkpointer.alarm.rings, checkpointer.alarm.is_signalled) if checkpointer else (never, never)
-    )
-    with checkpointer.alarm.listening() if checkpointer else nullcontext():
-        for _ in run_together([runner], chains, must_rest, must_stop, show):
-            show()
-            if checkpointer:
-                checkpointer.pause(runner, chains)
-    return PosteriorSummary.of(problem, runner.result()), seconds | runner.history.seconds
+def _checkpoint_file(out: Folder | None, resume: bool, max_time: Duration | None) -> Path | None:
+    if out is not None:
+        return Path(out).expanduser() / CHECKPOINT
+    if resume or max_time:
+        raise InputError("'resume' and 'max_time' need 'out', the folder for the checkpoint.")
+    return None
 
 
-def _can_go_on(file: Path, problem: Problem) -> bool:
+def _with_earlier_settings(model: ModelLike, keys: dict[str, Any], earlier: dict[str, Any]) -> dict[str, Any]:
+    """The keys of a resumed run, which keeps the `[mcmc]` settings that are not set anew.
+
+    If the user changes how the run is to end, a set length replaces the stop rule's limit, or the other way round.
+    """
+    present = resolve_model(model, **keys)[0].mcmc.model_dump(exclude_unset=True)
+    inherited = dict(earlier)
+    has_new_end = any(key in present and present[key] != earlier.get(key) for key in checkpoint.EXTENDING)
+    if has_new_end:
+        replaced_key = "max_cycles" if present.get("cycles") else "cycles"
+        inherited.pop(replaced_key, None)
+    return keys | inherited | present
+
+
+def _problem_and_identity(
+    model: ModelLike, keys: dict[str, Any], prepared: Prepared | None, chosen_devices: list[Any], precision: str
+) -> tuple[Problem, dict[str, Any]]:
+    """The problem, which is read and checked unless it is already prepared, and all that its draws depend on."""
+    if prepared:
+        problem = _with_default_chains(prepared.problem, chosen_devices)
+        return problem, prepared.identity | checkpoint.settings(problem)
+    problem = _read_and_check(model, keys, chosen_devices)
+    return problem, checkpoint.identity(problem, precision)
+
+
+def _read_and_check(model: ModelLike, keys: dict[str, Any], chosen_devices: list[Any]) -> Problem:
+    problem = _with_default_chains(read_problem(model, **keys), chosen_devices)
+    require_identified(problem)
+    return problem
+
+
+def _with_default_chains(problem: Problem, chosen_devices: list[Any]) -> Problem:
+    if "chains" in problem.model.mcmc.model_fields_set:
+        return problem
+    return problem.with_mcmc(chains=default_chains(problem, chosen_devices))
+
+
+def _header(problem: Problem, identity: dict[str, Any]) -> dict[str, Any]:
+    """What a checkpoint says of its run. Of the `[mcmc]` settings, it holds only those that were set."""
+    return {"edition": EDITION, "identity": identity, "mcmc": problem.model.mcmc.model_dump(exclude_unset=True)}
+
+
+def _can_resume(file: Path, earlier_identity: dict[str, Any], identity: dict[str, Any], problem: Problem) -> bool:
+    """Whether the chains can go on from the checkpoint. It raises if the user has changed the model or its data."""
+    checkpoint.require_same(file, earlier_identity, identity)
     if checkpoint.is_of_this_posterior(file, problem):
         return True
     warnings.warn(
@@ -150,43 +178,56 @@ def _can_go_on(file: Path, problem: Problem) -> bool:
     return False
 
 
-def _checkpoint_file(out: Folder | None, resume: bool, max_time: Duration | None) -> Path | None:
-    if out is None and (resume or max_time):
-        raise InputError("'resume' and 'max_time' need 'out', the folder for the checkpoint.")
-    return None if out is None else Path(out).expanduser() / CHECKPOINT
-
-
-def _inherited(model: ModelLike, keys: dict[str, Any], earlier: dict[str, Any] | None) -> dict[str, Any]:
-    """A resumed run keeps the settings that are not given anew. A new kind of end replaces the old."""
-    if earlier is None:
-        return keys
-    given, stored = resolve_model(model, **keys)[0].mcmc.model_dump(exclude_unset=True), dict(earlier["mcmc"])
-    if any(given.get(key, stored.get(key)) != stored.get(key) for key in checkpoint.EXTENDING):
-        stored.pop("max_cycles" if given.get("cycles") else "cycles", None)
-    return keys | stored | given
-
-
-def _with_chains(problem: Problem, chosen: list[Any]) -> Problem:
-    is_given = "chains" in problem.model.mcmc.model_fields_set
-    return problem if is_given else problem.with_mcmc(chains=default_chains(problem, chosen))
-
-
-def _memory(problem: Problem, placement: Placement) -> str:
+def _memory_note(problem: Problem, placement: Placement) -> str:
     chains = problem.model.mcmc.chains
     where = f"{min(chains, placement.at_a_time)} at a time on the {placement.platform}"
     return f"about {placement.host_bytes / 1e9:.1f} GB for {chains} chains, {where}"
 
 
+def _sample(
+    problem: Problem, chains: Chains, display: Display, checkpointer: Checkpointer | None, began: float
+) -> tuple[PosteriorSummary, dict[str, float]]:
+    """Compile the chains and run them to their end. Return their summary, and the seconds that each stage took."""
+    prepared_at = time.perf_counter()
+    chains.compile()
+    runner = Runner(problem, chains)
+    if checkpointer and checkpointer.is_resumed:
+        checkpoint.restore(checkpointer.file, problem, runner, chains)
+    else:
+        runner.decide()
+    seconds = {"prepare": prepared_at - began, "compile": time.perf_counter() - prepared_at}
+
+    def show_status() -> None:
+        display.show(runner.status)
+
+    show_status()
+    if checkpointer:
+        alarm = checkpointer.alarm
+        # Signals are held back only while the chains run. At any other time there is nothing new to save.
+        with alarm.listening():
+            for _ in run_together([runner], chains, alarm.rings, alarm.is_signalled, after_chunk=show_status):
+                show_status()
+                checkpointer.pause(runner, chains)
+    else:
+        for _ in run_together([runner], chains, after_chunk=show_status):
+            show_status()
+    return PosteriorSummary.of(problem, runner.result()), seconds | runner.history.seconds
+
+
 def made_ready(problem: Problem, out: Folder | None, overwrite: bool) -> ExitStack:
-    """Before any long work, make sure that its results can be written, and that nothing else writes there."""
+    """Before any long work, make sure that its results can be written, and that nothing else writes there.
+
+    The folder stays claimed until the context that is returned is left.
+    """
     devices.keep_compiled_code()
-    held = ExitStack()
+    stack = ExitStack()
     if out is not None and cluster.is_leader():
-        held.enter_context(claimed(Path(out).expanduser(), overwrite, inputs(problem)))
-    return held
+        stack.enter_context(claimed(Path(out).expanduser(), overwrite, inputs(problem)))
+    return stack
 
 
 def delivered(result: Finished, out: Folder | None) -> Finished:
+    """Return the result, after saving it in `out` and warning if it has not converged."""
     if out is not None and cluster.is_leader():
         result.save(out, overwrite=True)
     if not result.converged:

@@ -1,8 +1,8 @@
-"""Reading a model's data and planning its sampler, which a resumed run of a large model does not do again.
+"""Keeping a large model's data and planned sampler, so that a resumed run need not prepare them again.
 
 What was prepared is kept in the run's folder as a pickle. Loading a pickle can run code, and a folder may have come
-from anyone. So it is loaded only if a receipt in the user's own cache shows that this user wrote these very bytes,
-from the same model, files and program. Otherwise the data are simply read again.
+from anyone. So it is loaded only if a receipt in the user's cache shows that this user wrote these very bytes, from
+the same model, files and program. Otherwise the data are simply read again.
 """
 
 import hashlib
@@ -23,55 +23,58 @@ from jaxgen.runtime.devices import cache_folder
 from jaxgen.spec.model import Model
 
 _WORTH_KEEPING = 5e6  # bytes of input, which take about a second to read
-_ROOM = 3  # times its own size must stay free, for the checkpoint and the results
-_LIBRARIES = ("equinox", "numpy", "pandas", "pyarrow", "pydantic", "scipy")
+_SPARE_ROOM = 3  # this many times the pickle's size must stay free, for the checkpoint and the results
+_LIBRARIES = ("equinox", "numpy", "pandas", "pyarrow", "pydantic", "scipy")  # whose objects the pickle holds
 
 
 class Prepared(NamedTuple):
-    """`identity` is that of the run's checkpoint."""
+    """A problem as it was read, its cycle as it was planned, and the identity of the run's checkpoint."""
 
     problem: Problem
     cycle: Cycle
     identity: dict[str, Any]
 
     def plan(self, problem: Problem) -> Cycle:
-        """Stands in for planning."""
+        """A stand-in for `plan_cycle`, which returns the cycle that was kept."""
         return self.cycle
 
 
-class Store:
-    """The prepared model of one run. Small files and data frames are always read afresh."""
+class PreparedStore:
+    """Where one run keeps what it has prepared. It keeps nothing of small files or of data frames."""
 
     def __init__(self, folder: Path, model: Model, precision: str) -> None:
-        self._file, self._model = folder / PREPARED, model
+        self._file = folder / PREPARED
+        self._mcmc = model.mcmc
         self._receipt = cache_folder() / "receipts" / digest([str(folder.resolve())])
-        self._inputs = None
+        self._fingerprint = None
         with suppress(OSError):  # the reader has a better message for a file that is missing
-            self._inputs = _fingerprint(model, precision)
+            self._fingerprint = _fingerprint(model, precision)
 
     def load(self) -> Prepared | None:
+        """What was kept, with the present `[mcmc]` settings, or None unless the receipt vouches for it."""
         try:
-            receipt, stored = self._receipt.read_text(), self._file.read_bytes()
+            receipt = self._receipt.read_text()
+            pickled = self._file.read_bytes()
         except OSError:
             return None
-        if receipt != f"{self._inputs} {hashlib.sha256(stored).hexdigest()}":
+        if receipt != self._receipt_for(hashlib.sha256(pickled).hexdigest()):
             return None
-        prepared: Prepared = pickle.loads(stored)
-        model = prepared.problem.model.model_copy(update={"mcmc": self._model.mcmc})
+        prepared: Prepared = pickle.loads(pickled)
+        model = prepared.problem.model.model_copy(update={"mcmc": self._mcmc})
         return prepared._replace(problem=replace(prepared.problem, model=model))
 
     def save(self, prepared: Prepared) -> None:
-        """A run can do without it, so it is left out where the next checkpoint may need the room."""
+        """Keep what was prepared, unless the next checkpoint may need the room. A run can do without it."""
         self.clear()
-        if self._inputs is None:
+        if self._fingerprint is None:
             return
         try:
             with self._file.open("xb") as file:
-                stream = _Hashed(file)
-                pickle.dump(prepared, stream, pickle.HIGHEST_PROTOCOL)
+                writer = _HashingWriter(file)
+                pickle.dump(prepared, writer, pickle.HIGHEST_PROTOCOL)
             self._receipt.parent.mkdir(parents=True, exist_ok=True)
-            self._receipt.write_text(f"{self._inputs} {stream.digest.hexdigest()}")
-            has_room = shutil.disk_usage(self._file).free > _ROOM * self._file.stat().st_size
+            self._receipt.write_text(self._receipt_for(writer.sha256.hexdigest()))
+            has_room = shutil.disk_usage(self._file).free > _SPARE_ROOM * self._file.stat().st_size
         except OSError:
             has_room = False
         if not has_room:
@@ -82,32 +85,39 @@ class Store:
             self._file.unlink(missing_ok=True)
             self._receipt.unlink(missing_ok=True)
 
+    def _receipt_for(self, pickle_digest: str) -> str:
+        return f"{self._fingerprint} {pickle_digest}"
 
-class _Hashed:
-    """A file that keeps the digest of what is written to it."""
+
+class _HashingWriter:
+    """Writes to a file, and keeps the SHA-256 of all that it has written."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self.digest = file, hashlib.sha256()
+        self._file = file
+        self.sha256 = hashlib.sha256()
 
     def write(self, data: Any) -> int:
-        data = pickle.PickleBuffer(data).raw()
-        self.digest.update(data)
-        return self._file.write(data)
+        raw_bytes = pickle.PickleBuffer(data).raw()
+        self.sha256.update(raw_bytes)
+        return self._file.write(raw_bytes)
 
 
 def _fingerprint(model: Model, precision: str) -> str | None:
+    """A digest of all that the preparation depends on, or None if it is not worth keeping or not all from files."""
     if not all(isinstance(source.path, str) for source in model.sources):
         return None
-    inputs = [Path(source.path).expanduser().absolute() for source in model.sources]
-    if sum(path.stat().st_size for path in inputs) < _WORTH_KEEPING:
+    input_files = [Path(source.path).expanduser().absolute() for source in model.sources]
+    if sum(path.stat().st_size for path in input_files) < _WORTH_KEEPING:
         return None
-    program = sorted(Path(__file__).parents[1].rglob("*.py"))
+    program_files = sorted(Path(__file__).parents[1].rglob("*.py"))
     keys = model.model_dump(mode="json", exclude={"mcmc"})
     settings = model.mcmc.model_dump(mode="json", exclude={*EXTENDING, "chains"})
     versions = [sys.version, *map(version, _LIBRARIES)]
-    return digest([keys, settings, precision, versions, list(map(str, inputs)), *map(_content, inputs + program)])
+    paths = [str(path) for path in input_files]
+    contents = [_file_digest(path) for path in input_files + program_files]
+    return digest([keys, settings, precision, versions, paths, *contents])
 
 
-def _content(path: Path) -> str:
+def _file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
