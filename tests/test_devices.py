@@ -29,24 +29,26 @@ SHORT = ("--warmup", "0", "--cycles", "20", "--chains", "3", "--quiet")
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(("chains", "slots", "members"), [(3, 4, 1), (35, 3, 2)])
-def test_replicates_side_by_side_as_on_an_accelerator_follow_their_own_paths(chains, slots, members):
+def test_replicates_side_by_side_as_on_an_accelerator_follow_the_paths_that_they_take_alone(chains, slots, members):
     """Both arrangements leave lanes empty, and the second splits each superchain among several slots and groups."""
     case = cases.case("animal")
     problems = [
-        read_problem(case.model(), data=case.data.assign(y=case.data[y]), chains=chains, cycles=20) for y in "yw"
+        read_problem(case.model(), data=case.data.assign(y=case.data[column]), chains=chains, cycles=20)
+        for column in ("y", "w")
     ]
 
     def paths(problems, slots, members):
-        group = Chains(problems, Placement("float32", (jax.devices()[0],), slots, members))
-        group.compile()
-        chunks = list(group.advance(7, range(len(problems))))
-        found = []
-        for at in range(len(problems)):
-            estimates = group.estimates(at)
+        all_chains = Chains(problems, Placement("float32", (jax.devices()[0],), slots, members))
+        all_chains.compile()
+        chunks = list(all_chains.advance(7, range(len(problems))))
+        by_problem = []
+        for problem_index in range(len(problems)):
+            estimates = all_chains.estimates(problem_index)
             summaries = estimates.recorded_draws, estimates.effects()[:2], estimates.averages().errors
-            parts = [np.hstack([chunk[at].trace for chunk in chunks]), *jax.tree.leaves(summaries)]
-            found.append(np.hstack([np.ravel(part) for part in parts]))
-        return found
+            trace = np.hstack([chunk[problem_index].trace for chunk in chunks])
+            parts = [trace, *jax.tree.leaves(summaries)]
+            by_problem.append(np.hstack([np.ravel(part) for part in parts]))
+        return by_problem
 
     alone = [paths([problem], 1, 1)[0] for problem in problems]
     np.testing.assert_allclose(paths(problems, slots, members), alone, atol=1e-3)
@@ -59,7 +61,7 @@ def start(*words, **environment):
 
 
 def in_two_processes(*words):
-    """Each with two virtual devices."""
+    """Run a command in two processes, each with two virtual devices. Return the output and status of each."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     shared = {"JAX_COORDINATOR_ADDRESS": address, "JAX_COORDINATOR_BIND_ADDRESS": address, "JAX_NUM_PROCESSES": "2"}
@@ -67,10 +69,10 @@ def in_two_processes(*words):
         start(*words, "--distributed", JAX_PROCESS_ID=rank, JAX_NUM_CPU_DEVICES="2", **shared) for rank in "01"
     ]
     try:
-        return [(own.communicate(timeout=600)[0].decode(), own.returncode) for own in processes]
+        return [(process.communicate(timeout=600)[0].decode(), process.returncode) for process in processes]
     finally:
-        for own in processes:
-            own.kill()
+        for process in processes:
+            process.kill()
 
 
 def test_chains_spread_over_devices_and_processes_follow_the_same_paths(tmp_path):
@@ -81,7 +83,9 @@ def test_chains_spread_over_devices_and_processes_follow_the_same_paths(tmp_path
     words = "fit", model, "--out", tmp_path / "hosts", *SHORT, "--resume"
     assert [status for _, status in in_two_processes(*words, "--max-time", 0.001)] == [4, 4]
     (first, status), (second, _) = in_two_processes(*words)
-    assert (status, "The results are in" in first, "The results are in" in second) == (3, True, False)
+    assert status == 3
+    assert "The results are in" in first
+    assert "The results are in" not in second
     for name, count in ("devices", 2), ("hosts", 4):
         spread = jaxgen.load(tmp_path / name)
         assert spread.run["devices"] == count
@@ -100,6 +104,10 @@ def test_a_sweep_spreads_over_processes(tmp_path):
     assert (abs(spread["mean"] - alone["mean"]) < 4 * alone["sd"] * np.sqrt(2 / 400)).all()
 
 
+def row_named(name, table):
+    return table.set_index(table.columns[0]).loc[name]
+
+
 @pytest.mark.validation
 def test_256_short_chains_need_fewer_cycles_than_4_long_ones(tmp_path):
     model = write_example("growth", tmp_path, scale=0.2)
@@ -107,13 +115,16 @@ def test_256_short_chains_need_fewer_cycles_than_4_long_ones(tmp_path):
     assert few.converged and many.converged
     assert 4 * (many.run["warmup"] + many.run["cycles"]) < few.run["warmup"] + few.run["cycles"]
     for table, name in ("summary", "h2[weight]"), ("breeding_values", "A1"):
-        first, second = (own.tables[table].set_index(own.tables[table].columns[0]).loc[name] for own in (few, many))
+        first, second = (row_named(name, fit.tables[table]) for fit in (few, many))
         assert abs(first["mean"] - second["mean"]) < 4 * np.hypot(first["mcse"], second["mcse"])
     assert len(many.run["criteria_by_chain"]) == 8
 
 
 class Accelerator:
-    platform, process_index = "gpu", 0
+    """A stand-in for a GPU with `room` bytes of memory, or for one that does not say how much it has."""
+
+    platform = "gpu"
+    process_index = 0
 
     def __init__(self, room):
         self.memory_stats = lambda: None if room is None else {"bytes_limit": room}
@@ -122,9 +133,11 @@ class Accelerator:
 def test_chains_suit_the_device_and_its_memory(tmp_path):
     problem = read_problem(write_example("growth", tmp_path), chains=64)
     needs = memory_needs(problem, "float32")
-    assert [placement.default_chains(problem, own) for own in (jax.devices("cpu"), [Accelerator(0)] * 3)] == [4, 258]
-    rooms = [needs.held(slots, 64) + 1.001 * lanes * needs.running for slots, lanes in ((8, 64), (8, 40))]
-    assert [placement.place(problem, "float32", [Accelerator(room)]).lanes for room in rooms] == [64, 32]
+    assert placement.default_chains(problem, jax.devices("cpu")) == 4
+    assert placement.default_chains(problem, [Accelerator(0)] * 3) == 258
+    for lanes_that_fit, lanes_used in (64, 64), (40, 32):
+        room = needs.held(8, 64) + 1.001 * lanes_that_fit * needs.running
+        assert placement.place(problem, "float32", [Accelerator(room)]).lanes == lanes_used
     assert placement.place(problem, "float32", [Accelerator(None)]).lanes == 64
     with pytest.raises(jaxgen.InputError, match="on each device"):
         placement.place(problem, "float32", [Accelerator(needs.held(8, 64))])
@@ -151,8 +164,12 @@ def lowered(model, **keys):
     problem = read_problem(model, **keys)
     sampler, lanes, group = chunk_arguments(problem, Placement("float32", (Accelerator(None),), 2, 2))
     leaves, structure = jax.tree.flatten((sampler, Span.of(0, 10, 5), lanes, group))
-    flat = jax.jit(aimed_at("gpu", lambda *leaves: jax.tree.leaves(run_chunk(*jax.tree.unflatten(structure, leaves)))))
-    return flat.trace(*leaves).lower(lowering_platforms=("cuda", "tpu")).as_text()
+
+    def run_flat_chunk(*leaves):
+        return jax.tree.leaves(run_chunk(*jax.tree.unflatten(structure, leaves)))
+
+    program = jax.jit(aimed_at("gpu", run_flat_chunk))
+    return program.trace(*leaves).lower(lowering_platforms=("cuda", "tpu")).as_text()
 
 
 @pytest.mark.parametrize("name", [*EXAMPLES, "limits", "counts"])

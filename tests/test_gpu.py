@@ -18,7 +18,8 @@ from tests.conftest import quick_only
 pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")]
 needs_gpu = pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX finds no GPU")
 MODELS = ["animal", "maternal", "singles", "binary", "limits", "counts", "crosses", "recursive", "infected", "uniform"]
-CHAINS, CYCLES = 16, 2
+CHAINS = 16
+CYCLES = 2
 
 
 def as_on_a_gpu(function, platform, lanes=1, **options):
@@ -44,8 +45,9 @@ def test_chains_side_by_side_take_the_steps_of_one_chain_on_a_cpu(name, monkeypa
     if jax.default_backend() == "cpu":
         monkeypatch.setattr(devices, "compiled", as_on_a_gpu)
     together = first_cycles(problem, side_by_side, sampler)
-    # Rounding may turn one of a chain's many Metropolis decisions, after which it goes its own way.
-    assert np.isclose(together, alone, atol=2e-3, rtol=2e-3).all(axis=(1, 2)).sum() >= CHAINS - 1
+    # Rounding may turn one of a chain's many Metropolis decisions, after which it takes another path.
+    chain_agrees = np.isclose(together, alone, atol=2e-3, rtol=2e-3).all(axis=(1, 2))
+    assert chain_agrees.sum() >= CHAINS - 1
 
 
 def assert_agree(first, second):
@@ -53,7 +55,8 @@ def assert_agree(first, second):
         one, other = first.tables[table], second.tables[table]
         z = ((one["mean"] - other["mean"]) / np.hypot(one["mcse"], other["mcse"])).dropna()
         # An effect's error rests on two batches of each of four chains at least.
-        assert z.abs().max() < (stats.norm if table == "summary" else stats.t(7)).isf(1e-4 / (2 * len(z)))
+        distribution = stats.norm if table == "summary" else stats.t(7)
+        assert z.abs().max() < distribution.isf(1e-4 / (2 * len(z)))
 
 
 @needs_gpu
@@ -61,13 +64,16 @@ def assert_agree(first, second):
 def test_a_default_fit_converges_to_the_cpus_posterior(name, precision, tmp_path):
     model = write_example(name, tmp_path, scale=0.3)
     on_gpu, on_cpu = (jaxgen.fit(model, device=kind, precision=precision, quiet=True) for kind in ("gpu", "cpu"))
-    assert (on_gpu.converged, on_gpu.run["device"], on_gpu.run["chains"]) == (True, "gpu", 256)
+    assert on_gpu.converged
+    assert on_gpu.run["device"] == "gpu"
+    assert on_gpu.run["chains"] == 256
     assert_agree(on_gpu, on_cpu)
 
 
 @needs_gpu
 def test_a_checkpoint_moves_between_a_gpu_and_a_cpu(tmp_path):
-    model, options = cases.case("animal").model(), {"chains": 40, "warmup": 100, "quiet": True}
+    model = cases.case("animal").model()
+    options = {"chains": 40, "warmup": 100, "quiet": True}
     for kind, cycles in ("gpu", 100), ("cpu", 200), ("gpu", 300):
         moved = jaxgen.fit(model, out=tmp_path, resume=True, device=kind, cycles=cycles, **options)
     assert_agree(moved, jaxgen.fit(model, device="cpu", cycles=300, seed=2, **options))

@@ -36,7 +36,8 @@ def test_a_resumed_run_neither_reads_nor_plans_and_a_converged_one_keeps_nothing
     with pytest.raises(jaxgen.InputError, match=r"chains \(it was 4\) changed"):
         resume(model, chains=5)
     assert resume(model, ess=100).converged
-    assert not [*model.parent.glob("run/*.pickle"), *model.parent.glob("cache/receipts/*")]
+    assert not list(model.parent.glob("run/*.pickle"))
+    assert not list(model.parent.glob("cache/receipts/*"))
 
 
 def test_changed_records_are_still_refused(model):

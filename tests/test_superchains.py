@@ -34,7 +34,8 @@ def test_nested_rhat_passes_short_chains_that_have_forgotten_their_starts_and_no
     starts = np.tile(rng.normal(0, 3, 8), 32)[:, None]
     draws = signal.lfilter([np.sqrt(1 - 0.95**2)], [1, -0.95], rng.standard_normal((256, 220)), zi=starts)[0]
     early, late = diagnose(np.array([draws[:, :20], draws[:, 200:]])).rhat
-    assert late < 1 + stats.chi2.isf(1e-3, 7) / 7 / 32 / 2 < 1.1 < early
+    bound_if_stationary = 1 + stats.chi2.isf(1e-3, 7) / 7 / 32 / 2
+    assert late < bound_if_stationary < 1.1 < early
     assert diagnose(draws[None, :16, 200:]).rhat > 1.5
 
 
@@ -43,8 +44,8 @@ def test_arviz_sees_the_superchains(tmp_path):
     fit = jaxgen.fit(cases.case("animal").model(), chains=32, out=tmp_path, quiet=True)
     draws = jaxgen.load(tmp_path).to_arviz()["posterior"]["var"].sel(var_label="y.animal")
     assert draws["superchain"].values.tolist() == [*range(8)] * 4
-    theirs = array_stats.rhat_nested(draws.values, draws["superchain"].values, method="identity")
-    assert theirs == pytest.approx(nested_rhat(np.float64(draws)[None])[0], abs=1e-6)
+    by_arviz = array_stats.rhat_nested(draws.values, draws["superchain"].values, method="identity")
+    assert by_arviz == pytest.approx(nested_rhat(np.float64(draws)[None])[0], abs=1e-6)
     assert fit.summary()["ess_bulk"].min() >= fit.run["mixing"]["ess"] >= 400
 
 
