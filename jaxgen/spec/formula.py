@@ -1,6 +1,7 @@
 """Model formulas in the manner of R and lme4, parsed and never executed."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from jaxgen.errors import suggest
 from jaxgen.spec.registry import relationship_functions
@@ -8,26 +9,39 @@ from jaxgen.spec.tokens import Tokens
 
 MAX_TERMS = 200
 MAX_DEGREE = 12
+_LARGEST_BOUND = 1e30  # of the range of Legendre polynomials
+_NAME = r"`[^`]+`|[^\W\d][\w.]*"
 
+# The roles of random terms. A relationship in the registry may bring another.
 GENETIC_ROLES = ("animal", "maternal", "sire", "mgs")
-INDEPENDENT, SCALING = "independent", "scaling"
+INDEPENDENT = "independent"  # written like (1 | herd)
+SCALING = "scaling"  # a factor whose levels each scale the residual variance
+
 BREED_FUNCTIONS = ("share", "heterozygosity", "epistasis")
 
-# How many numbers may follow the column, and a call to show when they do not.
+
+class _Signature(NamedTuple):
+    """How many numbers may follow a function's column, and a call to show when they do not."""
+
+    argument_counts: tuple[int, ...]
+    example: str
+
+
 _FUNCTIONS = {
-    "factor": ((0,), "factor(lact)"),
-    "linear": ((0,), "linear(dim)"),
-    "log": ((0,), "log(dim)"),
-    "poly": ((1,), "poly(age, 2)"),
-    "legendre": ((1, 3), "legendre(dim, 3) or legendre(dim, 3, 5, 305)"),
+    "factor": _Signature((0,), "factor(lact)"),
+    "linear": _Signature((0,), "linear(dim)"),
+    "log": _Signature((0,), "log(dim)"),
+    "poly": _Signature((1,), "poly(age, 2)"),
+    "legendre": _Signature((1, 3), "legendre(dim, 3) or legendre(dim, 3, 5, 305)"),
 }
 
 
 @dataclass(frozen=True)
 class Variable:
-    """A column and how to read it. Without a function, its values decide.
+    """A column, with the `function` and the `arguments` that say how to read it. Without a function, its values decide.
 
-    A breed function makes a column of its own, named as it is written, for the animals in column `animal`.
+    A breed function makes a new column, which is named as the call is written. It describes the animals in column
+    `animal`, and `share` also names a `breed`.
     """
 
     column: str
@@ -51,7 +65,10 @@ INTERCEPT: Term = ()
 
 @dataclass(frozen=True)
 class RandomTermSpec:
-    """Effects on the levels of `columns`, one for each of `slopes`. Columns in `factor()` are taken `as_spelt`."""
+    """A random term as it is written. Each level of its crossed `columns` has one effect for each of its `slopes`.
+
+    The columns that stand in `factor()` are taken `as_spelt`, with no check for misspelt labels.
+    """
 
     role: str
     columns: tuple[str, ...]
@@ -60,6 +77,7 @@ class RandomTermSpec:
 
     @property
     def group(self) -> str:
+        """The name of its grouping factor, like `herd:year`."""
         return ":".join(self.columns)
 
     @property
@@ -69,20 +87,29 @@ class RandomTermSpec:
 
 @dataclass(frozen=True)
 class Formula:
+    """The terms of one linear predictor of the trait in column `response`."""
+
     response: str
     fixed: tuple[Term, ...]
     random: tuple[RandomTermSpec, ...]
 
     @property
     def variables(self) -> list[Variable]:
-        terms = [*self.fixed, *(slope for term in self.random for slope in term.slopes)]
-        return list(dict.fromkeys(variable for term in terms for variable in term))
+        """The distinct variables of its fixed terms and random slopes."""
+        slopes = [slope for term in self.random for slope in term.slopes]
+        return list(dict.fromkeys(variable for term in (*self.fixed, *slopes) for variable in term))
 
     @property
     def columns(self) -> list[str]:
-        grouping = [column for term in self.random for column in term.columns]
-        read = [name for variable in self.variables for name in (variable.animal, variable.column) if name]
-        return list(dict.fromkeys([self.response, *read, *grouping]))
+        """The distinct columns that it reads, starting with the response."""
+        columns = [self.response]
+        for variable in self.variables:
+            if variable.animal:
+                columns.append(variable.animal)
+            columns.append(variable.column)
+        for term in self.random:
+            columns += term.columns
+        return list(dict.fromkeys(columns))
 
 
 def term_name(term: Term) -> str:
@@ -97,15 +124,14 @@ def parse_formula(text: str) -> Formula:
         parser.tokens.expected("'~' after the trait's column, as in 'milk ~ herd + animal(id)'")
     parser.tokens.expect("~")
     formula = parser.right_side(response)
-    if any(term.role == SCALING for term in formula.random):
-        parser.tokens.fail("scaling() acts on the residual variance. Move it to the trait's 'variance'.")
+    parser.refuse_scaling(formula)
     return formula
 
 
 def parse_variance(text: str, response: str = "") -> Formula:
     """Read the terms of a trait's log residual variance."""
     parser = _Parser(text)
-    formula = parser.side(response, "the residual variance")
+    formula = parser.submodel(response, "the residual variance")
     if any(term.slopes != (INTERCEPT,) for term in formula.random):
         parser.tokens.fail("random effects on the variance take no slopes. Write them like (1 | id) or animal(id).")
     return formula
@@ -114,9 +140,8 @@ def parse_variance(text: str, response: str = "") -> Formula:
 def parse_membership(text: str, response: str = "") -> Formula:
     """Read the terms of the liability that puts a record in a mixture's component."""
     parser = _Parser(text)
-    formula = parser.side(response, "the share of each component")
-    if any(term.role == SCALING for term in formula.random):
-        parser.tokens.fail("scaling() acts on the residual variance. Move it to the trait's 'variance'.")
+    formula = parser.submodel(response, "the share of each component")
+    parser.refuse_scaling(formula)
     return formula
 
 
@@ -124,146 +149,209 @@ _Terms = list[Term | RandomTermSpec]
 
 
 class _Parser:
-    """Recursive descent. Each rule returns the terms that its text expands to."""
+    """Recursive descent through this grammar. Each rule returns the terms that its text expands to.
+
+    sum         = ["-"] (product | "0") {("+" | "-") (product | "0")}
+    product     = interaction {"*" interaction}
+    interaction = atom {":" atom}
+    atom        = "1" | column | function "(" arguments ")" | "(" sum ")" | random
+    random      = "(" sum "|" levels ")" | role "(" [sum "|"] levels ")"
+    """
 
     def __init__(self, text: str) -> None:
-        self.tokens = Tokens(text, name=r"`[^`]+`|[^\W\d][\w.]*")
+        self.tokens = Tokens(text, name=_NAME)
 
     def name(self, wanted: str) -> str:
+        """Take a name, without any backticks. An error describes it as `wanted`."""
         return self.tokens.take("name", wanted).strip("`")
 
-    def side(self, response: str, intercept: str) -> Formula:
-        """The terms of a predictor other than the mean."""
+    def submodel(self, response: str, meaning_of_intercept: str) -> Formula:
+        """Read the terms of a linear predictor other than the mean."""
         self.tokens.accept("~")
         formula = self.right_side(response)
         if INTERCEPT not in formula.fixed:
-            self.tokens.fail(f"{intercept} is its intercept, which cannot be removed.")
+            self.tokens.fail(f"{meaning_of_intercept} is its intercept, which cannot be removed.")
         return formula
 
     def right_side(self, response: str) -> Formula:
-        terms = self.sum([INTERCEPT])
+        """Read the terms from here to the end of the text."""
+        terms = self._sum([INTERCEPT])
         self.tokens.take("end", "'+' before the next term (a column name with spaces or signs goes in `backticks`)")
         fixed = sorted((term for term in terms if isinstance(term, tuple)), key=len)
-        formula = Formula(response, tuple(fixed), tuple(term for term in terms if isinstance(term, RandomTermSpec)))
+        random = [term for term in terms if isinstance(term, RandomTermSpec)]
+        formula = Formula(response, tuple(fixed), tuple(random))
         if any(variable.column == response for variable in formula.variables):
             self.tokens.fail(f"'{response}' stands on both sides. Remove it from the right.")
-        forms = {INDEPENDENT: "(... | {})", SCALING: "scaling({})"}
-        written = [forms.get(term.role, f"{term.role}()").format(term.group) for term in formula.random]
-        for what in (what for what in written if written.count(what) > 1):
-            self.tokens.fail(f"{what} appears twice. Keep one, and put any slopes inside it.")
+        outlines = [_outline(term) for term in random]
+        for outline in outlines:
+            if outlines.count(outline) > 1:
+                self.tokens.fail(f"{outline} appears twice. Keep one, and put any slopes inside it.")
         return formula
 
-    def sum(self, terms: _Terms) -> _Terms:
+    def refuse_scaling(self, formula: Formula) -> None:
+        if any(term.role == SCALING for term in formula.random):
+            self.tokens.fail("scaling() acts on the residual variance. Move it to the trait's 'variance'.")
+
+    def _sum(self, terms: _Terms) -> _Terms:
+        """These terms, with those that the text adds and without those that it subtracts."""
         sign: str | None = self.tokens.accept("-") or "+"
         while sign:
-            if self.tokens.next.text == "0":
+            if self.tokens.next.text == "0":  # + 0 means − 1, and − 0 means + 1
                 self.tokens.take("number", "0")
-                terms = self._combine(terms, "-" if sign == "+" else "+", [INTERCEPT])
+                operand: _Terms = [INTERCEPT]
+                is_added = sign == "-"
             else:
-                terms = self._combine(terms, sign, self._product())
+                operand = self._product()
+                is_added = sign == "+"
+            terms = self._distinct(terms + operand) if is_added else _without(terms, operand)
             sign = self.tokens.accept("+", "-")
         return terms
 
-    def _combine(self, terms: _Terms, sign: str, operand: _Terms) -> _Terms:
-        if sign == "+":
-            return self._distinct(terms + operand)
-        removed = set(map(_identity, operand))
-        return [term for term in terms if _identity(term) not in removed]
-
     def _product(self) -> _Terms:
+        """`a * b` expands to `a + b + a:b`."""
         terms = self._interaction()
         while self.tokens.accept("*"):
-            right = self._interaction()
-            terms = self._distinct(terms + right + self._cross(terms, right))
+            operand = self._interaction()
+            terms = self._distinct(terms + operand + self._crossed(terms, operand))
         return terms
 
     def _interaction(self) -> _Terms:
         terms = self._atom()
         while self.tokens.accept(":"):
-            terms = self._cross(terms, self._atom())
+            terms = self._crossed(terms, self._atom())
         return terms
 
-    def _cross(self, left: _Terms, right: _Terms) -> _Terms:
-        return self._distinct([tuple(dict.fromkeys(a + b)) for a in self._fixed(left) for b in self._fixed(right)])
+    def _crossed(self, left: _Terms, right: _Terms) -> _Terms:
+        """The interaction of each term on the left with each on the right."""
+        interactions: _Terms = []
+        for first in self._fixed(left):
+            for second in self._fixed(right):
+                interactions.append(tuple(dict.fromkeys(first + second)))
+        return self._distinct(interactions)
 
     def _fixed(self, terms: _Terms) -> list[Term]:
+        """The same terms, none of which may be random."""
         fixed = [term for term in terms if isinstance(term, tuple)]
         if len(fixed) < len(terms):
             self.tokens.fail("a random term can only be added with '+'. For an interaction, write (1 | herd:year).")
         return fixed
 
     def _distinct(self, terms: _Terms) -> _Terms:
-        first: dict[object, Term | RandomTermSpec] = {}
+        """The first mention of each term."""
+        first_mentions: dict[object, Term | RandomTermSpec] = {}
         for term in terms:
-            first.setdefault(_identity(term), term)
-        if len(first) > MAX_TERMS:
+            first_mentions.setdefault(_identity(term), term)
+        if len(first_mentions) > MAX_TERMS:
             self.tokens.fail(f"it expands to more than {MAX_TERMS} terms. Use ':' for the interactions that you need.")
-        return list(first.values())
+        return list(first_mentions.values())
 
     def _atom(self) -> _Terms:
         if self.tokens.next.text == "1":
             self.tokens.take("number", "1")
             return [INTERCEPT]
         if self.tokens.accept("("):
-            return self._brackets(INDEPENDENT)
+            if self.tokens.holds("|"):
+                return [self._random_term(INDEPENDENT)]
+            return self._bracketed_sum()
         name = self.name("a term")
         if not self.tokens.accept("("):
             return [(Variable(name),)]
-        if name in (*GENETIC_ROLES, *relationship_functions(), SCALING):
-            return self._brackets(name)
-        return [(self._breed_call(name) if name in BREED_FUNCTIONS else self._call(name),)]
+        if name in _random_functions():
+            return [self._random_term(name)]
+        variable = self._breed_call(name) if name in BREED_FUNCTIONS else self._call(name)
+        return [(variable,)]
 
-    def _brackets(self, role: str) -> _Terms:
-        """What follows an opening bracket: a random term, or terms that are merely grouped."""
-        has_bar = self.tokens.holds("|")
-        is_random = has_bar or role != INDEPENDENT
-        terms: _Terms = [INTERCEPT] if is_random else []
-        if has_bar or not is_random:
-            with self.tokens.nested():
-                terms = self.sum(terms)
-        if is_random:
-            if has_bar:
-                self.tokens.expect("|")
-            levels = [self._levels()]
-            while role not in GENETIC_ROLES and self.tokens.accept(":"):
-                levels.append(self._levels())
-            columns, as_spelt = [v.column for v in levels], [v.column for v in levels if v.function]
-            if not terms:
-                self.tokens.fail(f"the term on '{columns[0]}' has no effects. Write 1 before the '|'.")
-            terms = [RandomTermSpec(role, tuple(columns), tuple(self._fixed(terms)), tuple(as_spelt))]
+    # Each of the rules below that ends with a closing bracket starts just after the opening one.
+
+    def _bracketed_sum(self) -> _Terms:
+        with self.tokens.nested():
+            terms = self._sum([])
         self.tokens.expect(")")
         return terms
 
-    def _levels(self) -> Variable:
+    def _random_term(self, role: str) -> RandomTermSpec:
+        slopes: _Terms = [INTERCEPT]
+        if self.tokens.holds("|"):
+            with self.tokens.nested():
+                slopes = self._sum(slopes)
+            self.tokens.expect("|")
+        factors = [self._grouping_factor()]
+        while role not in GENETIC_ROLES and self.tokens.accept(":"):
+            factors.append(self._grouping_factor())
+        columns = tuple(factor.column for factor in factors)
+        as_spelt = tuple(factor.column for factor in factors if factor.function)
+        if not slopes:
+            self.tokens.fail(f"the term on '{columns[0]}' has no effects. Write 1 before the '|'.")
+        term = RandomTermSpec(role, columns, tuple(self._fixed(slopes)), as_spelt)
+        self.tokens.expect(")")
+        return term
+
+    def _grouping_factor(self) -> Variable:
         name = self.name("the column of levels")
-        return self._call(name) if name == "factor" and self.tokens.accept("(") else Variable(name)
+        if name == "factor" and self.tokens.accept("("):
+            return self._call(name)
+        return Variable(name)
 
     def _breed_call(self, function: str) -> Variable:
-        breed = self.name("a breed") if function == "share" else ""
-        names_animal = self.tokens.accept(",") if breed else self.tokens.next.kind == "name"
+        """Read a call like `share(Angus)`, `share(Angus, dam)`, `heterozygosity()` or `epistasis(dam)`."""
+        if function == "share":
+            breed = self.name("a breed")
+            names_animal = self.tokens.accept(",") is not None
+        else:
+            breed = ""
+            names_animal = self.tokens.next.kind == "name"
         animal = self.name("a column of animals") if names_animal else ""
         self.tokens.expect(")")
-        return Variable(f"{function}({', '.join(filter(None, (breed, animal)))})", function, (), breed, animal)
+        arguments = ", ".join(argument for argument in (breed, animal) if argument)
+        return Variable(f"{function}({arguments})", function, (), breed, animal)
 
     def _call(self, function: str) -> Variable:
+        """Read a call of a function of a column, like `poly(age, 2)`."""
         if function not in _FUNCTIONS:
-            known = [*_FUNCTIONS, *BREED_FUNCTIONS, *GENETIC_ROLES, *relationship_functions(), SCALING]
-            self.tokens.fail(f"there is no function '{function}'. {suggest(function, known)}")
-        column, arguments = self.name("a column"), []
+            functions = [*_FUNCTIONS, *BREED_FUNCTIONS, *_random_functions()]
+            self.tokens.fail(f"there is no function '{function}'. {suggest(function, functions)}")
+        column = self.name("a column")
+        arguments = []
         while self.tokens.accept(","):
             sign = -1 if self.tokens.accept("-") else 1
             arguments.append(sign * float(self.tokens.take("number", "a number")))
         self.tokens.expect(")")
-        counts, example = _FUNCTIONS[function]
-        if len(arguments) not in counts:
-            self.tokens.fail(f"{function}() is written like {example}.")
-        if arguments and arguments[0] not in range(1, MAX_DEGREE + 1):
-            self.tokens.fail(f"the degree of {function}() must be a whole number from 1 to {MAX_DEGREE}.")
-        if len(arguments) == 3 and not -1e30 < arguments[1] < arguments[2] < 1e30:
-            self.tokens.fail(f"the range of {function}() must run from low to high, as in {example}.")
+        self._check_arguments(function, arguments)
         return Variable(column, function, tuple(arguments))
+
+    def _check_arguments(self, function: str, arguments: list[float]) -> None:
+        """Any arguments are a degree, and then perhaps the two ends of a range."""
+        argument_counts, example = _FUNCTIONS[function]
+        if len(arguments) not in argument_counts:
+            self.tokens.fail(f"{function}() is written like {example}.")
+        if not arguments:
+            return
+        degree, *bounds = arguments
+        if degree not in range(1, MAX_DEGREE + 1):
+            self.tokens.fail(f"the degree of {function}() must be a whole number from 1 to {MAX_DEGREE}.")
+        if bounds and not -_LARGEST_BOUND < bounds[0] < bounds[1] < _LARGEST_BOUND:
+            self.tokens.fail(f"the range of {function}() must run from low to high, as in {example}.")
+
+
+def _random_functions() -> list[str]:
+    """The functions that make a random term, whose role is the function's name."""
+    return [*GENETIC_ROLES, *relationship_functions(), SCALING]
+
+
+def _outline(term: RandomTermSpec) -> str:
+    """A random term without its slopes. No two terms of a formula may have the same outline."""
+    if term.role == INDEPENDENT:
+        return f"(... | {term.group})"
+    if term.role == SCALING:
+        return f"scaling({term.group})"
+    return f"{term.role}()"
+
+
+def _without(terms: _Terms, removed: _Terms) -> _Terms:
+    identities = {_identity(term) for term in removed}
+    return [term for term in terms if _identity(term) not in identities]
 
 
 def _identity(term: Term | RandomTermSpec) -> object:
-    """`a:b` and `b:a` are one term."""
+    """A key by which terms are compared, so that `a:b` and `b:a` are one term."""
     return frozenset(term) if isinstance(term, tuple) else term

@@ -1,16 +1,15 @@
 """The model specification. A model file, the command line and Python use these names."""
 
-import graphlib
 import re
 from itertools import pairwise
 from typing import Any, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from jaxgen.errors import suggest
 from jaxgen.spec.arithmetic import parse_expression
-from jaxgen.spec.formula import BREED_FUNCTIONS
+from jaxgen.spec.formula import BREED_FUNCTIONS, RandomTermSpec
 from jaxgen.spec.priors import Covariance, ParameterPriorSpec
+from jaxgen.spec.recursion import Recursion, check_recursion
 from jaxgen.spec.section import KeyProblem, Section
 from jaxgen.spec.trait import Trait
 from jaxgen.spec.values import Names, PedigreeTable, Source, TableValue, readable
@@ -18,14 +17,23 @@ from jaxgen.spec.values import Names, PedigreeTable, Source, TableValue, readabl
 MAX_TRAITS = 20
 MAX_CHAINS = 4096
 MIN_CYCLES = 20
-SEGREGATION = "segregation"
+_MAX_CYCLES = 10**9
 
-GENETIC, RESIDUAL, OBSERVED = "genetic", "residual", "observed"
+# Reserved names of covariance matrices.
+GENETIC = "genetic"
+RESIDUAL = "residual"
+SEGREGATION = "segregation"  # stands for the genetic matrices of all pairs of breeds
+
+OBSERVED = "observed"  # names a recursion's λ that acts between the records themselves
 UNUSED_PEDIGREE = "no term uses the pedigree. Add animal(id) or sire(sire), or remove 'pedigree'."
 
 
 class Groups(Section):
-    """Unknown-parent groups: by pedigree `columns`, by `cuts` of the years in column `by`, or by parents' codes."""
+    """Unknown-parent groups, in one of four forms.
+
+    They are named in pedigree `columns`, or formed by `cuts` of the years in column `by`. Or the parents' columns hold
+    the groups' codes, which are the `negative` IDs or the `unlisted` ones.
+    """
 
     columns: Names = Field(default_factory=list, max_length=2)
     by: str | None = None
@@ -35,7 +43,8 @@ class Groups(Section):
 
     @model_validator(mode="after")
     def _one_form(self) -> Self:
-        if bool(self.columns) + bool(self.by) + self.negative + self.unlisted != 1 or bool(self.by) != bool(self.cuts):
+        forms = [bool(self.columns), bool(self.by), self.negative, self.unlisted]
+        if sum(forms) != 1 or bool(self.by) != bool(self.cuts):
             raise ValueError(
                 'give a column, two columns, { by = "born", cuts = [2000, 2010] }, { negative = true } or '
                 "{ unlisted = true }."
@@ -46,37 +55,20 @@ class Groups(Section):
 
     @property
     def codes(self) -> str:
-        """The kind of parent that stands for a group, if any does."""
-        return "negative" if self.negative else "unlisted" if self.unlisted else ""
-
-
-class Recursion(Section):
-    """Traits that act on others. `levels` names the covariance matrices whose λ is free; by default all do."""
-
-    paths: Names = Field(min_length=1)
-    levels: Names | None = None
-    equal: bool = False
-
-    @field_validator("paths")
-    @classmethod
-    def _arrows(cls, paths: list[str]) -> list[str]:
-        for path in paths:
-            if len(names := _names(path)) < 2 or not all(names):
-                raise ValueError(f"'{path:.80}' is not a path. Write it like \"size -> weight\".")
-        return paths
-
-    @property
-    def arrows(self) -> list[tuple[str, str]]:
-        """Each cause with its effect."""
-        return list(dict.fromkeys(pair for path in self.paths for pair in pairwise(_names(path))))
-
-
-def _names(path: str) -> list[str]:
-    return [name.strip(" `") for name in path.split("->")]
+        """The kind of parent's ID that stands for a group, or '' if none does."""
+        if self.negative:
+            return "negative"
+        if self.unlisted:
+            return "unlisted"
+        return ""
 
 
 class Publish(Section):
-    """How breeding values are presented. `base` lists animals, or picks them by values of pedigree columns."""
+    """How breeding values are presented.
+
+    `base` lists the animals of the genetic base, or picks them by values of pedigree columns. `index` gives the weights
+    of each selection index, and `by` is the pedigree column along which the genetic trend is shown.
+    """
 
     base: dict[str, Names] | Names = Field(default_factory=list)
     index: dict[str, dict[str, float]] = Field(default_factory=dict)
@@ -85,12 +77,19 @@ class Publish(Section):
     @field_validator("index", mode="before")
     @classmethod
     def _one_index(cls, index: Any) -> Any:
-        unnamed = isinstance(index, dict) and index and all(isinstance(w, int | float) for w in index.values())
-        return {"index": index} if unnamed else index
+        """A plain table of weights is one index, named 'index'."""
+        if not isinstance(index, dict) or not index:
+            return index
+        holds_weights = all(isinstance(weight, int | float) for weight in index.values())
+        return {"index": index} if holds_weights else index
 
     @property
     def columns(self) -> list[str]:
-        return [*(self.base if isinstance(self.base, dict) else []), *filter(None, [self.by])]
+        """The pedigree's columns that it reads."""
+        columns = list(self.base) if isinstance(self.base, dict) else []
+        if self.by:
+            columns.append(self.by)
+        return columns
 
 
 class Mcmc(Section):
@@ -98,10 +97,10 @@ class Mcmc(Section):
 
     chains: int = Field(default=4, ge=1, le=MAX_CHAINS)
     seed: int = Field(default=1, ge=0)
-    warmup: int | None = Field(default=None, ge=0, le=10**9)
-    cycles: int | None = Field(default=None, ge=MIN_CYCLES, le=10**9)
+    warmup: int | None = Field(default=None, ge=0, le=_MAX_CYCLES)
+    cycles: int | None = Field(default=None, ge=MIN_CYCLES, le=_MAX_CYCLES)
     ess: PositiveFloat = 400
-    max_cycles: int = Field(default=200_000, ge=MIN_CYCLES, le=10**9)
+    max_cycles: int = Field(default=200_000, ge=MIN_CYCLES, le=_MAX_CYCLES)
     thin: int | None = Field(default=None, ge=1)
     save: Names = Field(default_factory=list)
 
@@ -147,9 +146,11 @@ class Model(Section):
     mcmc: Mcmc = Field(default_factory=Mcmc)
 
     def __init__(self, *traits: Trait | str, **keys: Any) -> None:
-        super().__init__(**({"trait": list(traits)} if traits else {}), **keys)
-        self._check_recursion()
-        self._check_pedigree()
+        traits_as_key = {"trait": list(traits)} if traits else {}
+        super().__init__(**traits_as_key, **keys)
+        check_recursion(self.trait, self.recursion)
+        self._check_relationships()
+        self._check_pedigree_keys()
 
     @field_validator("trait", mode="before")
     @classmethod
@@ -188,73 +189,92 @@ class Model(Section):
 
     @property
     def sources(self) -> list[Source]:
-        return [*filter(None, (self.data, self.pedigree, *(section.matrix for section in self.covariance.values())))]
+        """All the tables that the model reads."""
+        matrices = [section.matrix for section in self.covariance.values()]
+        return [source for source in (self.data, self.pedigree, *matrices) if source]
+
+    @property
+    def count_column(self) -> str | None:
+        """The column that says how many records each row stands for. All traits have the same."""
+        return self.trait[0].count
+
+    @property
+    def random_terms(self) -> list[RandomTermSpec]:
+        """The normally distributed random terms of all traits and parts."""
+        return [term for trait in self.trait for _, term in trait.random]
 
     @property
     def pedigree_columns(self) -> list[str]:
-        """Beside the animals and their parents."""
-        groups = [*self.groups.columns, self.groups.by] if self.groups else []
-        return [*self.breeds, *self.publish.columns, *filter(None, groups)]
+        """The pedigree's columns that the model reads, beside those of the animals and their parents."""
+        of_groups = [*self.groups.columns, self.groups.by] if self.groups else []
+        return [*self.breeds, *self.publish.columns, *filter(None, of_groups)]
 
     @property
     def has_genetic_matrix(self) -> bool:
-        """Whether the user's own matrix relates the animals. Any pedigree then serves the base and the trend."""
+        """Whether a matrix from the user relates the animals. Any pedigree then serves the base and the trend."""
         return GENETIC in self.covariance and self.covariance[GENETIC].matrix is not None
 
     def covariance_section(self, matrix: str, source: str = "") -> tuple[str, Covariance]:
         """The most particular section of `[covariance]` that describes a matrix, with its name."""
-        name = next((name for name in section_names(matrix, source) if name in self.covariance), matrix)
-        return name, self.covariance.get(name, Covariance())
+        for name in section_names(matrix, source):
+            if name in self.covariance:
+                return name, self.covariance[name]
+        return matrix, Covariance()
 
     @property
     def animal_columns(self) -> list[str]:
         """The records' columns that name the animals of genetic terms."""
-        terms = (term for trait in self.trait for _, term in trait.random)
-        return list(dict.fromkeys(term.group for term in terms if term.is_genetic))
+        return list(dict.fromkeys(term.group for term in self.random_terms if term.is_genetic))
 
     @property
     def inherited_columns(self) -> list[str]:
-        """The parents' columns that records may lack, since the pedigree has those of their animals."""
-        terms = {(term.role, term.group) for trait in self.trait for _, term in trait.random}
-        has_animals = self.pedigree is not None and any(role == "animal" for role, _ in terms)
-        return ["dam"] if has_animals and not self.has_genetic_matrix and ("maternal", "dam") in terms else []
+        """The parents' columns that records may lack, since the pedigree has the parents of their animals."""
+        if self.pedigree is None or self.has_genetic_matrix:
+            return []
+        terms = self.random_terms
+        has_animals = any(term.role == "animal" for term in terms)
+        has_dams = any(term.role == "maternal" and term.group == "dam" for term in terms)
+        return ["dam"] if has_animals and has_dams else []
 
     @property
     def arrows(self) -> list[tuple[int, int]]:
-        """The recursion's causes and effects, by their places among the traits."""
+        """The recursion's causes and effects, as indices of traits."""
         arrows = self.recursion.arrows if self.recursion else []
         return [(self.names.index(cause), self.names.index(effect)) for cause, effect in arrows]
 
-    def _check_recursion(self) -> None:
-        """A trait among another's covariates acts on it too."""
-        causes = {trait.name: {v.column for v in trait.variables} & set(self.names) for trait in self.trait}
-        for cause, effect in self.recursion.arrows if self.recursion else ():
-            for name in {cause, effect} - causes.keys():
-                raise KeyProblem(("recursion", "paths"), f"'{name}' is not a trait. {suggest(name, self.names)}")
-            causes[effect].add(cause)
-        try:
-            graphlib.TopologicalSorter(causes).prepare()
-        except graphlib.CycleError as loop:
-            reason = f"{' -> '.join(loop.args[1])} is a loop, and feedback is not identified. Remove one of its steps."
-            raise KeyProblem(("recursion", "paths") if self.recursion else ("trait",), reason) from None
+    @property
+    def recursive_traits(self) -> set[int]:
+        """The indices of the traits that are a cause or an effect in the recursion."""
+        return {trait for arrow in self.arrows for trait in arrow}
 
-    def _check_pedigree(self) -> None:
-        genetic = [term for trait in self.trait for _, term in trait.random if term.is_genetic]
-        if genetic and self.pedigree is None and not self.has_genetic_matrix:
-            role, group = genetic[0].role, genetic[0].group
-            raise KeyProblem((), f"{role}({group}) needs a pedigree. Add 'pedigree', or write (1 | {group}).")
-        if self.pedigree is not None and self.has_genetic_matrix:
-            for key, used in ("breeds", self.breeds), ("groups", self.groups), ("unlisted", self.pedigree.unlisted):
-                if used:
+    def _check_relationships(self) -> None:
+        """Genetic terms need a pedigree or a matrix, and a pedigree needs genetic terms."""
+        genetic_terms = [term for term in self.random_terms if term.is_genetic]
+        if self.pedigree is None:
+            if genetic_terms and not self.has_genetic_matrix:
+                term = genetic_terms[0]
+                reason = f"{term.role}({term.group}) needs a pedigree. Add 'pedigree', or write (1 | {term.group})."
+                raise KeyProblem((), reason)
+            return
+        if self.has_genetic_matrix:
+            shaping_keys = {"breeds": self.breeds, "groups": self.groups, "unlisted": self.pedigree.unlisted}
+            for key, value in shaping_keys.items():
+                if value:
                     reason = f"'{key}' shapes the pedigree's relationships, which this matrix replaces. Remove one."
                     raise KeyProblem(("covariance", GENETIC, self.covariance[GENETIC].matrix_key), reason)
-        if self.pedigree is not None and not genetic:
+        if not genetic_terms:
             raise KeyProblem((), UNUSED_PEDIGREE)
-        for key, used in ("breeds", self.breeds), ("groups", self.groups), ("publish", self.publish.columns):
-            if used and self.pedigree is None:
+
+    def _check_pedigree_keys(self) -> None:
+        """Refuse a key or a variable that needs a pedigree, breeding values or breeds, if the model lacks them."""
+        reading_keys = {"breeds": self.breeds, "groups": self.groups, "publish": self.publish.columns}
+        for key, value in reading_keys.items():
+            if value and self.pedigree is None:
                 raise KeyProblem((key,), "it reads the pedigree, and there is none. Add 'pedigree'.")
-        if not genetic and self.publish != Publish():
+        if not self.animal_columns and self.publish != Publish():
             raise KeyProblem(("publish",), "the model has no breeding values. Add a term like animal(id).")
-        for variable in (v for trait in self.trait for v in trait.variables if v.function in BREED_FUNCTIONS):
-            if not self.breeds:
-                raise KeyProblem(("trait",), f"{variable} needs 'breeds', the pedigree's column of founders' breeds.")
+        for trait in self.trait:
+            for variable in trait.variables:
+                if variable.function in BREED_FUNCTIONS and not self.breeds:
+                    reason = f"{variable} needs 'breeds', the pedigree's column of founders' breeds."
+                    raise KeyProblem(("trait",), reason)

@@ -24,12 +24,17 @@ MAX_CATEGORIES = 50
 MAX_MIXED = 10
 MAX_NU = 1000
 MAX_POWER = 3
+_DEFAULT_COMPONENTS = 2  # of a mixture
 
-LOGVAR, MEMBERSHIP = "logvar", "membership"
+# The parts of a trait, each with a formula and a linear predictor. The names of effects hold them, as in
+# `milk.logvar.herd`, which is why the mean's is empty.
+MEAN = ""
+LOGVAR = "logvar"  # the log of the residual variance
+MEMBERSHIP = "membership"  # the liability that chooses a mixture's component
 
 
 class Trait(Section):
-    """Its formula, how it is observed, and how its residuals are distributed."""
+    """A trait's formula, how it is observed, and how its residuals are distributed."""
 
     formula: str
     family: str = "gaussian"
@@ -51,7 +56,9 @@ class Trait(Section):
     )
 
     def __init__(self, formula: str | None = None, **keys: Any) -> None:
-        super().__init__(**({} if formula is None else {"formula": formula}), **keys)
+        if formula is not None:
+            keys["formula"] = formula
+        super().__init__(**keys)
 
     @field_validator("family")
     @classmethod
@@ -63,7 +70,7 @@ class Trait(Section):
 
     @field_validator("formula")
     @classmethod
-    def _parses(cls, text: str) -> str:
+    def _formula_parses(cls, text: str) -> str:
         return readable(text, parse_formula)
 
     @field_validator("variance")
@@ -84,9 +91,11 @@ class Trait(Section):
         return power
 
     @model_validator(mode="after")
-    def _keys_are_honoured(self) -> Self:
-        for reason in self._conflicts():
-            raise ValueError(f"{self.name} {reason}")
+    def _keys_agree(self) -> Self:
+        conflict = next(self._conflicts(), None)
+        if conflict is not None:
+            raise ValueError(f"{self.name} {conflict}")
+        # Now that the trait's name is known, these formulas can be checked for it.
         readable(self.variance, lambda text: parse_variance(text, self.name))
         readable(self.membership, lambda text: parse_membership(text, self.name))
         for variable in self.variables:
@@ -95,11 +104,11 @@ class Trait(Section):
         return self
 
     def _conflicts(self) -> Iterator[str]:
-        given = {key for key, field in type(self).model_fields.items() if getattr(self, key) != _default(field)}
-        given |= {"boxcox"} if self.is_transformed else set()
-        for key in sorted(given - set(FAMILIES[self.family].keys)):
-            if takers := " or ".join(f'"{name}"' for name, entry in FAMILIES.items() if key in entry.keys):
-                yield f"is {self.family}, and '{key}' needs family = {takers}. Change the family, or remove the key."
+        """What is wrong with the keys taken together, as sentences that follow the trait's name."""
+        for key in sorted(self._keys_in_use() - set(FAMILIES[self.family].keys)):
+            families = " or ".join(f'"{name}"' for name, entry in FAMILIES.items() if key in entry.keys)
+            if families:
+                yield f"is {self.family}, and '{key}' needs family = {families}. Change the family, or remove the key."
         if self.categories and len(set(self.categories)) < len(self.categories):
             yield "has categories that repeat a label. List each once."
         if self.nu is not None and self.tails == "normal":
@@ -107,11 +116,23 @@ class Trait(Section):
         if self.h2_at and not self.mean_of:
             yield "has 'h2_at' but is no mean. Add 'mean_of', the column with the number of items."
 
+    def _keys_in_use(self) -> set[str]:
+        """The keys whose values are not the defaults."""
+        keys = set()
+        for key, field in type(self).model_fields.items():
+            if getattr(self, key) != field.get_default(call_default_factory=True):
+                keys.add(key)
+        if self.is_transformed:  # a power of 0 compares equal to the default, False
+            keys.add("boxcox")
+        return keys
+
     def changed(self, **keys: Any) -> Self:
+        """A copy with other values for these keys, which is checked afresh."""
         return type(self)(**self.model_dump(exclude_unset=True) | keys)
 
     @cached_property
     def terms(self) -> Formula:
+        """The terms of the mean."""
         return parse_formula(self.formula)
 
     @cached_property
@@ -133,45 +154,53 @@ class Trait(Section):
 
     @property
     def is_transformed(self) -> bool:
+        """Whether it has a Box-Cox scale."""
         return self.boxcox is not False
 
     @property
     def mixed(self) -> int:
         """The number of a mixture's components, or 1."""
-        return (self.components or 2) if "components" in FAMILIES[self.family].keys else 1
+        is_mixture = "components" in FAMILIES[self.family].keys
+        if not is_mixture:
+            return 1
+        return self.components or _DEFAULT_COMPONENTS
 
     @property
     def formulas(self) -> dict[str, Formula]:
-        """Of the mean, under '', and of the trait's other predictors."""
-        return {"": self.terms, LOGVAR: self.variance_terms, MEMBERSHIP: self.membership_terms}
+        """The formula of each part."""
+        return {MEAN: self.terms, LOGVAR: self.variance_terms, MEMBERSHIP: self.membership_terms}
 
     @property
     def random(self) -> list[tuple[str, RandomTermSpec]]:
-        """The normal effects of all its formulas, each with its formula's key."""
-        return [(part, term) for part, own in self.formulas.items() for term in own.random if term.role != SCALING]
+        """The part and the term of each normally distributed random effect. Scaling factors are not among them."""
+        terms = []
+        for part, formula in self.formulas.items():
+            terms += [(part, term) for term in formula.random if term.role != SCALING]
+        return terms
 
     @property
     def scalings(self) -> list[str]:
+        """The factors whose levels each scale the residual variance."""
         return [term.group for term in self.variance_terms.random if term.role == SCALING]
 
     @property
     def has_membership(self) -> bool:
+        """Whether the formula of its membership has more than an intercept."""
         return len(self.membership_terms.fixed) + len(self.membership_terms.random) > 1
 
     @property
     def animal_column(self) -> str | None:
+        """The column of its `animal()` term, if it has one."""
         return next((term.group for _, term in self.random if term.role == "animal"), None)
 
     @property
     def variables(self) -> list[Variable]:
+        """The variables of all its formulas."""
         return [variable for formula in self.formulas.values() for variable in formula.variables]
 
     @property
     def columns(self) -> list[str]:
-        """All that it reads, its own first. Covariates that the pedigree supplies count as columns."""
-        own = filter(None, (self.weight, self.mean_of, self.count, self.censored))
-        return list(dict.fromkeys([*(name for own in self.formulas.values() for name in own.columns), *own]))
-
-
-def _default(field: Any) -> Any:
-    return field.get_default(call_default_factory=True)
+        """The columns that it reads, starting with its records. Covariates that the pedigree supplies count too."""
+        in_formulas = [name for formula in self.formulas.values() for name in formula.columns]
+        in_keys = [name for name in (self.weight, self.mean_of, self.count, self.censored) if name]
+        return list(dict.fromkeys(in_formulas + in_keys))
