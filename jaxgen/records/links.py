@@ -14,41 +14,56 @@ from jaxgen.spec.trait import Trait
 Link = tuple[str, str]
 """A genetic role and the column that names its animal."""
 
+# The slot in `Pedigree.parents` of each role that has one, by the kind of the pedigree's second parent.
+_SLOTS = {"dam": {"sire": 0, "maternal": 1}, "mgs": {"sire": 0, "mgs": 1}}
+
 
 def find_links(traits: list[Trait], records: Records, pedigree: Pedigree) -> tuple[dict[Link, np.ndarray], Pedigree]:
     """Each link's animal by row, and the pedigree with a founder added wherever a record's parent is unknown."""
-    links, blank = _named(traits, records, pedigree, ("animal",))
-    calf = np.full(len(records), UNKNOWN)
-    for (role, _), animals in links.items():
-        calf = np.where(calf == UNKNOWN, animals, calf) if role == "animal" else calf
-    for link, animals in links.items():
-        pedigree = _fill_unknown(link[0], animals, blank[link], calf, pedigree)
-    return links, pedigree
+    animals_by_link, blank_rows = _named_animals(traits, records, pedigree, required_roles=("animal",))
+    calf = np.full(len(records), UNKNOWN)  # the animal that made each row's records
+    for (role, _), animals in animals_by_link.items():
+        if role == "animal":
+            calf = np.where(calf == UNKNOWN, animals, calf)
+    for (role, column), animals in animals_by_link.items():
+        pedigree = _fill_unknown(role, animals, blank_rows[role, column], calf, pedigree)
+    return animals_by_link, pedigree
 
 
 def links_to_inverse(traits: list[Trait], records: Records, inverse: Inverse) -> dict[Link, np.ndarray]:
-    """A matrix has no place for a founder, so every animal must be named."""
-    return _named(traits, records, inverse, GENETIC_ROLES)[0]
+    """Each link's level of a user's matrix, by row. No founder can be added to it, so every animal must be named."""
+    animals_by_link, _ = _named_animals(traits, records, inverse, required_roles=GENETIC_ROLES)
+    return animals_by_link
 
 
-def _named(
-    traits: list[Trait], records: Records, animals: Pedigree | Inverse, required: tuple[str, ...]
+def _named_animals(
+    traits: list[Trait], records: Records, among: Pedigree | Inverse, required_roles: tuple[str, ...]
 ) -> tuple[dict[Link, np.ndarray], dict[Link, np.ndarray]]:
-    """The animals that the records name, and the rows that name none, which the `required` roles may not have."""
-    uses = [(term, rows) for trait, rows in zip(traits, records.observed, strict=True) for _, term in trait.random]
-    links, blank = {}, {}
-    for role, name in dict.fromkeys((term.role, term.group) for term, _ in uses if term.is_genetic):
-        column, on_column = records.table[name], [(term.role, rows) for term, rows in uses if term.group == name]
-        needed = np.sum([rows for own, rows in on_column if own == role], axis=0) > 0
-        links[role, name] = look_up(column, needed, animals)
-        is_recorded = np.any([rows for _, rows in on_column], axis=0)
-        blank[role, name] = np.flatnonzero(is_recorded & ~column.present)
-        if role in required:
-            require_animals(column, is_recorded, animals)
-    return links, blank
+    """For each link, the animal that each row names, and the numbers of the rows with records that name none.
+
+    A link of one of the `required_roles` may have no such rows.
+    """
+    terms_with_rows = []
+    for trait, rows in zip(traits, records.observed, strict=True):
+        terms_with_rows += [(term, rows) for _, term in trait.random]
+    links = dict.fromkeys((term.role, term.group) for term, _ in terms_with_rows if term.is_genetic)
+
+    animals_by_link = {}
+    blank_rows = {}
+    for role, name in links:
+        column = records.table[name]
+        on_column = [(term, rows) for term, rows in terms_with_rows if term.group == name]
+        uses_link = np.any([rows for term, rows in on_column if term.role == role], axis=0)
+        uses_column = np.any([rows for _, rows in on_column], axis=0)
+        animals_by_link[role, name] = look_up(column, uses_link, among)
+        blank_rows[role, name] = np.flatnonzero(uses_column & ~column.present)
+        if role in required_roles:
+            require_animals(column, uses_column, among)
+    return animals_by_link, blank_rows
 
 
 def require_animals(column: Column, needed: np.ndarray, among: Pedigree | Inverse) -> None:
+    """Refuse the `needed` rows in which this column of animals is blank."""
     rows = np.flatnonzero(needed & ~column.present)
     message = (
         f"the record has no animal in column '{column.name}'. Give it an ID that is in {among.name}, or delete the row."
@@ -57,21 +72,30 @@ def require_animals(column: Column, needed: np.ndarray, among: Pedigree | Invers
 
 
 def _fill_unknown(role: str, animals: np.ndarray, rows: np.ndarray, calf: np.ndarray, pedigree: Pedigree) -> Pedigree:
-    """Give these rows the calf's parent in the pedigree, or else a new founder for each calf. In place."""
+    """Fill in the `animals` of this role in the blank `rows`, in place, and return the pedigree with any new founders.
+
+    A row gets its calf's ancestor in the pedigree, or else a founder that all the calf's rows share. A row whose calf
+    is unknown gets a founder to itself.
+    """
     if not len(rows):
         return pedigree
-    slot = {"sire": 0, {"dam": "maternal", "mgs": "mgs"}[pedigree.second]: 1}.get(role)
-    named, nameless = rows[calf[rows] != UNKNOWN], rows[calf[rows] == UNKNOWN]
-    calves, which = np.unique(calf[named], return_inverse=True)
+    with_calf = rows[calf[rows] != UNKNOWN]
+    without_calf = rows[calf[rows] == UNKNOWN]
+    slot = _SLOTS[pedigree.second].get(role)
     if slot is not None:
-        orphans = calves[pedigree.parents[slot, calves] == UNKNOWN]
-        pedigree = pedigree.with_founders(len(orphans), orphans, slot)
-        animals[named] = pedigree.parents[slot, calf[named]]
+        calves = np.unique(calf[with_calf])
+        lacking_parent = calves[pedigree.parents[slot, calves] == UNKNOWN]
+        pedigree = pedigree.with_founders(len(lacking_parent), lacking_parent, slot)
+        animals[with_calf] = pedigree.parents[slot, calf[with_calf]]
     elif role == "mgs":
-        pedigree = _fill_unknown("maternal", animals, named, calf, pedigree)
-        pedigree = _fill_unknown("sire", animals, named, animals.copy(), pedigree)
+        # The pedigree has dams, so the grandsire is the sire of the calf's dam.
+        pedigree = _fill_unknown("maternal", animals, with_calf, calf, pedigree)
+        dams = animals.copy()
+        pedigree = _fill_unknown("sire", animals, with_calf, dams, pedigree)
     else:
-        animals[named] = len(pedigree) + which
+        # The pedigree has grandsires in place of dams, so a new dam stays unrelated to her calf.
+        calves, calf_index = np.unique(calf[with_calf], return_inverse=True)
+        animals[with_calf] = len(pedigree) + calf_index
         pedigree = pedigree.with_founders(len(calves))
-    animals[nameless] = len(pedigree) + np.arange(len(nameless))
-    return pedigree.with_founders(len(nameless))
+    animals[without_calf] = len(pedigree) + np.arange(len(without_calf))
+    return pedigree.with_founders(len(without_calf))

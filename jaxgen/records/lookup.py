@@ -14,37 +14,42 @@ from jaxgen.spec.formula import Variable
 
 
 def look_up(column: Column, needed: np.ndarray, among: Pedigree | Inverse) -> np.ndarray:
-    """Each row's animal, or UNKNOWN. Those of the `needed` rows must be there."""
-    animals = among.find(column)
-    is_absent = (animals == UNKNOWN) & (tally(column.codes[needed], len(animals)) > 0)
+    """The index of each row's animal, or UNKNOWN. An ID in one of the `needed` rows must be among the animals."""
+    animal_of_label = among.find(column)
+    is_needed = tally(column.codes[needed], len(animal_of_label)) > 0
+    is_absent = is_needed & (animal_of_label == UNKNOWN)
     if is_absent.any():
-        _refuse_strangers(column.where(needed & column.holds(is_absent)), among)
-    return np.append(animals, UNKNOWN)[column.codes]
+        _refuse_absent(column.where(needed & column.holds(is_absent)), among)
+    return np.append(animal_of_label, UNKNOWN)[column.codes]  # the spare entry serves blank rows
 
 
-def _refuse_strangers(column: Column, among: Pedigree | Inverse) -> None:
-    alike = other_spellings(column.labels, among.ids)
-    codes = set(column.labels[codes_for_unknown(column.labels, among.ids)])
+def _refuse_absent(column: Column, among: Pedigree | Inverse) -> None:
+    """Refuse every ID in the column, each with the likeliest reason for its absence."""
+    spellings = other_spellings(column.labels, among.ids)
+    unknown_codes = set(column.labels[codes_for_unknown(column.labels, among.ids)])
     cure = "Correct the ID, or add a row for it there"
     if isinstance(among, Pedigree):
         cure += f". To take all such animals as founders, {among.table.origin.cure('unlisted', 'founders')}"
 
     def reason(label: str) -> str:
-        if label in codes:
+        if label in unknown_codes:
             as_missing = column.origin.cure("missing", {column.name: [label]})
             return f"is not in {among.name}. If it means unknown, {as_missing}; if not, add a row for it there."
-        if label in alike:
-            return f"is not in {among.name}, though {alike[label]!r} is. Spell them alike, or add a row for it there."
+        if label in spellings:
+            spelling = spellings[label]
+            return f"is not in {among.name}, though {spelling!r} is. Spell them alike, or add a row for it there."
         return f"is not in {among.name}. {cure}."
 
     column.refuse(np.ones(len(column.labels), bool), reason)
 
 
 def breed_column(variable: Variable, animals: Column, needed: np.ndarray, population: Population | None) -> Column:
+    """The column of a breed function, such as `share(Angus)`, for each row's animal. It is blank without an animal."""
     assert population is not None and population.breeds is not None
-    if variable.breed.casefold() not in {name.casefold() for name in ["", *population.breeds.names]}:
-        known = suggest(variable.breed, population.breeds.names)
-        raise InputError(f"{variable}: {population.pedigree.name} has no breed '{variable.breed}'. {known}")
-    values = population.breeds.covariate(variable.function, variable.breed)
-    by_row = np.append(values, np.nan)[look_up(animals.without(["0"]), needed, population.pedigree)]
-    return Column.from_values(variable.column, animals.origin, by_row)
+    breeds = population.breeds
+    if variable.breed and variable.breed.casefold() not in {name.casefold() for name in breeds.names}:
+        suggestion = suggest(variable.breed, breeds.names)
+        raise InputError(f"{variable}: {population.pedigree.name} has no breed '{variable.breed}'. {suggestion}")
+    by_animal = breeds.covariate(variable.function, variable.breed)
+    animal_of_row = look_up(animals.without(["0"]), needed, population.pedigree)
+    return Column.from_values(variable.column, animals.origin, np.append(by_animal, np.nan)[animal_of_row])

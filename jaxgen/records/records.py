@@ -41,10 +41,21 @@ MAX_REPEATS = 20_000_000
 
 @dataclass(frozen=True)
 class Records:
-    """The rows with at least one usable record. Arrays are by trait and row; a missing record has weight 0.
+    """The rows with at least one usable record.
 
-    A row stands for `count` records, and a record for the mean of some `items`. `earlier_ranges` are those that
-    Legendre polynomials keep from an earlier run.
+    Attributes:
+        table: the columns of these rows.
+        input_rows: each row's number in the user's data, from 1.
+        response: the records, by trait and row.
+        weight: the weight of each record, which is 0 for a missing one.
+        items: the number of items that each record is the mean of.
+        censoring: the side on which each record is censored, or 0.
+        count: the number of identical records that each row stands for.
+        outcomes: each trait's kind of record.
+        powers: the Box-Cox scale of each trait that has one, by trait index.
+        variables: the classes or the covariates of each variable in the formulas.
+        dropped: notes for the user on what was left out or filled in.
+        earlier_ranges: the ranges that Legendre polynomials keep from an earlier run.
     """
 
     table: Table
@@ -65,48 +76,61 @@ class Records:
 
     @property
     def observed(self) -> np.ndarray:
+        """Whether there is a record, by trait and row."""
         return self.weight > 0
 
     @cached_property
     def hidden(self) -> dict[int, LatentOutcome]:
-        return {at: own for at, own in enumerate(self.outcomes) if isinstance(own, LatentOutcome)}
+        """The outcomes of the traits with a latent scale, such as scores and counts, by trait index."""
+        return {trait: outcome for trait, outcome in enumerate(self.outcomes) if isinstance(outcome, LatentOutcome)}
 
     @cached_property
     def categories(self) -> dict[int, list[str]]:
-        return {at: own.categories for at, own in enumerate(self.outcomes) if own.categories}
+        """The categories of the ordinal traits, by trait index."""
+        return {trait: outcome.categories for trait, outcome in enumerate(self.outcomes) if outcome.categories}
 
     @cached_property
     def held(self) -> np.ndarray:
         """The response, on each trait's Box-Cox scale if it has one."""
         if not self.powers:
             return self.response
-        return np.array([self.powers[at].held(y) if at in self.powers else y for at, y in enumerate(self.response)])
+        by_trait = list(self.response)
+        for trait, power in self.powers.items():
+            by_trait[trait] = power.held(self.response[trait])
+        return np.array(by_trait)
 
     def stretch(self, trait: int) -> float:
+        """The `stretch` of a trait's Box-Cox scale, or 1 if it has none."""
         return self.powers[trait].stretch if trait in self.powers else 1.0
 
     @cached_property
     def units(self) -> np.ndarray:
-        """Each trait's standard deviation, which is its unit inside the sampler. A latent scale has its own."""
-        spread = np.std(self.held, axis=1, where=self.observed)
-        return np.array([own if own > 0 and at not in self.hidden else 1.0 for at, own in enumerate(spread)])
+        """Each trait's unit inside the sampler: its standard deviation, or 1 if that is 0 or its scale is latent."""
+        deviations = np.std(self.held, axis=1, where=self.observed)
+        units = np.where(deviations > 0, deviations, 1.0)
+        units[list(self.hidden)] = 1
+        return units
 
     def factors(self, term: Term) -> Term:
+        """The variables of a term that are read as classes."""
         return tuple(variable for variable in term if isinstance(self.variables[variable], Classes))
 
     def classes(self, term: Term, rows: np.ndarray | None = None) -> Classes:
         """The combinations of a term's classes, in all rows or in some. A term without classes has one level."""
-        classes = [reading for reading in map(self.variables.get, term) if isinstance(reading, Classes)]
-        classes = classes or [Classes(np.zeros(len(self), np.int32), np.array([""], object), np.zeros((0, 1), bool))]
-        return cross_classes([c if rows is None or not len(c.is_base) else c.among(rows) for c in classes])
+        factors = [reading for reading in map(self.variables.get, term) if isinstance(reading, Classes)]
+        if not factors:
+            factors = [Classes(np.zeros(len(self), np.int32), np.array([""], object), np.zeros((0, 1), bool))]
+        elif rows is not None:
+            factors = [factor.among(rows) for factor in factors]
+        return cross_classes(factors)
 
     def covariates(self, term: Term) -> Covariates:
-        return cross_covariates(
-            [reading for reading in map(self.variables.get, term) if isinstance(reading, dict)], len(self)
-        )
+        """The products of a term's covariates, by name. A term without covariates has a column of ones, named ''."""
+        covariates = [reading for reading in map(self.variables.get, term) if isinstance(reading, dict)]
+        return cross_covariates(covariates, len(self))
 
     def groups(self, term: RandomTermSpec, are_ids: bool = False) -> Classes:
-        """The levels of an independent or scaling term."""
+        """The levels of an independent or scaling term. Unless they `are_ids`, likely misspellings are refused."""
         for name in term.columns:
             if not are_ids and name not in term.as_spelt:
                 check_spelling(self.table[name])
@@ -114,32 +138,34 @@ class Records:
         return cross_classes([Classes.of(column.codes, column.labels) for column in columns])
 
     def at(self, rows: np.ndarray) -> Self:
-        """These rows, which may repeat. The variables are yet to be read from them."""
-        names = "input_rows", "response", "weight", "items", "censoring", "count"
-        arrays = {name: getattr(self, name).take(rows, -1) for name in names}
+        """The records of these rows, which may repeat. The variables are yet to be read from them."""
+        by_row = "input_rows", "response", "weight", "items", "censoring", "count"
+        arrays = {name: getattr(self, name).take(rows, axis=-1) for name in by_row}
         return replace(self, table=self.table.at(rows), variables={}, **arrays)
 
-    def reading(self, users: dict[Variable, list[int]]) -> Self:
-        """Each variable is read in the rows of the traits that use it."""
+    def with_variables(self, traits_of: dict[Variable, list[int]]) -> Self:
+        """The records with these variables read, each in the rows of the traits that use it."""
 
         def read(variable: Variable) -> Classes | Covariates:
-            column = self.table[variable.column].where(rows_of(self.observed[users[variable]]))
-            return read_variable(variable, column, self.earlier_ranges.get(variable))
+            rows = rows_of(self.observed[traits_of[variable]])
+            return read_variable(variable, self.table[variable.column].where(rows), self.earlier_ranges.get(variable))
 
-        return replace(self, variables=dict(zip(users, in_parallel(read, users), strict=True)))
+        return replace(self, variables=dict(zip(traits_of, in_parallel(read, traits_of), strict=True)))
 
     def holding(self, values: dict[Variable, dict[str, float]]) -> Self:
-        """As if some covariates had these values in every row."""
-        held = {v: {name: np.full(len(self), value) for name, value in own.items()} for v, own in values.items()}
-        return replace(self, variables=self.variables | held)
+        """The records as they would be if some variables' covariates had these values in every row."""
+        variables = dict(self.variables)
+        for variable, covariates in values.items():
+            variables[variable] = {name: np.full(len(self), value) for name, value in covariates.items()}
+        return replace(self, variables=variables)
 
 
 def read_data(model: Model, report: FaultHandler = raise_any) -> Table:
     """The columns that the model reads from its data. Those that the pedigree may supply are empty if absent."""
-    supplied = _breed_variables(model)
-    names = (name for trait in model.trait for name in trait.columns if name not in supplied)
-    wanted = {name: ANIMAL_HEADINGS.get(name, (name,)) for name in names}
-    table = read_table(model.data, "data", wanted, model.inherited_columns, report)
+    from_breeds = _breed_variables(model)
+    names = [name for trait in model.trait for name in trait.columns if name not in from_breeds]
+    headings = {name: ANIMAL_HEADINGS.get(name, (name,)) for name in names}
+    table = read_table(model.data, "data", headings, model.inherited_columns, report)
     for name in table.columns.keys() - model.animal_columns:
         table.columns[name] = without_markers(table[name])
     for name in model.inherited_columns:
@@ -150,96 +176,149 @@ def read_data(model: Model, report: FaultHandler = raise_any) -> Table:
 def read_records(
     model: Model, table: Table, population: Population | None, earlier_ranges: dict[Variable, Range] | None = None
 ) -> Records:
-    parents = {term.group for trait in model.trait for _, term in trait.random if term.role in PARENT_ROLES}
+    """Screen the table from `read_data`, and read the model's traits and variables from its usable rows."""
     table = with_breed_columns(model, table, population)
-    table = replace(table, columns=table.columns | {name: table[name].as_ids() for name in parents})
+    parent_columns = {term.group for term in model.random_terms if term.role in PARENT_ROLES}
+    table = replace(table, columns=table.columns | {name: table[name].as_ids() for name in parent_columns})
 
-    dropped, outcomes, powers = list[str](), list[Outcome](), dict[int, BoxCoxScale]()
+    records = _read_traits(model, table, earlier_ranges or {})
+    is_used = rows_of(records.observed)
+    if not is_used.all():
+        records = records.at(np.flatnonzero(is_used))
+    traits_of = users_of_variables(model)
+    records = records.with_variables(traits_of)
+    if model.count_column and _needs_single_residuals(model, records):
+        return _one_row_for_each_record(records, traits_of)
+    return records
+
+
+def _read_traits(model: Model, table: Table, earlier_ranges: dict[Variable, Range]) -> Records:
+    """The records of all the table's rows, usable or not, and without any variables."""
+    dropped: list[str] = []
     weight = np.array([record_weights(model, trait, table, dropped) for trait in model.trait])
-    raise_any(record_faults(model, table, weight > 0))
-    response, items, censoring = np.zeros(weight.shape), np.ones(weight.shape), np.zeros(weight.shape, np.int8)
-    for at, (trait, usable) in enumerate(zip(model.trait, weight > 0, strict=True)):
-        outcome, response[at] = outcome_class(trait).read(trait, table[trait.name].where(usable))
+    observed = weight > 0
+    raise_any(record_faults(model, table, observed))
+
+    response = np.zeros(weight.shape)
+    items = np.ones(weight.shape)
+    censoring = np.zeros(weight.shape, np.int8)
+    outcomes = []
+    powers = {}
+    for index, (trait, rows) in enumerate(zip(model.trait, observed, strict=True)):
+        outcome, response[index] = outcome_class(trait).read(trait, table[trait.name].where(rows))
         outcomes.append(outcome)
         dropped += outcome.notes
         if trait.is_transformed:
-            powers[at] = BoxCoxScale.of(response[at, usable], trait.boxcox)
+            powers[index] = BoxCoxScale.of(response[index, rows], trait.boxcox)
         if trait.mean_of:
-            items[at, usable] = amounts.read_items(table[trait.mean_of].where(usable))[usable]
+            items[index, rows] = amounts.read_items(table[trait.mean_of].where(rows))[rows]
         if trait.censored:
-            censoring[at] = read_censoring(table[trait.censored].where(usable))
-    dropped += [
-        f"no record names its {name}, so the pedigree does"
-        for name in model.inherited_columns
-        if not len(table[name].labels)
-    ]
-    if empty := len(table) - np.any([table[trait.name].present for trait in model.trait], axis=0).sum():
-        dropped.append(f"{empty:,} rows hold no record of any trait")
+            censoring[index] = read_censoring(table[trait.censored].where(rows))
+    dropped += _notes_on_blanks(model, table)
 
-    counted, used, rows = model.trait[0].count, weight.sum(axis=0) > 0, np.arange(len(table), dtype=np.int32) + 1
-    count = amounts.read_counts(table[counted].where(used)) if counted else np.ones(len(table))
-    variables = users_of_variables(model)
-    records = Records(
-        table, rows, response, weight, items, censoring, count, outcomes, powers, {}, dropped, earlier_ranges or {}
+    if model.count_column:
+        count = amounts.read_counts(table[model.count_column].where(rows_of(observed)))
+    else:
+        count = np.ones(len(table))
+    input_rows = np.arange(len(table), dtype=np.int32) + 1
+    return Records(
+        table, input_rows, response, weight, items, censoring, count, outcomes, powers, {}, dropped, earlier_ranges
     )
-    records = (records if used.all() else records.at(np.flatnonzero(used))).reading(variables)
-    return _repeated(records, variables) if counted and _reads_residuals(model, records) else records
+
+
+def _notes_on_blanks(model: Model, table: Table) -> list[str]:
+    """Notes on the parents' columns that are empty, and on the rows without any trait."""
+    notes = []
+    for name in model.inherited_columns:
+        if not len(table[name].labels):
+            notes.append(f"no record names its {name}, so the pedigree does")
+    empty_count = len(table) - _has_any_trait(model, table).sum()
+    if empty_count:
+        notes.append(f"{empty_count:,} rows hold no record of any trait")
+    return notes
+
+
+def _has_any_trait(model: Model, table: Table) -> np.ndarray:
+    return np.any([table[trait.name].present for trait in model.trait], axis=0)
 
 
 def _breed_variables(model: Model) -> dict[str, tuple[Variable, Trait]]:
-    return {v.column: (v, trait) for trait in model.trait for v in trait.variables if v.function in BREED_FUNCTIONS}
+    """The variables that come from the animals' breeds, by column name, each with a trait that uses it."""
+    variables = {}
+    for trait in model.trait:
+        for variable in trait.variables:
+            if variable.function in BREED_FUNCTIONS:
+                variables[variable.column] = variable, trait
+    return variables
 
 
 def with_breed_columns(model: Model, table: Table, population: Population | None) -> Table:
-    recorded = np.any([table[trait.name].present for trait in model.trait], axis=0)
-    columns = {
-        name: breed_column(variable, table[variable.animal or str(trait.animal_column)], recorded, population)
-        for name, (variable, trait) in _breed_variables(model).items()
-    }
-    return replace(table, columns=table.columns | columns)
+    """The table with a column for each breed share, heterozygosity or epistasis in the formulas."""
+    is_recorded = _has_any_trait(model, table)
+    columns = dict(table.columns)
+    for name, (variable, trait) in _breed_variables(model).items():
+        animals = table[variable.animal or str(trait.animal_column)]
+        columns[name] = breed_column(variable, animals, is_recorded, population)
+    return replace(table, columns=columns)
 
 
-def _reads_residuals(model: Model, records: Records) -> bool:
-    """Whether any move needs each record's own residual. An ordinal trait with a few fixed effects has none."""
-    trait, *others = model.trait
-    has_levels = trait.random or any(len(records.classes(term)) > LARGE for term in trait.terms.fixed)
-    return bool(others or has_levels or not trait.is_ordinal)
+def _needs_single_residuals(model: Model, records: Records) -> bool:
+    """Whether some move needs a residual for every record. Only one ordinal trait with small fixed terms does not."""
+    trait, *other_traits = model.trait
+    if other_traits or trait.random or not trait.is_ordinal:
+        return True
+    return any(len(records.classes(term)) > LARGE for term in trait.terms.fixed)
 
 
-def _repeated(records: Records, variables: dict[Variable, list[int]]) -> Records:
-    if (total := records.count.sum()) > MAX_REPEATS:
+def _one_row_for_each_record(records: Records, traits_of: dict[Variable, list[int]]) -> Records:
+    """The records with each row repeated as often as its count says."""
+    total = records.count.sum()
+    if total > MAX_REPEATS:
         raise InputError(
             f"{records.table.origin.name}: the counts add up to {total:,.0f} records, and this model needs a residual "
             f"for each; the limit is {MAX_REPEATS:,}. Check the column of counts."
         )
-    records = records.at(np.repeat(np.arange(len(records)), records.count.astype(int))).reading(variables)
+    records = records.at(np.repeat(np.arange(len(records)), records.count.astype(int)))
+    records = records.with_variables(traits_of)
     return replace(records, count=np.ones(len(records)))
 
 
 def record_weights(model: Model, trait: Trait, table: Table, dropped: list[str]) -> np.ndarray:
-    """A trait's weights, 0 for the records that lack something it needs. These are noted in `dropped`."""
-    usable, weight = table[trait.name].present, np.ones(len(table))
-    in_terms = {variable.column for variable in trait.variables}
-    grouped = [
-        term for own in trait.formulas.values() for term in own.random if len(term.columns) > 1 or term.role == SCALING
-    ]
-    in_terms |= {column for term in grouped for column in term.columns}
-    may_lack = {*model.animal_columns, trait.censored} - in_terms
-    needed = [name for name in trait.columns[1:] if name in table.columns and name not in may_lack]
-    reasons = {f"no value of '{name}'": ~table[name].present for name in needed}
+    """A trait's weights, which are 0 for the records that lack something it needs. These are noted in `dropped`."""
+    is_usable = table[trait.name].present
+    required = [name for name in _required_columns(model, trait) if name in table.columns]
+    rows_by_reason = {f"no value of '{name}'": ~table[name].present for name in required}
+    weight = np.ones(len(table))
     if trait.weight:
-        weight = amounts.read_weights(table[trait.weight].where(usable))
-        reasons["a weight of 0"] = weight == 0
+        weight = amounts.read_weights(table[trait.weight].where(is_usable))
+        rows_by_reason["a weight of 0"] = weight == 0
     if trait.mean_of:
-        reasons["no items"] = amounts.read_items(table[trait.mean_of].where(usable)) == 0
+        rows_by_reason["no items"] = amounts.read_items(table[trait.mean_of].where(is_usable)) == 0
     if trait.count:
-        reasons["a count of 0"] = amounts.read_counts(table[trait.count].where(usable)) == 0
-    for reason, lacking in reasons.items():
-        if lines := list(table.origin.numbers[usable & lacking]):
+        rows_by_reason["a count of 0"] = amounts.read_counts(table[trait.count].where(is_usable)) == 0
+
+    for reason, is_lacking in rows_by_reason.items():
+        lines = list(table.origin.numbers[is_usable & is_lacking])
+        if lines:
             where = f"{table.origin.unit} {listing(lines)}"
             dropped.append(f"{len(lines):,} records of {trait.name} have {reason} ({where})")
-        usable &= ~lacking
-    if not usable.any():
+        is_usable &= ~is_lacking
+    if not is_usable.any():
         why = f": {'; '.join(dropped)}" if dropped else ""
         raise InputError(f"{table.origin.name} holds no usable record of '{trait.name}'{why}. Check the columns.")
-    return np.where(usable, weight, 0)
+    return np.where(is_usable, weight, 0)
+
+
+def _required_columns(model: Model, trait: Trait) -> list[str]:
+    """The columns, other than the trait's, in which a usable record needs a value.
+
+    A column of animals or of censoring may be blank, unless it also serves as a variable, in an interaction of levels
+    or in a scaling factor.
+    """
+    may_be_blank = {*model.animal_columns, trait.censored}
+    may_be_blank -= {variable.column for variable in trait.variables}
+    for formula in trait.formulas.values():
+        for term in formula.random:
+            if len(term.columns) > 1 or term.role == SCALING:
+                may_be_blank -= set(term.columns)
+    return [name for name in trait.columns[1:] if name not in may_be_blank]

@@ -1,4 +1,4 @@
-"""A user's own relationship matrix, held as its sparse inverse."""
+"""A relationship matrix that the user supplies, held as its sparse inverse."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +15,17 @@ from jaxgen.linalg.sparse_cholesky import Elimination, Factorisation, TooLarge
 from jaxgen.spec.priors import Covariance
 
 MAX_INVERTED = 10_000
-_ROUNDING = 1e-12  # of an inverse's diagonal
+_MOST_IDS_LISTED = 10
+_ROUNDING = 1e-12  # an entry of an inverse counts as 0 below this share of its two diagonal entries' geometric mean
+_LEAST_PIVOT = 1e-8  # as a share of its diagonal entry; with a smaller one, a matrix is singular but for rounding
 
 
 @dataclass(frozen=True)
 class Inverse:
-    """One that is too large to factorise is taken on trust."""
+    """The inverse `matrix` of the relationships among `ids`. Messages call its table by `name`.
+
+    If it is too large to factorise, it has no `factorisation`, and is taken to be positive definite.
+    """
 
     name: str
     ids: pd.Index
@@ -36,19 +41,21 @@ class Inverse:
 
     @cached_property
     def variances(self) -> np.ndarray:
-        """The diagonal of the relationship matrix itself."""
-        eye = sparse.eye_array(len(self))
-        return (
-            np.full(len(self), np.nan) if self.factorisation is None else self.factorisation.inverse_between(eye, eye)
-        )
+        """The diagonal of the relationship matrix itself, or NaN without a factorisation."""
+        if self.factorisation is None:
+            return np.full(len(self), np.nan)
+        identity = sparse.eye_array(len(self))
+        return self.factorisation.inverse_between(identity, identity)
 
 
 def read_matrix(section: Covariance) -> Inverse:
-    """Its `inverse`, or the inverse of its `relationships`."""
+    """Read a section's `inverse`, or read its `relationships` and invert them."""
     assert section.matrix is not None
     name, ids, matrix = read_symmetric(section.matrix, section.matrix_key)
-    if lacking := ids[matrix.diagonal() <= 0].tolist():
-        raise InputError(f"{name}: {listing(lacking, 10)} has no positive entry with itself. Add its diagonal.")
+    without_diagonal = ids[matrix.diagonal() <= 0].tolist()
+    if without_diagonal:
+        listed = listing(without_diagonal, _MOST_IDS_LISTED)
+        raise InputError(f"{name}: {listed} has no positive entry with itself. Add its diagonal.")
     try:
         if section.relationships:
             matrix = _inverted(name, matrix)
@@ -63,15 +70,15 @@ def read_matrix(section: Covariance) -> Inverse:
 
 
 def _inverted(name: str, relationships: sparse.csr_array) -> sparse.csr_array:
-    """Without the entries that are 0 but for rounding, as most are for a pedigree."""
+    """The inverse, without the entries that are 0 but for rounding, as most are for a pedigree."""
     size = relationships.shape[0]
     if size > MAX_INVERTED:
         raise InputError(f"{name} has {size:,} levels, and {MAX_INVERTED:,} is the most to invert. Give its 'inverse'.")
     root = linalg.cholesky(relationships.toarray(), lower=True, overwrite_a=True)
-    if (root.diagonal() ** 2 < 1e-8 * relationships.diagonal()).any():
+    if (root.diagonal() ** 2 < _LEAST_PIVOT * relationships.diagonal()).any():
         raise np.linalg.LinAlgError("the matrix is singular but for rounding")
-    lower = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)[0]
-    scales = np.sqrt(lower.diagonal())
-    lower[abs(lower) < _ROUNDING * np.outer(scales, scales)] = 0
-    triangle = sparse.csr_array(lower)
+    lower_inverse, _ = linalg.lapack.dpotri(root, lower=True, overwrite_c=True)
+    scales = np.sqrt(lower_inverse.diagonal())
+    lower_inverse[abs(lower_inverse) < _ROUNDING * np.outer(scales, scales)] = 0
+    triangle = sparse.csr_array(lower_inverse)
     return (triangle + sparse.tril(triangle, -1).T).tocsr()
