@@ -15,40 +15,52 @@ ROUNDING = 1e-7
 
 
 def converted(model, folder):
-    (folder / "model.toml").write_text(convert(model.write(folder), known=True)[0], encoding="utf-8")
-    return folder / "model.toml"
+    """Write a BLUPF90 model to the folder, and return the model file that it converts to."""
+    model_file = folder / "model.toml"
+    text = convert(model.write(folder), known=True)[0]
+    model_file.write_text(text, encoding="utf-8")
+    return model_file
 
 
 def solve_densely(model_file):
-    """From the arrays that jaxgen's solver and sampler work on."""
+    """BLUP through V = ZGZ′ + R, from the arrays that jaxgen's solver and sampler work on."""
     problem = read_problem(model_file, False)
     records = problem.records
     traits, rows = np.nonzero(records.observed)
-    weights = records.weight[traits, rows]
-    root = problem.parameters.matrices[-1].known_root * problem.parameters.matrices[-1].units[:, None]
-    v = (root @ root.T)[np.ix_(traits, traits)] * (rows[:, None] == rows) / np.sqrt(np.outer(weights, weights))
+    v = _residual_covariance(problem.parameters.matrices[-1], records.weight[traits, rows], traits, rows)
 
-    genetic = None
+    genetic_term = None
     for term in problem.terms:
         root = term.matrix.known_root
         g = np.kron(root @ root.T, np.linalg.inv(term.arrays.precision.as_sparse().toarray()))
-        z = np.hstack([_incidence(term, k, traits, rows) for k in range(len(root))]) * records.units[traits, None]
+        incidences = [_incidence(term, component, traits, rows) for component in range(len(root))]
+        z = np.hstack(incidences) * records.units[traits, None]
         v += z @ g @ z.T
         if term.is_genetic:
-            genetic = term
+            genetic_term = term
             covariance_with_records = g @ z.T
 
-    contrasts = linalg.null_space(linalg.block_diag(*map(_fixed_columns, problem.fixed.bases)).T)
+    x = linalg.block_diag(*map(_fixed_columns, problem.fixed.bases))
+    contrasts = linalg.null_space(x.T)
     p = contrasts @ np.linalg.solve(contrasts.T @ v @ contrasts, contrasts.T)
     y = records.response[traits, rows]
-    return Solved(y, p, _breeding_values(genetic, covariance_with_records @ p @ y) if genetic else [])
+    if genetic_term is None:
+        return Solved(y, p, [])
+    return Solved(y, p, _breeding_values(genetic_term, covariance_with_records @ p @ y))
+
+
+def _residual_covariance(matrix, weights, traits, rows):
+    root = matrix.known_root * matrix.units[:, None]
+    share_a_row = rows[:, None] == rows
+    return (root @ root.T)[np.ix_(traits, traits)] * share_a_row / np.sqrt(np.outer(weights, weights))
 
 
 def _incidence(term, component, traits, rows):
     covariates = term.arrays.grouping.covariates
     values = np.ones(len(rows)) if covariates is None else covariates[term.arrays.features[component], rows]
-    values = values * (traits == term.matrix.components[component].trait)
-    return values[:, None] * (term.by_row(component)[rows, None] == np.arange(term.arrays.precision.size))
+    is_of_trait = traits == term.matrix.components[component].trait
+    is_in_level = term.by_row(component)[rows, None] == np.arange(term.arrays.precision.size)
+    return (values * is_of_trait)[:, None] * is_in_level
 
 
 def _fixed_columns(basis):
@@ -66,17 +78,17 @@ def _breeding_values(term, solutions):
     ]
 
 
-def assert_same_breeding_values(found, expected, tolerance):
+def assert_same_breeding_values(actual, expected, tolerance):
     """Each of BLUPF90's genetic effects is one of jaxgen's on the same trait, for all of BLUPF90's animals.
 
     jaxgen does not list an animal that has neither a row in the pedigree nor a record, and whose solution is 0.
     """
-    unmatched = list(found)
+    unmatched = list(actual)
     for trait, by_id in expected:
         errors = np.full(len(unmatched), np.inf)
-        for at, (its_trait, solutions) in enumerate(unmatched):
-            if its_trait == trait:
-                errors[at] = max(abs(solutions.get(animal, 0) - value) for animal, value in by_id.items())
+        for index, (candidate_trait, solutions) in enumerate(unmatched):
+            if candidate_trait == trait:
+                errors[index] = max(abs(solutions.get(animal, 0) - value) for animal, value in by_id.items())
         assert min(errors) < tolerance
         del unmatched[np.argmin(errors)]
     assert not unmatched
@@ -84,13 +96,14 @@ def assert_same_breeding_values(found, expected, tolerance):
 
 def assert_same_equations(model_file, expected):
     """With y, the matrix P fixes the fitted values and the restricted likelihood."""
-    found = solve_densely(model_file)
-    np.testing.assert_array_equal(found.y, expected.y)
-    np.testing.assert_allclose(found.p, expected.p, atol=ROUNDING, rtol=0)
-    assert_same_breeding_values(found.breeding_values, expected.breeding_values, ROUNDING)
+    actual = solve_densely(model_file)
+    np.testing.assert_array_equal(actual.y, expected.y)
+    np.testing.assert_allclose(actual.p, expected.p, atol=ROUNDING, rtol=0)
+    assert_same_breeding_values(actual.breeding_values, expected.breeding_values, ROUNDING)
 
 
 def seeds(quick, total):
+    """The first `quick` seeds always run, and the others only with the validation tests."""
     return [pytest.param(seed, marks=pytest.mark.validation if seed >= quick else ()) for seed in range(total)]
 
 
@@ -114,11 +127,12 @@ def test_solve_finds_blupf90s_breeding_values(style, seed, tmp_path):
     is_sire_model = any(group.kind == "add_sire" for group in renumbered.groups)
     solution = jaxgen.solve(converted(model, tmp_path), draws=0, quiet=True)
 
-    found = []
+    actual = []
     for component, table in solution.breeding_values().groupby("component"):
         trait, role, *_ = component.split(".")
         is_derived_from_sires = is_sire_model and role in ("direct", "maternal")
         if not is_derived_from_sires:
-            found.append((int(trait[1:]) - 1, dict(zip(table["id"], table["mean"], strict=True))))
+            trait_index = int(trait[1:]) - 1
+            actual.append((trait_index, dict(zip(table["id"], table["mean"], strict=True))))
     # The iteration stops at a relative residual of 10⁻⁹.
-    assert_same_breeding_values(found, renumbered.solve().breeding_values, 100 * ROUNDING)
+    assert_same_breeding_values(actual, renumbered.solve().breeding_values, 100 * ROUNDING)

@@ -14,28 +14,47 @@ from tests.conftest import quick_only
 
 
 def bound(count):
+    """The size that any of so many standard normal errors exceeds by chance once in 1,000 runs (Bonferroni)."""
     return stats.norm.isf(1e-3 / (2 * count))
 
 
+def solve_densely(case, **structures):
+    """The posterior means and SDs of the effects and of the residuals, at the case's typical variances."""
+    return dense.MixedModel(case, **structures).solve({matrix: case.typical(matrix) for matrix in case.orders})
+
+
 def assert_matches_dense_solve(fit, case, **structures):
-    model = dense.MixedModel(case, **structures)
-    expected, residuals = model.solve({matrix: case.typical(matrix) for matrix in case.orders})
+    effects, residuals = solve_densely(case, **structures)
+    components = [component for matrix in case.random for component in case.orders[matrix]]
+    assert_effects_match(fit, components, effects)
+    assert_residuals_match(fit, residuals)
+
+
+def assert_effects_match(fit, components, expected):
+    """The draws have the expected means and variances, and the tables summarise those draws."""
     tables = pd.concat([fit.breeding_values().rename(columns={"id": "level"}), fit.effects()])
     tables = tables.set_index(["component", "level"])
-    for name in (name for matrix in case.random for name in case.orders[matrix]):
-        draws = fit.posterior[name]
-        levels, values = draws[f"{name}_label"].values, np.moveaxis(draws.values.astype(float), 2, 0)
-        truth, found = expected.loc[name].loc[levels], tables.loc[name].loc[levels]
-        gaps = values - truth["mean"].to_numpy()[:, None, None]
-        for errors in gaps, gaps**2 - truth["sd"].to_numpy()[:, None, None] ** 2:
-            assert np.abs(errors.mean(axis=(1, 2)) / array_stats.mcse(errors, 1, 2)).max() < bound(2 * len(expected))
-        np.testing.assert_allclose(found["mean"], values.mean(axis=(1, 2)), atol=1e-3)
-        np.testing.assert_allclose(found["sd"], values.std(axis=(1, 2)), atol=1e-3)
+    for component in components:
+        draws = fit.posterior[component]
+        levels = draws[f"{component}_label"].values
+        values = np.moveaxis(draws.values.astype(float), 2, 0)  # by level, chain and draw
+        exact = expected.loc[component].loc[levels]
+        errors_of_mean = values - exact["mean"].to_numpy()[:, None, None]
+        errors_of_variance = errors_of_mean**2 - exact["sd"].to_numpy()[:, None, None] ** 2
+        for errors in (errors_of_mean, errors_of_variance):
+            z = errors.mean(axis=(1, 2)) / array_stats.mcse(errors, 1, 2)
+            assert np.abs(z).max() < bound(2 * len(expected))
+        reported = tables.loc[component].loc[levels]
+        np.testing.assert_allclose(reported["mean"], values.mean(axis=(1, 2)), atol=1e-3)
+        np.testing.assert_allclose(reported["sd"], values.std(axis=(1, 2)), atol=1e-3)
 
+
+def assert_residuals_match(fit, expected):
     records = fit.records()
-    own = residuals.loc[list(zip(records["trait"], records["row"] - 1, strict=True))]
-    error = own["sd"].to_numpy() / np.sqrt(fit.run["mixing"]["ess"]) + 1e-4
-    assert np.abs((records["residual"].to_numpy() - own["mean"].to_numpy()) / error).max() < bound(len(records))
+    exact = expected.loc[list(zip(records["trait"], records["row"] - 1, strict=True))]
+    standard_error = exact["sd"].to_numpy() / np.sqrt(fit.run["mixing"]["ess"]) + 1e-4
+    z = (records["residual"].to_numpy() - exact["mean"].to_numpy()) / standard_error
+    assert np.abs(z).max() < bound(len(records))
 
 
 def run(case, **options):
@@ -56,14 +75,15 @@ def test_float64_gives_blup_too():
     assert_matches_dense_solve(fit, cases.case("animal"))
 
 
-def test_an_unknown_dam_is_the_pedigrees_or_a_founder_of_the_calfs_own():
+def test_an_unknown_dam_is_the_pedigrees_or_one_founder_for_each_calf():
     """j has no dam in the pedigree and gets one, whom both its records share. c's dam is b."""
     whole = cases.case("maternal")
     data = pd.concat([whole.data, whole.data[whole.data["id"] == "j"].assign(y=47.0)], ignore_index=True)
     blank = data["id"].isin(["j", "c"])
     fit = run(replace(whole, data=data.assign(dam=data["dam"].mask(blank, ""))))
     pedigree = whole.pedigree.assign(dam=whole.pedigree["dam"].mask(whole.pedigree["id"] == "j", "founder"))
-    explicit = data.assign(dam=data["dam"].mask(data["id"] == "j", "founder").mask(data["id"] == "c", "b"))
+    dams = data["dam"].mask(data["id"] == "j", "founder").mask(data["id"] == "c", "b")
+    explicit = data.assign(dam=dams)
     assert "founder" not in set(fit.breeding_values()["id"])
     assert_matches_dense_solve(fit, replace(whole, data=explicit, pedigree=pedigree))
 
@@ -79,9 +99,8 @@ def test_unknown_sires_and_grandsires_are_a_founder_each():
         sire=blank["sire"].mask(rows < 4, "s" + rows.astype(str)),
         mgs=blank["mgs"].mask(rows % 3 == 0, "g" + rows.astype(str)),
     )
-    founders = pd.DataFrame(
-        {"id": sorted({*named["sire"], *named["mgs"]} - {*whole.pedigree["id"]}), "sire": "", "mgs": ""}
-    )
+    new_ids = {*named["sire"], *named["mgs"]} - {*whole.pedigree["id"]}
+    founders = pd.DataFrame({"id": sorted(new_ids), "sire": "", "mgs": ""})
     assert_matches_dense_solve(fit, replace(whole, data=named, pedigree=pd.concat([whole.pedigree, founders])))
 
     values = fit.breeding_values().pivot(index="id", columns="component", values="mean")
@@ -92,14 +111,16 @@ def test_unknown_sires_and_grandsires_are_a_founder_each():
 def test_reliabilities_and_monte_carlo_errors_without_saved_draws():
     case = cases.case("animal")
     fit = jaxgen.fit(case.model(known=True), chains=16, cycles=5000, quiet=True)
-    found = fit.breeding_values().set_index("id")
-    expected = (
-        dense.MixedModel(case).solve({m: case.typical(m) for m in case.orders})[0].loc["y.animal"].loc[found.index]
-    )
-    z = (found["mean"] - expected["mean"]) / found["mcse"]
+    reported = fit.breeding_values().set_index("id")
+    animals = reported.index
+    effects, _ = solve_densely(case)
+    expected = effects.loc["y.animal"].loc[animals]
+    z = (reported["mean"] - expected["mean"]) / reported["mcse"]
     assert np.abs(z).max() < stats.t.isf(1e-3 / (2 * len(z)), 63)
     assert z.std() > 0.4, "the Monte Carlo errors are far too large"
 
-    prior = np.diag(dense.relationships(case.pedigree).loc[found.index, found.index]) * case.typical("genetic").item()
-    error = np.sqrt(2 / fit.run["mixing"]["ess"] + 2 / 16_000)  # of a variance, from 16,000 looks and their ESS
-    assert np.abs(found["reliability"] - (1 - expected["sd"] ** 2 / prior)).max() < bound(len(z)) * error
+    prior_variance = np.diag(dense.relationships(case.pedigree).loc[animals, animals]) * case.typical("genetic").item()
+    reliability = 1 - expected["sd"] ** 2 / prior_variance
+    # The relative error of a variance, from 16,000 recorded draws and their ESS.
+    standard_error = np.sqrt(2 / fit.run["mixing"]["ess"] + 2 / 16_000)
+    assert np.abs(reported["reliability"] - reliability).max() < bound(len(z)) * standard_error

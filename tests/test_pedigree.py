@@ -1,3 +1,5 @@
+"""Pedigrees against the tabular method: inbreeding, A⁻¹ and pruning. And how a bad one is reported."""
+
 import jax
 import numpy as np
 import pandas as pd
@@ -20,13 +22,15 @@ from tests import dense
 
 @st.composite
 def pedigrees(draw):
-    """In any order and either form, with selfing, repeated rows and parents that have no row."""
-    second, names = draw(st.sampled_from(["dam", "mgs"])), ["", "", "x", "y"]
+    """Pedigrees in any order and either form, with selfing, repeated rows and parents that have no row."""
+    second_parent = draw(st.sampled_from(["dam", "mgs"]))
+    possible_parents = ["", "", "x", "y"]
     rows = []
     for number in range(draw(st.integers(1, 14))):
-        rows.append((f"a{number}", draw(st.sampled_from(names)), draw(st.sampled_from(names))))
-        names.append(f"a{number}")
-    return pd.DataFrame(draw(st.permutations(rows + rows[:1])), columns=["id", "sire", second])
+        animal = f"a{number}"
+        rows.append((animal, draw(st.sampled_from(possible_parents)), draw(st.sampled_from(possible_parents))))
+        possible_parents.append(animal)
+    return pd.DataFrame(draw(st.permutations(rows + rows[:1])), columns=["id", "sire", second_parent])
 
 
 def read_bisexual(table):
@@ -35,9 +39,11 @@ def read_bisexual(table):
 
 @given(pedigrees())
 def test_inbreeding_is_the_tabular_methods(table):
-    pedigree, a = read_bisexual(table), dense.relationships(table)
-    assert sorted(pedigree.ids) == sorted(a.index)
-    np.testing.assert_allclose(1 + pedigree.inbreeding, np.diag(a.loc[pedigree.ids, pedigree.ids]), atol=1e-12)
+    pedigree = read_bisexual(table)
+    relationships = dense.relationships(table)
+    assert sorted(pedigree.ids) == sorted(relationships.index)
+    diagonal = np.diag(relationships.loc[pedigree.ids, pedigree.ids])
+    np.testing.assert_allclose(1 + pedigree.inbreeding, diagonal, atol=1e-12)
 
 
 @settings(max_examples=60)
@@ -49,14 +55,14 @@ def test_pruning_and_completing_give_back_all_relationships(table, data):
     assert completion.held[: len(recorded)].tolist() == recorded
 
     # Each row is one standard normal's effect on all animals: first the held levels' normals, then the waves'.
-    held, (waves, slots) = inheritance.size, completion.waves.animal.shape
-    sources = np.eye(held + waves * slots)
-    z = sources[:, :held] @ np.linalg.inv(inheritance.whitening().toarray()).T
-    noise = sources[:, held:].reshape(-1, waves, slots).swapaxes(0, 1)
-    root = np.zeros((len(sources), len(pedigree) + 1))
-    root[:, completion.held] = z
-    for (animal, origins, weights, deviation), own in zip(zip(*completion.waves, strict=True), noise, strict=True):
-        root[:, animal] = (root[:, origins] * weights).sum(axis=1) + deviation * own
+    held_count = inheritance.size
+    wave_count, slot_count = completion.waves.animal.shape
+    normals = np.eye(held_count + wave_count * slot_count)
+    noise_by_wave = normals[:, held_count:].reshape(-1, wave_count, slot_count).swapaxes(0, 1)
+    root = np.zeros((len(normals), len(pedigree) + 1))
+    root[:, completion.held] = normals[:, :held_count] @ np.linalg.inv(inheritance.whitening().toarray()).T
+    for animal, sources, weights, deviation, noise in zip(*completion.waves, noise_by_wave, strict=True):
+        root[:, animal] = (root[:, sources] * weights).sum(axis=1) + deviation * noise
     expected = dense.relationships(table).loc[pedigree.ids, pedigree.ids]
     np.testing.assert_allclose((root.T @ root)[:-1, :-1], expected, atol=1e-12)
 
@@ -79,7 +85,8 @@ def test_the_passes_over_a_pedigree_agree_with_its_dense_relationships(table):
 def test_no_tile_holds_two_levels_that_conflict(size, seed):
     links = sparse.random_array((size, size), density=0.2, rng=np.random.default_rng(seed))
     tile = colour((links + links.T).tocsr(), np.ones(size))
-    assert not (tile[links.row] == tile[links.col])[links.row != links.col].any()
+    share_a_tile = tile[links.row] == tile[links.col]
+    assert not share_a_tile[links.row != links.col].any()
 
 
 @pytest.mark.parametrize("cores", [1, 3])
@@ -151,9 +158,13 @@ def test_a_pedigree_past_the_limit_of_depth_is_refused():
 
 
 def test_forty_generations_of_selfing_stay_finite():
-    line, rng = np.arange(1, 41), np.random.default_rng(0)
+    line = np.arange(1, 41)
+    rng = np.random.default_rng(0)
     data = {"id": np.repeat(line, 3), "y": rng.normal(size=120)}
     posterior = jaxgen.Posterior("y ~ animal(id)", data=data, pedigree={"id": line, "sire": line - 1, "dam": line - 1})
-    step = lambda state, key: (posterior.cycle(key, state, posterior.design), None)  # noqa: E731
+
+    def step(state, key):
+        return posterior.cycle(key, state, posterior.design), None
+
     end, _ = jax.jit(lambda: jax.lax.scan(step, posterior.start(), jax.random.split(jax.random.key(0), 500)))()
     assert np.isfinite(posterior.log_density(end.position))

@@ -12,10 +12,14 @@ from jaxtyping import Array, Float, Int
 from jaxgen.linalg.arrays import Data, add_at, sum_by, take
 
 NormalSource = Callable[[tuple[int, ...]], Array]
+"""Gives standard normal numbers, in an array of the shape that is asked for."""
 
 
 class Wave(NamedTuple):
-    """Animals that are each a weighted sum of three others, already known, plus noise."""
+    """Animals that can be drawn together, because each depends only on animals that are already known.
+
+    Each `animal` is the sum of three `sources` times their `weights`, plus normal noise of SD `deviation`.
+    """
 
     animal: Int[Data, " slot"]
     sources: Int[Data, "3 slot"]
@@ -24,17 +28,27 @@ class Wave(NamedTuple):
 
 
 class Completion(eqx.Module):
-    """Draws the animals that were pruned from the chain, given those that it holds."""
+    """Draws the animals that were pruned from the chain, given those that it holds.
+
+    Of `size` animals in all, `held` names the one at each of the chain's levels. The arrays of `waves` have a first
+    axis for the waves, in the order of drawing, and are padded with animal −1.
+    """
 
     held: Int[Data, " level"]
     waves: Wave
     size: int = eqx.field(static=True)
 
     def __call__(self, normal: NormalSource, z: Float[Array, "component level"]) -> Float[Array, "component animal"]:
-        def draw_wave(z: Array, inputs: tuple[Wave, Array]) -> tuple[Array, None]:
-            wave, noise = inputs
-            mean = sum(weight * take(z, source) for source, weight in zip(wave.sources, wave.weights, strict=True))
-            return add_at(z, wave.animal, mean + wave.deviation * noise), None
+        """The standardised effects of all animals, given those of the held levels."""
 
-        waves, slots = self.waves.animal.shape
-        return jax.lax.scan(draw_wave, sum_by(self.held, z, self.size), (self.waves, normal((waves, len(z), slots))))[0]
+        def draw_wave(effects: Array, inputs: tuple[Wave, Array]) -> tuple[Array, None]:
+            wave, noise = inputs
+            sources = zip(wave.sources, wave.weights, strict=True)
+            mean = sum(weight * take(effects, source) for source, weight in sources)
+            return add_at(effects, wave.animal, mean + wave.deviation * noise), None
+
+        wave_count, slot_count = self.waves.animal.shape
+        held_effects = sum_by(self.held, z, self.size)
+        noise = normal((wave_count, len(z), slot_count))
+        all_effects, _ = jax.lax.scan(draw_wave, held_effects, (self.waves, noise))
+        return all_effects

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from itertools import product
 
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -19,7 +18,10 @@ _LEVELS_AT_ONCE = 2**16  # in passes on the host, so that they need no fresh mem
 
 
 class Inheritance(Precision):
-    """Each level is its share of two others, plus a Mendelian deviation. Unknown parents are −1, with share 0."""
+    """Each level's effect is the sum of its two `parents`' effects times their `shares`, plus a Mendelian deviation.
+
+    `deviation` is the SD of that deviation. An unknown parent is −1, and has a share of 0.
+    """
 
     parents: Int[Data, "2 level"]
     shares: Float[Data, "2 level"]
@@ -30,93 +32,107 @@ class Inheritance(Precision):
         return len(self.deviation)
 
     def expected(self, effects: Float[Array, "component any"]) -> Float[Array, "component level"]:
-        sire, dam = (share * take(effects, parent) for share, parent in zip(self.shares, self.parents, strict=True))
-        return unfused(sire + dam)  # gathers keep whatever is fused with them from vectorising
+        """Each level's expected effect given its parents' effects, which is the parent average."""
+        slots = zip(self.shares, self.parents, strict=True)
+        from_sire, from_dam = (share * take(effects, parent) for share, parent in slots)
+        # Gathers keep whatever is fused with them from vectorising. Measured with jax 0.10.2 on a CPU: try without this
+        # at 0.13.
+        return unfused(from_sire + from_dam)
 
     def whiten(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
         """The standardised Mendelian deviations W u, where W′W = A⁻¹."""
         return (effects - self.expected(effects)) / self.deviation
 
     def times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
-        total = own = self.whiten(effects) / self.deviation
+        """A⁻¹u. Each Mendelian deviation over its variance adds to its animal, and is taken from its parents."""
+        weighted = self.whiten(effects) / self.deviation
+        total = weighted
         for share, parent in zip(self.shares, self.parents, strict=True):
-            total = add_at(total, parent, -share * own)
+            total = add_at(total, parent, -share * weighted)
         return total
 
     def quadratic_form(self, effects: Float[Array, "component level"]) -> Float[Array, "component component"]:
-        white = self.whiten(effects)
-        return blocks.inner(white, white)
+        """u′A⁻¹u, for each pair of components."""
+        whitened = self.whiten(effects)
+        return blocks.inner(whitened, whitened)
 
     def with_ancestors(self, levels: np.ndarray) -> np.ndarray:
-        is_needed = np.zeros(self.size + 1, bool)
-        is_needed[-1] = True  # the spare slot takes unknown parents
-        newcomers = np.unique(levels)
-        while len(newcomers):
-            is_needed[newcomers] = True
-            parents = self.parents[:, newcomers].ravel()
-            newcomers = np.unique(parents[~is_needed[parents]])
-        return np.flatnonzero(is_needed[:-1])
+        """These levels and all their ancestors, in rising order."""
+        is_included = np.zeros(self.size + 1, bool)
+        is_included[-1] = True  # the spare entry serves unknown parents
+        latest = np.unique(levels)
+        while len(latest):
+            is_included[latest] = True
+            parents = self.parents[:, latest].ravel()
+            latest = np.unique(parents[~is_included[parents]])
+        return np.flatnonzero(is_included[:-1])
 
     def products(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """The function that gives left A right′, with A = T D T′. T′ hands each animal's sum up to its parents."""
-        of_parents = weighted_sums(list(self.parents), list(self.shares), self.size)
-        waves: list[tuple[np.ndarray, np.ndarray, sparse.csr_array]] = []
+        parent_shares = weighted_sums(list(self.parents), list(self.shares), self.size)
+        youngest_first: list[tuple[np.ndarray, np.ndarray, sparse.csr_array]] = []
         for offspring in reversed(self.waves()):
-            shares = of_parents[offspring]
+            shares = parent_shares[offspring]
             parents = np.unique(shares.indices)
-            waves.append((offspring, parents, shares[:, parents].T))
+            youngest_first.append((offspring, parents, shares[:, parents].T))
 
-        def on_mendelian_deviations(sums: np.ndarray) -> np.ndarray:
-            by_animal = sums.T.copy()
-            for offspring, parents, shares in waves:
+        def on_mendelian_deviations(weights: np.ndarray) -> np.ndarray:
+            """√D T′ weights′: rows of weights on the effects, as columns of weights on the standardised deviations."""
+            by_animal = weights.T.copy()
+            for offspring, parents, shares in youngest_first:
                 by_animal[parents] += shares @ by_animal[offspring]
             return by_animal * self.deviation[:, None]
 
         def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
             of_left = on_mendelian_deviations(left)
-            return of_left.T @ (of_left if right is left else on_mendelian_deviations(right))
+            of_right = of_left if right is left else on_mendelian_deviations(right)
+            return of_left.T @ of_right
 
         return products
 
     def among(self, levels: np.ndarray) -> Inheritance:
         """The pedigree of these levels, which include all their parents."""
-        place = np.full(self.size + 1, -1, np.int32)
-        place[levels] = np.arange(len(levels))
-        return Inheritance(place[self.parents.take(levels, 1)], self.shares.take(levels, 1), self.deviation[levels])
+        new_level = np.full(self.size + 1, -1, np.int32)
+        new_level[levels] = np.arange(len(levels))
+        parents = new_level[self.parents.take(levels, axis=1)]
+        return Inheritance(parents, self.shares.take(levels, axis=1), self.deviation[levels])
 
     def whitening(self) -> sparse.csr_array:
-        """`whiten` as a matrix."""
+        """The matrix W that `whiten` applies."""
         scale = 1 / self.deviation
         levels = [*self.parents, np.arange(self.size, dtype=np.int32)]
-        return weighted_sums(levels, [*(self.shares * -scale), scale], self.size)
+        weights = [*(self.shares * -scale), scale]
+        return weighted_sums(levels, weights, self.size)
 
     def as_sparse(self) -> sparse.csr_array:
         whitening = self.whitening()
         return whitening.T.tocsr() @ whitening
 
     def diagonal(self) -> np.ndarray:
-        """Without forming the matrix. A parent in both places has one share, the sum of the two."""
-        weights = self.deviation**-2.0
-        from_offspring = np.zeros(self.size + 1)  # the spare slot takes unknown parents
-        for side, some in product(range(2), spans(self.size, _LEVELS_AT_ONCE)):
-            sire, dam = self.parents[:, some]
-            if_selfed = self.shares[:, some].sum(axis=0) if side == 0 else 0
-            share = np.where(sire == dam, if_selfed, self.shares[side, some])
-            np.add.at(from_offspring, self.parents[side, some], share**2 * weights[some])
-        weights += from_offspring[:-1]
-        return weights
+        """The diagonal of A⁻¹, without forming the matrix."""
+        mendelian_precision = self.deviation**-2.0
+        from_offspring = np.zeros(self.size + 1)  # the spare entry serves unknown parents
+        for slot in (0, 1):
+            for span in spans(self.size, _LEVELS_AT_ONCE):
+                sire, dam = self.parents[:, span]
+                # A parent in both slots counts once, in the first, with the sum of the two shares.
+                share_if_selfed = self.shares[:, span].sum(axis=0) if slot == 0 else 0
+                share = np.where(sire == dam, share_if_selfed, self.shares[slot, span])
+                np.add.at(from_offspring, self.parents[slot, span], share**2 * mendelian_precision[span])
+        return np.add(mendelian_precision, from_offspring[:-1], out=mendelian_precision)
 
     def times_on_host(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
-        """Without forming the matrix."""
-        pulls = np.zeros(profiles.shape)
-        for (profile, pull), some in product(zip(profiles, pulls, strict=True), spans(self.size, _LEVELS_AT_ONCE)):
-            parents = self.parents[:, some]
-            shares = self.shares[:, some]
-            mendelian = profile[some] - (shares * profile[parents]).sum(axis=0)
-            weighted = mendelian / self.deviation[some] ** 2
-            pull[some] += weighted
-            np.subtract.at(pull, parents.ravel(), (shares * weighted).ravel())
-        return pulls
+        """A⁻¹ times each profile, as in `times`, without forming the matrix."""
+        products = np.zeros(profiles.shape)
+        for profile, product in zip(profiles, products, strict=True):
+            for span in spans(self.size, _LEVELS_AT_ONCE):
+                parents = self.parents[:, span]
+                shares = self.shares[:, span]
+                mendelian = profile[span] - (shares * profile[parents]).sum(axis=0)
+                weighted = mendelian / self.deviation[span] ** 2
+                product[span] += weighted
+                np.subtract.at(product, parents.ravel(), (shares * weighted).ravel())
+        return products
 
     def passed_down(
         self, mendelian: Float[np.ndarray, "component level"], waves: list[np.ndarray] | None = None
@@ -124,22 +140,23 @@ class Inheritance(Precision):
         """The effects that have these Mendelian deviations, on the host. Repeated calls can share the `waves`."""
         effects = mendelian.copy()
         for levels in waves or self.waves():
-            inherited = self.shares.take(levels, 1) * effects.take(self.parents.take(levels, 1), 1)
+            parents = self.parents.take(levels, axis=1)
+            inherited = self.shares.take(levels, axis=1) * effects.take(parents, axis=1)
             for component, (from_sire, from_dam) in zip(effects, inherited, strict=True):
                 component[levels] += from_sire + from_dam
         return effects
 
     def waves(self) -> list[np.ndarray]:
-        """All levels, in sets whose parents are in earlier sets. They are peeled off from the youngest."""
+        """All levels, in sets whose parents are in earlier sets. The sets are found from the youngest backwards."""
         waves = []
-        rest = np.arange(self.size)
+        remaining = np.arange(self.size)
         parents = self.parents
-        while len(rest):
+        while len(remaining):
             is_parent = np.zeros(self.size + 1, bool)
             is_parent[parents] = True
-            stays = is_parent[rest]
-            youngest = rest[~stays]
-            waves += [youngest[some] for some in spans(len(youngest), _LEVELS_AT_ONCE)]
-            rest = rest[stays]
-            parents = self.parents.take(rest, 1)
+            has_offspring = is_parent[remaining]
+            youngest = remaining[~has_offspring]
+            waves += [youngest[span] for span in spans(len(youngest), _LEVELS_AT_ONCE)]
+            remaining = remaining[has_offspring]
+            parents = self.parents.take(remaining, axis=1)
         return waves[::-1]
