@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxgen.design.covariances.components import predictors
 from jaxgen.design.fixed.effects import FixedEffects
+from jaxgen.design.fixed.pooled_classes import pooled_classes
 from jaxgen.design.fixed.submodel_terms import SUBMODEL_SD, SubmodelTerms
 from jaxgen.distributions.heavy_tails import TAILS
 from jaxgen.families.family import Family
@@ -95,7 +96,7 @@ def build_family(index: int, model: Model, records: Records, fixed: FixedEffects
         mixture=MixtureComponents(membership.columns) if trait.mixed > 1 else None,
         variance_columns=variance.columns,
         scalings=scaling_levels,
-        pooled=tuple(fixed.pooled_classes(index)),
+        pooled=pooled_classes(index, trait, records, fixed),
         parameters=parameters.density,
         other_predictors=tuple(other_predictors),
         is_liability=bool(outcome.categories),

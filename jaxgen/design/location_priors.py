@@ -12,8 +12,9 @@ from jaxgen.design.random import LabelledTerm
 from jaxgen.design.variance_shares import split
 from jaxgen.families.outcomes.ordinal import GAP_SD, Thresholds
 from jaxgen.model.location_priors import EffectsPrior, LocationPrior, MembershipPrior, TotalVariance
+from jaxgen.parameters.declaration import Declaration
 from jaxgen.records.records import Records
-from jaxgen.spec.trait import MEMBERSHIP
+from jaxgen.spec.trait import MEAN, MEMBERSHIP
 
 COLUMN_SD = 5.0  # of each orthogonalised contrast of the small terms
 
@@ -21,38 +22,60 @@ COLUMN_SD = 5.0  # of each orthogonalised contrast of the small terms
 def location_priors(
     records: Records, fixed: FixedEffects, terms: list[LabelledTerm], families: list[LabelledFamily]
 ) -> Iterator[LocationPrior]:
-    for trait, labelled in enumerate(families):
+    """The priors of each trait's fixed effects, unless they are flat, and of any fixed effects on its membership."""
+    for trait, family in enumerate(families):
         if trait in fixed.with_priors:
-            yield _effects_prior(trait, labelled, _total_variance(trait, labelled, terms, records), fixed)
-        if labelled.trait.has_membership:
-            total_variance = TotalVariance(_weights(trait, MEMBERSHIP, terms, records), np.float64(1), None)
-            precision = np.append(labelled.membership.precision, np.full(labelled.trait.mixed - 1, SUBMODEL_SD**-2))
-            yield MembershipPrior(trait, total_variance, np.zeros_like(precision), precision)
+            total_variance = _total_variance(trait, family, terms, records)
+            yield _effects_prior(trait, family.parameters, total_variance, fixed)
+        if family.trait.has_membership:
+            yield _membership_prior(trait, family, terms, records)
 
 
 def _effects_prior(
-    trait: int, labelled: LabelledFamily, total_variance: TotalVariance, fixed: FixedEffects
+    trait: int, parameters: Declaration, total_variance: TotalVariance, fixed: FixedEffects
 ) -> EffectsPrior:
-    """A threshold that is stated keeps its gap's prior on the residual's scale, in which it was stated."""
+    """The prior of a trait's dense coefficients and of the gaps between its thresholds.
+
+    The gap below a stated threshold has no precision here. It keeps its prior on the residual's scale, in which the
+    threshold was stated.
+    """
     columns = fixed.dense_columns(trait)
-    of_columns = (typical_sizes(fixed.bases[trait].columns) / COLUMN_SD) ** 2
-    thresholds = Thresholds.key if Thresholds.key in labelled.parameters.sets else None
-    stated = len(labelled.parameters.restraints.get(Thresholds.key, ()))
-    of_gaps = GAP_SD**-2 * (np.arange(labelled.parameters.count(Thresholds.key)) >= stated)
-    centre = np.append(fixed.typical[columns], np.zeros_like(of_gaps))
-    return EffectsPrior(trait, total_variance, centre, np.append(of_columns, of_gaps), columns, thresholds)
+    column_precisions = (typical_sizes(fixed.bases[trait].columns) / COLUMN_SD) ** 2
+    stated_count = len(parameters.restraints.get(Thresholds.key, ()))
+    is_unstated = np.arange(parameters.count(Thresholds.key)) >= stated_count
+    gap_precisions = GAP_SD**-2 * is_unstated
+
+    centre = np.append(fixed.typical[columns], np.zeros_like(gap_precisions))
+    precision = np.append(column_precisions, gap_precisions)
+    thresholds = Thresholds.key if Thresholds.key in parameters.sets else None
+    return EffectsPrior(trait, total_variance, centre, precision, columns, thresholds)
 
 
-def _total_variance(trait: int, labelled: LabelledFamily, terms: list[LabelledTerm], records: Records) -> TotalVariance:
-    if not labelled.arrays.is_liability:
+def _membership_prior(
+    trait: int, family: LabelledFamily, terms: list[LabelledTerm], records: Records
+) -> MembershipPrior:
+    """The prior of the fixed effects and cuts on the liability that chooses a mixture's component."""
+    total_variance = TotalVariance(_term_weights(trait, MEMBERSHIP, terms, records), np.float64(1), None)
+    cut_precisions = np.full(family.trait.mixed - 1, SUBMODEL_SD**-2)
+    precision = np.append(family.membership.precision, cut_precisions)
+    return MembershipPrior(trait, total_variance, np.zeros_like(precision), precision)
+
+
+def _total_variance(trait: int, family: LabelledFamily, terms: list[LabelledTerm], records: Records) -> TotalVariance:
+    """The variance of a typical record's liability, which scales its priors. It is 1 for a trait without one."""
+    if not family.arrays.is_liability:
         return TotalVariance({}, np.float64(1), None)
     rows = records.observed[trait]
-    residual = np.average(1 / (records.weight[trait] * records.items[trait])[rows], weights=records.count[rows])
-    widening = None if labelled.arrays.has_fixed_scale else labelled.error_width
-    return TotalVariance(_weights(trait, "", terms, records), np.float64(residual), widening)
+    residual_variances = 1 / (records.weight[trait] * records.items[trait])[rows]
+    mean_residual_variance = np.average(residual_variances, weights=records.count[rows])
+    widening = None if family.arrays.has_fixed_scale else family.error_width
+    return TotalVariance(_term_weights(trait, MEAN, terms, records), np.float64(mean_residual_variance), widening)
 
 
-def _weights(trait: int, part: str, terms: list[LabelledTerm], records: Records) -> dict[int, np.ndarray]:
+def _term_weights(trait: int, part: str, terms: list[LabelledTerm], records: Records) -> dict[int, np.ndarray]:
     """What each entry of each term's matrix, in the sampler's units, adds to the variance of a record."""
-    in_users_units = split(terms, trait, [part], records, None).total
-    return {at: weights * np.outer(*[terms[at].matrix.units] * 2) for at, weights in in_users_units.items()}
+    weights = {}
+    for term_index, in_users_units in split(terms, trait, [part], records, None).total.items():
+        units = terms[term_index].matrix.units
+        weights[term_index] = in_users_units * np.outer(units, units)
+    return weights

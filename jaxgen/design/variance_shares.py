@@ -13,18 +13,25 @@ from jaxgen.spec.formula import INDEPENDENT
 
 # The relationship of the animals behind two roles, in the record of a non-inbred animal with unrelated parents.
 _RELATIONSHIP = {
-    ("animal", "maternal"): 0.5,
-    ("animal", "sire"): 0.5,
-    ("animal", "mgs"): 0.25,
-    ("maternal", "mgs"): 0.5,
+    frozenset({"animal", "maternal"}): 0.5,
+    frozenset({"animal", "sire"}): 0.5,
+    frozenset({"animal", "mgs"}): 0.25,
+    frozenset({"maternal", "mgs"}): 0.5,
 }
 
 Weights = dict[int, np.ndarray]
-"""By term. A variance that the model lacks has none."""
+"""A variance, as a weight on each entry of some terms' matrices, by term index. It is empty if the model lacks it."""
+
+_Selection = list[Component | None]
+"""A matrix's components, with None in place of those that belong to other traits or parts."""
 
 
 class Split(NamedTuple):
-    """`between` is the covariance of direct and maternal effects."""
+    """The variance that the random terms give a record, and its parts.
+
+    `direct` and `maternal` are the genetic variances, `between` is their covariance, and `permanent` is the variance of
+    the permanent environment.
+    """
 
     total: Weights
     direct: Weights
@@ -33,12 +40,13 @@ class Split(NamedTuple):
     permanent: Weights
 
     def of(self, covariances: list[np.ndarray]) -> dict[str, np.ndarray]:
-        """Those that the model has."""
-        return {
-            name: np.sum([(covariances[at] * weight).sum(axis=(-2, -1)) for at, weight in weights.items()], axis=0)
-            for name, weights in self._asdict().items()
-            if weights
-        }
+        """The value of each variance that the model has, given each term's covariance matrix or draws of it."""
+        variances = {}
+        for name, weights in self._asdict().items():
+            if weights:
+                by_term = [(covariances[term] * weight).sum(axis=(-2, -1)) for term, weight in weights.items()]
+                variances[name] = np.sum(by_term, axis=0)
+        return variances
 
 
 def split(
@@ -50,100 +58,129 @@ def split(
     rows: np.ndarray | None = None,
     permanent: Collection[int] = (),
 ) -> Split:
-    """For these parts of a trait, in the average of its records or of those numbered in `rows`.
+    """Split the variance of these parts of a trait, averaged over its records or over those numbered in `rows`.
 
-    Breeds count as in that record too, unless they are given as `sources`. `permanent` is from `permanent_terms`.
+    Each breed's variance counts as it does in those records, unless `sources` gives the multiples. `permanent` is the
+    result of `permanent_terms`.
     """
-    found = Split({}, {}, {}, {}, {})
-    rows = np.flatnonzero(records.observed[trait]) if rows is None else rows
-    for at, term in enumerate(terms):
-        components = [c if c.trait == trait and c.part in parts else None for c in term.matrix.components]
+    shares = Split({}, {}, {}, {}, {})
+    if rows is None:
+        rows = np.flatnonzero(records.observed[trait])
+    for term_index, term in enumerate(terms):
+        components = [
+            component if component.trait == trait and component.part in parts else None
+            for component in term.matrix.components
+        ]
         if not any(components):
             continue
-        products = _moments(components, records, rows) * _coefficient(term, rows, sources)
-        found.total[at] = products * [[_relationship(a, b) for a in components] for b in components]
+        products = _mean_products(components, records, rows) * _source_coefficient(term, rows, sources)
+        shares.total[term_index] = products * _relationships(components)
         direct, maternal = _direct_and_maternal(components)
-        pairs = (direct, direct), (maternal, maternal), (direct, maternal)
-        for weights, (left, right) in zip((found.direct, found.maternal, found.between), pairs, strict=True):
-            if left is not None and right is not None:
-                weights[at] = products * np.outer(left, right)
-        if at in permanent:
-            found.permanent[at] = products
-    return found
+        if direct is not None:
+            shares.direct[term_index] = products * np.outer(direct, direct)
+        if maternal is not None:
+            shares.maternal[term_index] = products * np.outer(maternal, maternal)
+        if direct is not None and maternal is not None:
+            shares.between[term_index] = products * np.outer(direct, maternal)
+        if term_index in permanent:
+            shares.permanent[term_index] = products
+    return shares
 
 
 def permanent_terms(terms: list[LabelledTerm], trait: int, records: Records) -> list[int]:
-    """Those of the permanent environment: independent effects with a level for each recorded animal.
+    """The indices of the terms of the permanent environment: independent effects with a level for each recorded animal.
 
-    Under another column's name, only repeated records can show that the levels are the animals.
+    If such a term has another column than the animal's, only repeated records can show that its levels are the animals.
     """
-    on_mean = [[c for c in term.matrix.components if c.trait == trait and c.is_on_mean] for term in terms]
-    animal = next((c.group for components in on_mean for c in components if c.role == "animal"), None)
-    if animal is None:
+    components_by_term = [_components_on_mean(term, trait) for term in terms]
+    animal_columns = [
+        component.group for components in components_by_term for component in components if component.role == "animal"
+    ]
+    if not animal_columns:
         return []
+    animal_column = animal_columns[0]
+    animals = records.table[animal_column].codes
     rows = records.observed[trait]
-    found = []
-    for at, (term, components) in enumerate(zip(terms, on_mean, strict=True)):
-        if components and term.is_independent:
-            is_named_alike = components[0].group == animal
-            if is_named_alike or _are_repeated_alike(records.table[animal].codes[rows], term.by_row(0)[rows]):
-                found.append(at)
-    return found
+    permanent = []
+    for term_index, (term, components) in enumerate(zip(terms, components_by_term, strict=True)):
+        if not components or not term.is_independent:
+            continue
+        if components[0].group == animal_column or _are_repeated_alike(animals[rows], term.by_row(0)[rows]):
+            permanent.append(term_index)
+    return permanent
+
+
+def _components_on_mean(term: LabelledTerm, trait: int) -> list[Component]:
+    return [component for component in term.matrix.components if component.trait == trait and component.is_on_mean]
 
 
 def _are_repeated_alike(animals: np.ndarray, levels: np.ndarray) -> bool:
-    count = np.count_nonzero(np.bincount(animals))
-    if count == len(animals) or count != np.count_nonzero(np.bincount(levels + 1)):
+    """Whether some animal has several records, and the records' animals and levels match one to one."""
+    animal_count = np.count_nonzero(np.bincount(animals))
+    if animal_count == len(animals):
         return False
-    level_of = np.zeros(animals.max() + 1, int)
-    level_of[animals] = levels
-    return bool((level_of[animals] == levels).all())
+    level_count = np.count_nonzero(np.bincount(levels + 1))
+    if level_count != animal_count:
+        return False
+    level_of_animal = np.zeros(animals.max() + 1, int)
+    level_of_animal[animals] = levels
+    return bool((level_of_animal[animals] == levels).all())
 
 
-def _moments(components: list[Component | None], records: Records, rows: np.ndarray) -> np.ndarray:
-    """The mean product of each two components' covariates."""
-    if not any(component and component.slope for component in components):
-        rows = rows[:1]
-    values = np.zeros((len(components), len(rows)))
-    for k, component in enumerate(components):
-        if component:
-            values[k] = slope_values(component, records, rows)
-    return values @ values.T / len(rows)
+def _mean_products(components: _Selection, records: Records, rows: np.ndarray) -> np.ndarray:
+    """The mean over these rows of the product of each two components' covariates."""
+    has_slopes = any(component.slope for component in components if component is not None)
+    if not has_slopes:
+        rows = rows[:1]  # all rows are alike
+    covariates = np.zeros((len(components), len(rows)))
+    for index, component in enumerate(components):
+        if component is not None:
+            covariates[index] = slope_values(component, records, rows)
+    return covariates @ covariates.T / len(rows)
 
 
 def slope_values(component: Component, records: Records, rows: np.ndarray) -> np.ndarray:
-    """A component's covariate in the rows with these numbers, or 1."""
-    readings = [records.variables[variable] for variable in component.variables]
-    covariates = [
-        {name: x[rows] for name, x in reading.items()} for reading in readings if not isinstance(reading, Classes)
-    ]
+    """A component's covariate in the rows with these numbers. It is 1 for an intercept."""
+    covariates = []
+    for variable in component.variables:
+        reading = records.variables[variable]
+        if not isinstance(reading, Classes):
+            covariates.append({name: values[rows] for name, values in reading.items()})
     return cross_covariates(covariates, len(rows))[component.slope]
 
 
-def _coefficient(term: LabelledTerm, rows: np.ndarray, sources: dict[str, float] | None) -> float:
+def _source_coefficient(term: LabelledTerm, rows: np.ndarray, sources: dict[str, float] | None) -> float:
     """The multiple of a term's variance that these records have, which is 1 without breeds."""
     source = term.relationship.source
     if not source:
         return 1.0
     if sources:
         return sources[source]
-    by_level = np.append(term.relationship.gene_shares()[term.held], 0)
+    by_level = np.append(term.relationship.gene_shares()[term.held], 0)  # the spare entry serves rows without a level
     return by_level[term.by_row(0)[rows]].mean()
 
 
-def _relationship(a: Component | None, b: Component | None) -> float:
-    if a is None or b is None or a.role == b.role or a.role == INDEPENDENT:
+def _relationships(components: _Selection) -> np.ndarray:
+    """The relationship between the levels through which each two components enter one record."""
+    return np.array([[_relationship(first, second) for first in components] for second in components])
+
+
+def _relationship(first: Component | None, second: Component | None) -> float:
+    if first is None or second is None or first.role == second.role or first.role == INDEPENDENT:
         return 1.0
-    return _RELATIONSHIP.get((a.role, b.role)) or _RELATIONSHIP.get((b.role, a.role), 0.0)
+    return _RELATIONSHIP.get(frozenset({first.role, second.role}), 0.0)
 
 
-def _direct_and_maternal(components: list[Component | None]) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """As weights on the components."""
-    roles = np.array([component.role if component else "" for component in components])
-    has = {role: 1.0 * (roles == role) for role in set(roles)}
-    if "animal" in has or "sire" not in has:
-        return has.get("animal"), has.get("maternal")
+def _direct_and_maternal(components: _Selection) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The direct and the maternal genetic effect as weights on the components, or None for one that is absent."""
+    roles = np.array(["" if component is None else component.role for component in components])
+    indicators = {role: (roles == role).astype(float) for role in set(roles)}
+    if "animal" in indicators or "sire" not in indicators:
+        return indicators.get("animal"), indicators.get("maternal")
     # A dam's effect in a sire model holds half her direct effect too, as a grandsire's holds a quarter of his.
-    if "maternal" in has:
-        return 2 * has["sire"], has["maternal"] - has["sire"]
-    return 2 * has["sire"], 2 * has["mgs"] - has["sire"] if "mgs" in has else None
+    sire = indicators["sire"]
+    if "maternal" in indicators:
+        return 2 * sire, indicators["maternal"] - sire
+    if "mgs" in indicators:
+        return 2 * sire, 2 * indicators["mgs"] - sire
+    return 2 * sire, None

@@ -1,4 +1,4 @@
-"""The rows of a covariance matrix, and the predictors that they add to."""
+"""The components of a covariance matrix, which are its rows, and the linear predictors that they add to."""
 
 from dataclasses import dataclass
 
@@ -6,14 +6,24 @@ import numpy as np
 
 from jaxgen.spec.formula import GENETIC_ROLES, INDEPENDENT, INTERCEPT, RandomTermSpec, Term
 from jaxgen.spec.model import GENETIC, RESIDUAL, Model
-from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
+from jaxgen.spec.trait import LOGVAR, MEAN, MEMBERSHIP, Trait
 
 
 @dataclass(frozen=True)
 class Component:
-    """`part` is '' for a trait's mean, or names another of its predictors. `source` is a breed or a pair of breeds.
+    """One row of a covariance matrix, such as the direct genetic effect on a trait.
 
-    `unit` is the user's measure of 1 in the sampler. Priors are given in units that are `stretch` times smaller.
+    Attributes:
+        stem: its name without any breed, like `milk.animal`.
+        trait: the index of its trait.
+        role: the role of its term, or `RESIDUAL`.
+        unit: what 1 in the sampler is in the user's units.
+        stretch: how many times smaller than `unit` the unit of its priors is. It is 1 without a Box-Cox scale.
+        part: the linear predictor that it adds to: `MEAN`, `LOGVAR`, `MEMBERSHIP` or a mixture component's number.
+        group: the columns that give its levels, like `herd:year`.
+        slope: the name of the covariate that it multiplies, or '' for an intercept.
+        variables: those from which that covariate is made.
+        source: its breed or its segregating pair of breeds, or '' in a model without breeds.
     """
 
     stem: str
@@ -21,7 +31,7 @@ class Component:
     role: str
     unit: float
     stretch: float = 1.0
-    part: str = ""
+    part: str = MEAN
     group: str = ""
     slope: str = ""
     variables: Term = INTERCEPT
@@ -29,7 +39,7 @@ class Component:
 
     @property
     def name(self) -> str:
-        return ".".join(filter(None, (self.stem, self.source)))
+        return dotted(self.stem, self.source)
 
     @property
     def is_genetic(self) -> bool:
@@ -37,6 +47,7 @@ class Component:
 
     @property
     def is_on_mean(self) -> bool:
+        """Whether it adds to the trait's mean, or to the mean of one of a mixture's components."""
         return self.part not in (LOGVAR, MEMBERSHIP)
 
     @property
@@ -45,44 +56,76 @@ class Component:
         return self.part, self.role, self.group, self.slope
 
 
+def dotted(*names: str) -> str:
+    """The names that are not empty, joined by dots."""
+    return ".".join(name for name in names if name)
+
+
 def units(components: list[Component]) -> np.ndarray:
     return np.array([component.unit for component in components])
 
 
+def prior_units(components: list[Component]) -> np.ndarray:
+    """What 1 in the sampler is for each component, in the units in which priors are stated."""
+    return units(components) / [component.stretch for component in components]
+
+
 def matrix_name(part: str, term: RandomTermSpec) -> str:
+    """The name of a term's covariance matrix. All genetic terms share one matrix."""
     if term.is_genetic:
         return GENETIC
-    name = term.role
-    if term.role == INDEPENDENT:
-        name = f"iid.{term.group}" if term.group in (GENETIC, RESIDUAL) else term.group
-    return f"{part}.{name}" if part else name
+    if term.role != INDEPENDENT:
+        return dotted(part, term.role)
+    if term.group in (GENETIC, RESIDUAL):
+        return dotted(part, "iid", term.group)
+    return dotted(part, term.group)
 
 
 def random_parts(trait: Trait) -> list[tuple[str, str, RandomTermSpec]]:
-    """Each random term with its matrix and part. One that differs by component is a term in each."""
-    found = []
+    """The matrix, the part and the term of each of a trait's random effects.
+
+    A term that differs between a mixture's components comes once for each, with the component's number as its part.
+    """
+    entries = []
     for part, term in trait.random:
-        name = matrix_name(part, term)
-        parts = [str(k + 1) for k in range(trait.mixed)] if not part and name in trait.by_component else [part]
-        found += [(name, own, term) for own in parts]
-    return found
+        matrix = matrix_name(part, term)
+        if part == MEAN and matrix in trait.by_component:
+            entries += [(matrix, str(number), term) for number in range(1, trait.mixed + 1)]
+        else:
+            entries.append((matrix, part, term))
+    return entries
 
 
 def predictors(model: Model) -> dict[tuple[int, str], int]:
-    """By trait and part: first every trait's mean, then the other parts that have random effects."""
-    means = [(at, "") for at in range(len(model.trait))]
-    parts = [(at, part) for at, trait in enumerate(model.trait) for _, part, _ in random_parts(trait)]
-    return {key: predictor for predictor, key in enumerate(dict.fromkeys(means + parts))}
+    """The index of each linear predictor, by trait and part.
+
+    Every trait's mean comes first. The other parts follow, if they have random effects.
+    """
+    keys = [(trait_index, MEAN) for trait_index in range(len(model.trait))]
+    for trait_index, trait in enumerate(model.trait):
+        keys += [(trait_index, part) for _, part, _ in random_parts(trait)]
+    return {key: predictor for predictor, key in enumerate(dict.fromkeys(keys))}
 
 
 def reported_components(components: list[Component], traits: list[str]) -> dict[str, np.ndarray]:
-    """Each reported component's weights on these, by its name without the source. Sire models add two."""
-    own = dict(zip((c.stem for c in components), np.eye(len(components)), strict=True))
-    by_role = {(c.trait, c.part, c.slope, c.role): own[c.stem] for c in components}
+    """Each reported effect as weights on the components, by its name without the source.
+
+    Every component is reported. A sire model also reports the direct effect, 2 × sire, and if it has maternal
+    grandsires, the maternal effect, 2 × grandsire − sire.
+    """
+    stems = [component.stem for component in components]
+    weights = dict(zip(stems, np.eye(len(components)), strict=True))
+    by_role = {
+        (component.trait, component.part, component.slope, component.role): weights[component.stem]
+        for component in components
+    }
     for (trait, part, slope, role), sire in by_role.items():
-        roles = {c.role for c in components if (c.trait, c.part) == (trait, part)}
-        if role == "sire" and not roles & {"animal", "maternal"}:
-            grandsire = by_role.get((trait, part, slope, "mgs"))
-            added = {"direct": 2 * sire} | ({} if grandsire is None else {"maternal": 2 * grandsire - sire})
-            own |= {".".join(filter(None, (traits[trait], part, label, slope))): w for label, w in added.items()}
-    return own
+        roles = {component.role for component in components if component.trait == trait and component.part == part}
+        is_sire_model = role == "sire" and not roles & {"animal", "maternal"}
+        if not is_sire_model:
+            continue
+        weights[dotted(traits[trait], part, "direct", slope)] = 2 * sire
+        grandsire = by_role.get((trait, part, slope, "mgs"))
+        if grandsire is not None:
+            weights[dotted(traits[trait], part, "maternal", slope)] = 2 * grandsire - sire
+    return weights

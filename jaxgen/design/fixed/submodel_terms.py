@@ -79,10 +79,6 @@ class SubmodelTerms:
             return self.columns
         return self._on_all_rows(self._basis.columns_at(counted_from(self.origins, records)))
 
-    def prior_sd(self, contrast: str) -> float:
-        """The SD that the coefficients' prior implies for one of the `contrasts`."""
-        return float(np.sqrt((self.contrasts[contrast] ** 2 / self.precision).sum()))
-
     def _on_all_rows(self, basis_columns: np.ndarray) -> np.ndarray:
         """The basis's columns without the intercept's, less their offsets, and with 0 in the rows without the trait."""
         columns = np.zeros((len(self._offsets), len(self._rows)))
