@@ -11,8 +11,7 @@ from scipy import special
 
 import jaxgen
 from jaxgen.design import location_priors
-from jaxgen.design.fixed import effects as fixed_effects
-from jaxgen.design.fixed import submodel_terms
+from jaxgen.design.fixed import pooled_classes, submodel_terms
 from jaxgen.families.modifiers import mixture_parameters
 from jaxgen.families.modifiers.boxcox import BoxCox
 from jaxgen.families.outcomes import ordinal
@@ -44,7 +43,7 @@ def _proper_priors(records, effects, terms, labelled_families):
 def _posterior(case):
     """With Hamiltonian steps long enough to tell."""
     with (
-        mock.patch.multiple(fixed_effects, POOLED_MEAN_VARIANCE=1, POOLED_SQUARES=2, POOLED_DF=8),
+        mock.patch.multiple(pooled_classes, POOLED_MEAN_VARIANCE=1, POOLED_SQUARES=2, POOLED_DF=8),
         mock.patch.multiple(location_priors, COLUMN_SD=SD, GAP_SD=GAP_SD, SUBMODEL_SD=SD),
         mock.patch.object(ordinal, "GAP_SD", GAP_SD),
         mock.patch.object(submodel_terms, "SUBMODEL_SD", SD),
