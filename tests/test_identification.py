@@ -27,14 +27,19 @@ def records(rows=ROWS):
     """One record of each `id`, and four of each `cow`: on three days, one of them twice."""
     rng = np.random.default_rng(0)
     row = np.arange(rows)
-    classes = {"id": row, "cow": row // 4, "copy": row // 4, "dam": row // 3, "sire": row % 20, "herd": row // 12}
-    classes |= {
+    classes = {
+        "id": row,
+        "cow": row // 4,
+        "copy": row // 4,
+        "dam": row // 3,
+        "sire": row % 20,
+        "herd": row // 12,
         "region": row * 4 // rows,
         "pen": rng.integers(10, size=rows),
         "farm": 0 * row,
         "alone": np.minimum(row, 1),
     }
-    data = pd.DataFrame({name: [f"{name}{k}" for k in codes] for name, codes in classes.items()})
+    data = pd.DataFrame({name: [f"{name}{code}" for code in codes] for name, codes in classes.items()})
     male = rng.integers(2, size=rows)
     data = data.assign(y=rng.normal(size=rows), w=rng.normal(size=rows), x=rng.normal(size=rows), male=male)
     data = data.assign(sex=np.where(male, "M", "F"), female=1 - male, day=np.resize([1, 2, 3, 3], rows))
@@ -45,11 +50,16 @@ def records(rows=ROWS):
 
 
 def pedigree(sire="", dam="", rows=ROWS):
-    """Of the `id`s, with the parents in these columns. Cows and dams are founders."""
+    """A pedigree of the `id`s, with the parents in these columns. Cows and dams are founders."""
     data = records(rows)
     calves = pd.DataFrame({"id": data["id"], "sire": data.get(sire, ""), "dam": data.get(dam, "")})
     founders = pd.DataFrame({"id": pd.concat([data["cow"], data["dam"]]).unique(), "sire": "", "dam": ""})
     return pd.concat([calves, founders])
+
+
+def one_pair_of_half_sibs(rows=ROWS):
+    unrelated = pedigree(rows=rows)
+    return unrelated.assign(sire=np.where(unrelated["id"].isin(["id0", "id99"]), "s", ""))
 
 
 def model(*traits, **keys):
@@ -66,7 +76,7 @@ def scores(formula, **keys):
 
 HALF_SIBS = {"pedigree": pedigree("sire")}
 UNRELATED = {"pedigree": pedigree()}
-ONE_PAIR = {"pedigree": pedigree().assign(sire=lambda table: np.where(table["id"].isin(["id0", "id99"]), "s", ""))}
+ONE_PAIR = {"pedigree": one_pair_of_half_sibs()}
 IDENTITY = pd.DataFrame({"row": records()["id"], "column": records()["id"], "value": 2.0})
 GAMMA = {"gamma": {"shape": 2, "rate": 2}}
 PERMANENT = "y ~ sex + animal(id) + (1 | id)"
@@ -176,26 +186,32 @@ def dense_verdict(data, fixed, random):
         levels = data[column].to_numpy(str)
         kinship = related.loc[levels, levels].to_numpy() if role else levels[:, None] == levels
         covariates = [np.ones(len(data)), data["x"].to_numpy(float)][: 1 + slopes]
-        for a, b in combinations_with_replacement(covariates, 2):
-            structures.append(kinship * (np.outer(a, b) + np.outer(b, a)))
-    seen = np.array([(contrasts.T @ structure @ contrasts).ravel() for structure in structures])
-    return np.linalg.matrix_rank(seen, tol=1e-9) == len(structures)
+        for first, second in combinations_with_replacement(covariates, 2):
+            structures.append(kinship * (np.outer(first, second) + np.outer(second, first)))
+    between_contrasts = np.array([(contrasts.T @ structure @ contrasts).ravel() for structure in structures])
+    return np.linalg.matrix_rank(between_contrasts, tol=1e-9) == len(structures)
+
+
+def random_design(rng):
+    """A few records, a fixed factor, and random terms as (role, column, number of slopes)."""
+    rows = rng.integers(7, 16)
+    animals = rng.choice(list("abcdeghq"), rng.integers(2, 9), replace=False)
+    data = pd.DataFrame({name: rng.choice(list("uvwxyz")[: rng.integers(1, 7)], rows) for name in ("f", "g", "h")})
+    data["id"] = rng.choice(animals, rows)
+    data["x"] = rng.integers(rng.integers(2, 4), size=rows)
+    data["y"] = rng.normal(size=rows)
+    fixed = list(rng.choice(["f", "g"], 1))
+    random = [("animal", "id", rng.integers(2))]
+    for column in rng.choice(["g", "h", "id"], rng.integers(3), replace=False):
+        random.append(("", column, rng.integers(2)))
+    return data, fixed, random
 
 
 def test_small_random_designs_get_the_verdict_of_dense_algebra():
     rng = np.random.default_rng(0)
     verdicts = []
     for _ in range(150):
-        rows = rng.integers(7, 16)
-        animals = rng.choice(list("abcdeghq"), rng.integers(2, 9), replace=False)
-        data = pd.DataFrame({name: rng.choice(list("uvwxyz")[: rng.integers(1, 7)], rows) for name in ("f", "g", "h")})
-        data = data.assign(id=rng.choice(animals, rows), x=rng.integers(rng.integers(2, 4), size=rows))
-        data["y"] = rng.normal(size=rows)
-        fixed = list(rng.choice(["f", "g"], 1))
-        random = [("animal", "id", rng.integers(2))]
-        random += [
-            ("", column, rng.integers(2)) for column in rng.choice(["g", "h", "id"], rng.integers(3), replace=False)
-        ]
+        data, fixed, random = random_design(rng)
         terms = [f"{role}({'linear(x)' if slopes else 1} | {column})" for role, column, slopes in random]
         formula = f"y ~ {' + '.join(fixed + terms)}"
         problem = read_problem(formula, data=data, pedigree=cases.case("animal").pedigree)
@@ -221,18 +237,18 @@ def test_every_command_that_estimates_refuses_and_blup_runs():
 def test_a_sample_proves_a_large_model_identified_but_never_refuses_one(monkeypatch):
     rows = 24_000
     sizes = []
-    trial = trials._Trial
+    find_confounding = trials._find_confounding
 
-    def counted(problem, estimated, chosen, count, rng):
-        sizes.append(len(chosen))
-        return trial(problem, estimated, chosen, count, rng)
+    def noting_size(problem, estimated, trial_rows, contrast_count, rng):
+        sizes.append(len(trial_rows))
+        return find_confounding(problem, estimated, trial_rows, contrast_count, rng)
 
-    monkeypatch.setattr(trials, "_Trial", counted)
+    monkeypatch.setattr(trials, "_find_confounding", noting_size)
     keys = {"data": records(rows), "pedigree": pedigree("sire", rows=rows)}
     require_identified(read_problem("y ~ herd + animal(id) + (1 | cow)", **keys))
     assert max(sizes) < rows / 4
 
-    one_pair = pedigree(rows=rows).assign(sire=lambda table: np.where(table["id"].isin(["id0", "id99"]), "s", ""))
+    one_pair = one_pair_of_half_sibs(rows)
     require_identified(read_problem("y ~ herd + animal(id)", **keys | {"pedigree": one_pair}))
     assert sizes[-1] == rows
     with pytest.raises(jaxgen.InputError, match="cannot be told from the residual"):

@@ -1,12 +1,11 @@
 """What each covariance matrix adds to the covariance of the records, seen between contrasts of some of them.
 
-Contrasts are arrays by predictor, contrast and row. Their covariances are arrays by kind of distribution (normal or
-heavy-tailed), and then by the predictor and contrast on the left and those on the right.
+The covariances between contrasts are kept apart by the kind of distribution that they come from, normal or
+heavy-tailed, since the records can tell the two apart.
 """
 
-from itertools import product
-
 import numpy as np
+from jaxtyping import Float
 
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.submodel_terms import SUBMODEL_SD
@@ -14,124 +13,157 @@ from jaxgen.design.random import LabelledTerm
 from jaxgen.design.variance_shares import slope_values
 from jaxgen.families.modifiers.mixture_parameters import ComponentRatios
 from jaxgen.model.covariances import forms
-from jaxgen.problem.identification.probes import ProbedPredictor
-from jaxgen.problem.problem import Problem
+from jaxgen.model.covariances.residuals import Residuals
+from jaxgen.problem.identification.probes import Contrasts, ProbedPredictor, Probes, root_mean_square
+from jaxgen.records.records import Records
 
-STEP = 1e-20j  # a function's imaginary part at x + STEP gives its derivative without rounding error
+ContrastCovariances = Float[np.ndarray, "distribution predictor contrast predictor contrast"]
+NORMAL, HEAVY_TAILED = 0, 1
+
+COMPLEX_STEP = 1e-20j  # a function's imaginary part at x + COMPLEX_STEP gives its derivative without rounding error
 
 # Slopes of which this share is not in the others are distinct, but too much alike for their products to show it.
 _NEARLY_ALIKE = (1e-13, 1e-4)
+_ARBITRARY_EFFECTS = (0.2, 0.5)  # the range of the effects on log variances, for columns of a typical size of 1
 
 
-def no_covariances(contrasts: np.ndarray) -> np.ndarray:
-    return np.zeros((2, *contrasts.shape[:2], *contrasts.shape[:2]))
+def _no_covariances(contrasts: Contrasts) -> ContrastCovariances:
+    by_predictor_and_contrast = contrasts.shape[:2]
+    return np.zeros((2, *by_predictor_and_contrast, *by_predictor_and_contrast))
 
 
 class TermStructure:
-    """Z K Z′ for each two components of a random term. Of a mixture's components, the first stands for all."""
+    """Z A Z′ for each two components of a random term. Of a mixture's components, the first stands for all.
 
-    def __init__(
-        self, term: LabelledTerm, problem: Problem, predictors: list[ProbedPredictor], rows: np.ndarray
-    ) -> None:
-        self._places = dict[int, int]()
+    The term `can_be_judged` unless A is out of reach, or some of its slopes are nearly alike.
+    """
+
+    def __init__(self, term: LabelledTerm, records: Records, probes: Probes) -> None:
+        # These have an entry for each of the term's components that adds to a probed predictor.
+        self._components: list[int] = []
+        self._predictors: list[int] = []
         covariates = []
         levels = []
-        for k, component in enumerate(term.matrix.components):
+        cells = term.arrays.grouping.cell[probes.rows]
+        for index, component in enumerate(term.matrix.components):
             predictor = ProbedPredictor(component.trait, "" if component.part == "1" else component.part)
-            if predictor in predictors:
-                self._places[k] = predictors.index(predictor)
-                level = np.append(term.arrays.levels[term.arrays.links[k]], -1)[term.arrays.grouping.cell[rows]]
-                enters = problem.records.observed[component.trait, rows] & (level >= 0)
-                values = np.where(enters, slope_values(component, problem.records, rows), 0)
-                covariates.append(values / (np.sqrt(np.mean(values**2)) or 1))
-                levels.append(np.maximum(level, 0))
+            if predictor not in probes.predictors:
+                continue
+            level_by_cell = term.arrays.levels[term.arrays.links[index]]
+            level = np.append(level_by_cell, -1)[cells]
+            enters = probes.observed[component.trait] & (level >= 0)
+            values = np.where(enters, slope_values(component, records, probes.rows), 0)
+            self._components.append(index)
+            self._predictors.append(probes.predictors.index(predictor))
+            covariates.append(values / root_mean_square(values))
+            levels.append(np.maximum(level, 0))
         self._covariates = np.array(covariates)
         self._restriction = term.relationship.restricted_to(np.array(levels))
+        self.can_be_judged = self._restriction is not None and not self._has_nearly_alike_slopes(term.arrays.links)
 
-        links = [(place, term.arrays.links[k]) for k, place in self._places.items()]
-        slopes = (self._covariates[[other == link for other in links]] for link in set(links))
-        self.can_be_judged = self._restriction is not None and not any(map(_are_nearly_alike, slopes))
+    def _has_nearly_alike_slopes(self, link_of_component: tuple[int, ...]) -> bool:
+        """Slopes are compared if they add to the same predictor through the same levels."""
+        links = [link_of_component[component] for component in self._components]
+        routes = list(zip(self._predictors, links, strict=True))
+        for route in set(routes):
+            takes_route = [other == route for other in routes]
+            if _are_nearly_alike(self._covariates[takes_route]):
+                return True
+        return False
 
-    def slopes(self, place: int) -> np.ndarray:
-        """The covariates of the components of one predictor."""
-        return self._covariates[[other == place for other in self._places.values()]]
+    def slopes(self, predictor_index: int) -> np.ndarray:
+        """The covariates of the components that add to one predictor."""
+        return self._covariates[[predictor == predictor_index for predictor in self._predictors]]
 
-    def covariances(self, matrices: list[np.ndarray], left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
-        """For each of these values of the term's covariance matrix."""
-        found = [no_covariances(left) for _ in matrices]
+    def covariances(self, matrices: list[np.ndarray], left: Contrasts, right: Contrasts) -> list[ContrastCovariances]:
+        """The covariances between two sets of contrasts, at each of these values of the term's covariance matrix."""
+        by_matrix = [_no_covariances(left) for _ in matrices]
         if self._restriction is None or not matrices:
-            return found
-        left_sums = self._sums(left)
-        products = self._restriction.products(left_sums, left_sums if right is left else self._sums(right))
-        products = products.reshape(2 * (len(self._places), left.shape[1]))
-        components = list(self._places)
-        places = list(self._places.values())
-        for covariances, matrix in zip(found, matrices, strict=True):
-            entries = matrix[np.ix_(components, components)]
-            for a, b in zip(*np.nonzero(entries), strict=True):
-                covariances[0, places[a], :, places[b]] += entries[a, b] * products[a, :, b]
-        return found
+            return by_matrix
+        left_sums = self._sums_by_level(left)
+        right_sums = left_sums if right is left else self._sums_by_level(right)
+        by_component_and_contrast = (len(self._components), left.shape[1])
+        products = self._restriction.products(left_sums, right_sums)
+        products = products.reshape(*by_component_and_contrast, *by_component_and_contrast)
+        for covariances, matrix in zip(by_matrix, matrices, strict=True):
+            entries = matrix[np.ix_(self._components, self._components)]
+            for i, j in zip(*np.nonzero(entries), strict=True):
+                covariances[NORMAL, self._predictors[i], :, self._predictors[j]] += entries[i, j] * products[i, :, j]
+        return by_matrix
 
-    def _sums(self, contrasts: np.ndarray) -> np.ndarray:
+    def _sums_by_level(self, contrasts: Contrasts) -> np.ndarray:
         """Z′ times each contrast, for each component."""
         assert self._restriction is not None
-        components = zip(self._places.values(), self._restriction.levels, self._covariates, strict=True)
-        return np.array(
-            [
-                np.bincount(levels, contrast * covariate, self._restriction.size)
-                for place, levels, covariate in components
-                for contrast in contrasts[place]
-            ]
-        )
+        sums = []
+        for predictor, levels, covariate in zip(
+            self._predictors, self._restriction.levels, self._covariates, strict=True
+        ):
+            for contrast in contrasts[predictor]:
+                sums.append(np.bincount(levels, contrast * covariate, self._restriction.size))
+        return np.array(sums)
 
 
 def _are_nearly_alike(slopes: np.ndarray) -> bool:
-    shares = abs(np.diag(np.linalg.qr(slopes.T, mode="r"))) / np.sqrt(slopes.shape[1])
-    return bool(((_NEARLY_ALIKE[0] < shares) & (shares < _NEARLY_ALIKE[1])).any())
+    triangle = np.linalg.qr(slopes.T, mode="r")
+    independent_shares = abs(np.diag(triangle)) / np.sqrt(slopes.shape[1])
+    least, most = _NEARLY_ALIKE
+    return bool(((least < independent_shares) & (independent_shares < most)).any())
 
 
 class ResidualStructure:
-    """D R D in each row, at arbitrary effects of `variance`."""
+    """D R D in each row, where D holds the multipliers of the row's residuals, at arbitrary effects of `variance`."""
 
-    def __init__(self, problem: Problem, rows: np.ndarray, rng: np.random.Generator) -> None:
-        residuals = problem.design.residuals
+    def __init__(
+        self, residuals: Residuals, families: list[LabelledFamily], rows: np.ndarray, rng: np.random.Generator
+    ) -> None:
         self._patterns = residuals.patterns
-        self._pattern = residuals.pattern[rows]
-        self._is_heavy = [_has_heavy_tails(labelled) for labelled in problem.families]
-        scale = residuals.scale[:, rows]
-        self._deviations = np.divide(1, scale, out=np.zeros(scale.shape), where=scale > 0)
-        for deviations, labelled in zip(self._deviations, problem.families, strict=True):
-            variance = labelled.variance
-            effects = rng.uniform(0.2, 0.5, len(variance.columns)) * variance.precision**-0.5 / SUBMODEL_SD
+        self._pattern_by_row = residuals.pattern[rows]
+        self._is_heavy_tailed = [_is_heavy_tailed(family) for family in families]
+        inverse_scale = residuals.scale[:, rows]
+        self._multipliers = np.divide(1, inverse_scale, out=np.zeros(inverse_scale.shape), where=inverse_scale > 0)
+        for multipliers, family in zip(self._multipliers, families, strict=True):
+            variance = family.variance
+            effects = rng.uniform(*_ARBITRARY_EFFECTS, len(variance.columns)) * variance.precision**-0.5 / SUBMODEL_SD
             centred = variance.columns[:, rows] - variance.classes[""][:, None]
-            deviations *= np.exp(effects @ (centred * (deviations > 0)) / 2)
+            log_variances = effects @ (centred * (multipliers > 0))
+            multipliers *= np.exp(log_variances / 2)
 
-    def covariances(self, matrix: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    def covariances(self, matrix: np.ndarray, left: Contrasts, right: Contrasts) -> ContrastCovariances:
         return self._between(self._by_pattern(matrix), left, right)
 
-    def change(self, matrix: np.ndarray, direction: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
-        """The derivative of the covariances, which is not linear where a mean's residual shrinks only in part."""
-        return self._between(self._by_pattern(matrix + STEP * direction).imag / STEP.imag, contrasts, contrasts)
+    def derivative(self, matrix: np.ndarray, direction: np.ndarray, contrasts: Contrasts) -> ContrastCovariances:
+        """The derivative of the covariances along a change in R.
 
-    def _by_pattern(self, matrix: np.ndarray) -> np.ndarray:
+        They are not linear in R where only a part of a mean's residual shrinks.
+        """
+        by_pattern = self._by_pattern(matrix + COMPLEX_STEP * direction).imag / COMPLEX_STEP.imag
+        return self._between(by_pattern, contrasts, contrasts)
+
+    def _by_pattern(self, matrix: np.ndarray) -> Float[np.ndarray, "pattern trait trait"]:
+        """R in each pattern of records, or once for all of them if no record is a mean."""
         shrinkage = self._patterns.shrinkage
         return matrix[None] if shrinkage is None else np.asarray(forms.shrunk(matrix, self._patterns.paths, shrinkage))
 
-    def _between(self, by_pattern: np.ndarray, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        covariances = no_covariances(left)
-        traits = range(len(self._deviations))
-        for a, b in product([trait for trait in traits if by_pattern[:, trait].any() and left[trait].any()], traits):
-            if by_pattern[:, a, b].any():
-                entries = by_pattern[self._pattern if len(by_pattern) > 1 else 0, a, b]
-                by_row = entries * self._deviations[a] * self._deviations[b]
-                covariances[int(self._is_heavy[a] or self._is_heavy[b]), a, :, b] = (left[a] * by_row) @ right[b].T
+    def _between(self, by_pattern: np.ndarray, left: Contrasts, right: Contrasts) -> ContrastCovariances:
+        covariances = _no_covariances(left)
+        patterns = self._pattern_by_row if len(by_pattern) > 1 else 0
+        traits = range(len(self._multipliers))
+        for i in traits:
+            if not (by_pattern[:, i].any() and left[i].any()):
+                continue
+            for j in traits:
+                if not by_pattern[:, i, j].any():
+                    continue
+                by_row = by_pattern[patterns, i, j] * self._multipliers[i] * self._multipliers[j]
+                distribution = HEAVY_TAILED if self._is_heavy_tailed[i] or self._is_heavy_tailed[j] else NORMAL
+                covariances[distribution, i, :, j] = (left[i] * by_row) @ right[j].T
         return covariances
 
 
-def _has_heavy_tails(labelled: LabelledFamily) -> bool:
-    """Such a residual differs in shape from any normal effect, as does one whose variance is itself random.
+def _is_heavy_tailed(family: LabelledFamily) -> bool:
+    """Whether a residual's distribution differs from that of any normal effect: by its tails, or a random variance.
 
     A mixture's variances show their common multiple only where classes of `variance` multiply them.
     """
-    is_scaled_mixture = labelled.parameters.count(ComponentRatios.key) and len(labelled.variance.columns)
-    return bool(labelled.arrays.tails is not None or labelled.trait.variance_terms.random or is_scaled_mixture)
+    is_scaled_mixture = family.parameters.count(ComponentRatios.key) and len(family.variance.columns)
+    return bool(family.arrays.tails is not None or family.trait.variance_terms.random or is_scaled_mixture)

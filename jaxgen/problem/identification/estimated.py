@@ -1,133 +1,146 @@
 """The variance parameters that only the records can settle, and the way in which each moves the covariance matrices."""
 
-from dataclasses import dataclass, field
-
 import numpy as np
 
 from jaxgen.design.covariances.components import Component
 from jaxgen.design.covariances.matrix import CovarianceMatrix
+from jaxgen.design.families import LabelledFamily
 from jaxgen.model.covariances.forms import Form
 from jaxgen.model.covariances.priors import Structured
-from jaxgen.problem.identification.covariance_structures import STEP
-from jaxgen.problem.problem import Problem
-from jaxgen.spec.model import RESIDUAL
+from jaxgen.parameters.stated import Stated
+from jaxgen.problem.identification.covariance_structures import COMPLEX_STEP
+from jaxgen.problem.identification.unknowns import CovarianceEntry, VarianceRatio
+from jaxgen.problem.submodels import effect_name
+from jaxgen.spec.model import RESIDUAL, Model
+from jaxgen.spec.trait import LOGVAR
+
+_ARBITRARY_STEPS = (0.1, 0.3)  # the range of each free coordinate's distance from a matrix's valid point
+_SHARED_STEP = 0.2
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A variance, covariance or λ of these components. `changes` are the matrices' derivatives, by their places."""
+class EstimatedParameters:
+    """The `entries` of covariance matrices and the variance `ratios` that are neither known nor have a stated prior.
 
-    name: str
-    first: Component
-    second: Component
-    changes: dict[int, np.ndarray] = field(default_factory=dict)
+    Priors count only if the command `uses_priors`. `covariances` holds a value of each covariance matrix: the known
+    one, or else an arbitrary one, at which nothing holds by coincidence.
+    """
 
-    @property
-    def matrix(self) -> int:
-        return next(iter(self.changes))
-
-    @property
-    def is_variance(self) -> bool:
-        return self.first is self.second
-
-
-@dataclass(frozen=True)
-class Ratio:
-    """An effect on a trait's log residual variance. `weights` are on the columns of its `variance`."""
-
-    name: str
-    trait: int
-    weights: np.ndarray
-
-
-class Estimated:
-    """`matrices` holds a value of each covariance matrix that has no coincidences, except for those that are known."""
-
-    def __init__(self, problem: Problem, uses_priors: bool, rng: np.random.Generator) -> None:
-        self._problem = problem
+    def __init__(
+        self,
+        model: Model,
+        matrices: list[CovarianceMatrix],
+        families: list[LabelledFamily],
+        stated: Stated,
+        uses_priors: bool,
+        rng: np.random.Generator,
+    ) -> None:
+        self._model = model
         self._uses_priors = uses_priors
-        self._stated = {*problem.stated.known, *(problem.stated.priors if uses_priors else ())}
-        self.matrices = list[np.ndarray]()
-        self.entries = list[Entry]()
-        self._shared = dict[int, Entry]()
-        for at, matrix in enumerate(problem.parameters.matrices):
+        self._stated_names = set(stated.known)
+        if uses_priors:
+            self._stated_names |= set(stated.priors)
+
+        self.covariances: list[np.ndarray] = []
+        self.entries: list[CovarianceEntry] = []
+        self._shared_lambdas: dict[int, CovarianceEntry] = {}
+        for matrix_index, matrix in enumerate(matrices):
             if matrix.known_root is not None:
-                self.matrices.append(matrix.known_root @ matrix.known_root.T)
+                self.covariances.append(matrix.known_root @ matrix.known_root.T)
                 continue
             form = _form(matrix)
             point = _arbitrary_point(form, rng)
-            self.matrices.append(np.asarray(form.covariance(point)))
+            self.covariances.append(np.asarray(form.covariance(point)))
             if not self._has_stated_prior(matrix):
-                self._add_entries(at, matrix, form, point)
-        self.ratios = [ratio for trait in range(len(problem.families)) for ratio in self._ratios(trait)]
+                self._add_entries(matrix_index, matrix, form, point)
+
+        self.ratios: list[VarianceRatio] = []
+        for trait, family in enumerate(families):
+            self.ratios += self._ratios(trait, family.variance.contrasts)
 
     def is_stated(self, name: str) -> bool:
-        return name in self._stated
+        return name in self._stated_names
 
     def _has_stated_prior(self, matrix: CovarianceMatrix) -> bool:
-        """A flat prior says nothing."""
-        prior = self._problem.model.covariance_section(matrix.level, matrix.components[0].source)[1].prior
-        return self._uses_priors and prior is not None and not prior.flat
+        """A flat prior does not count, since it says nothing."""
+        _, section = self._model.covariance_section(matrix.level, matrix.components[0].source)
+        return self._uses_priors and section.prior is not None and not section.prior.flat
 
-    def _add_entries(self, at: int, matrix: CovarianceMatrix, form: Form, point: np.ndarray) -> None:
-        """Those of each component come before any of the next, so that a term's last slope is the one found wanting."""
+    def _add_entries(self, matrix_index: int, matrix: CovarianceMatrix, form: Form, point: np.ndarray) -> None:
+        """A component's entries come before any of the next, so that a term's last slope is the one that is blamed."""
         kinds = ["var"] * form.size + ["cor"] * len(form.pairs) + ["lambda"] * len(form.paths)
-        pairs = [*((k, k) for k in range(form.size)), *form.pairs, *form.paths]
+        diagonal = [(index, index) for index in range(form.size)]
+        pairs = [*diagonal, *form.pairs, *form.paths]
         for coordinate in sorted(form.free, key=lambda free: (max(pairs[free]), free)):
-            first = matrix.components[pairs[coordinate][0]]
-            second = matrix.components[pairs[coordinate][1]]
-            inside = first.name if first is second else f"{first.name},{second.name}"
-            name = f"{kinds[coordinate]}[{inside}]"
-            if self.is_stated(name) or not (self._stands_for_mixture(first) and self._stands_for_mixture(second)):
+            first, second = (matrix.components[index] for index in pairs[coordinate])
+            components = first.name if first is second else f"{first.name},{second.name}"
+            name = f"{kinds[coordinate]}[{components}]"
+            if self.is_stated(name) or not (self._is_judged(first) and self._is_judged(second)):
                 continue
-            if kinds[coordinate] == "var" and not isinstance(matrix.prior, Structured):
-                change = np.diag(1.0 * (np.arange(form.size) == coordinate))
-            else:
-                change = np.asarray(form.covariance(point + STEP * (np.arange(len(point)) == coordinate))).imag
-            entry = Entry(name, first, second)
+            entry = CovarianceEntry(name, first, second)
             if coordinate in form.shared:
-                entry = self._shared.setdefault(form.shared.index(coordinate), entry)
-            if not entry.changes:
+                entry = self._shared_lambdas.setdefault(form.shared.index(coordinate), entry)
+            is_new = not entry.derivatives
+            if is_new:
                 self.entries.append(entry)
-            entry.changes[at] = change / (STEP.imag if coordinate in form.shared else abs(change).max())
+            entry.derivatives[matrix_index] = _derivative(matrix, form, point, coordinate)
 
-    def _stands_for_mixture(self, component: Component) -> bool:
-        """What holds for a mixture's first component holds for the others, unless the model says more of those."""
-        trait = self._problem.model.trait[component.trait]
+    def _is_judged(self, component: Component) -> bool:
+        """Whether a random effect's entries are checked. Only those on the means of mixtures may not be.
+
+        What holds for a mixture's first component holds for the later ones, so the first is checked for all. If the
+        model states something of the later ones, that no longer follows, and none is checked.
+        """
+        trait = self._model.trait[component.trait]
         if not component.is_on_mean or trait.mixed == 1:
             return True
-        later = [f"{trait.name}.{k}" for k in range(2, trait.mixed + 1)]
-        variances = tuple(f"var[{name}." for name in later)
-        if any(name.startswith(variances) for name in self._stated):
+        later_components = [f"{trait.name}.{number}" for number in range(2, trait.mixed + 1)]
+        later_variances = tuple(f"var[{name}." for name in later_components)
+        if any(name.startswith(later_variances) for name in self._stated_names):
             return False
-        if component.role == RESIDUAL and any(self.is_stated(f"ratio[{name}]") for name in later):
+        if component.role == RESIDUAL and any(self.is_stated(f"ratio[{name}]") for name in later_components):
             return False
         return component.part in ("", "1")
 
-    def _ratios(self, trait: int) -> list[Ratio]:
-        """Each is made orthogonal to those before it."""
-        contrasts = self._problem.families[trait].variance.contrasts
-        names = [f"ratio[{self._problem.model.names[trait]}.{label}]" for label in contrasts]
-        free = [k for k, name in enumerate(names) if not self.is_stated(name)]
+    def _ratios(self, trait: int, contrasts: dict[str, np.ndarray]) -> list[VarianceRatio]:
+        """A trait's estimated ratios, each with weights that are made orthogonal to those before it."""
+        names = [effect_name(LOGVAR, self._model.names[trait], label) for label in contrasts]
+        free = [index for index, name in enumerate(names) if not self.is_stated(name)]
         if not free:
             return []
         weights = np.array(list(contrasts.values()))
         directions = np.linalg.inv(weights / abs(weights).max(axis=1, keepdims=True))[:, free]
-        return [Ratio(names[k], trait, unit) for k, unit in zip(free, np.linalg.qr(directions)[0].T, strict=True)]
+        orthonormal = np.linalg.qr(directions)[0].T
+        return [VarianceRatio(names[index], trait, unit) for index, unit in zip(free, orthonormal, strict=True)]
 
 
 def _form(matrix: CovarianceMatrix) -> Form:
+    """A structured matrix's form, or else the one in which all variances and correlations are free."""
     if isinstance(matrix.prior, Structured):
         return matrix.prior.form
     size = len(matrix.components)
-    pairs = tuple((a, b) for b in range(size) for a in range(b))
-    return Form(np.zeros(size + len(pairs)), pairs, (), tuple(range(size + len(pairs))), ())
+    pairs = tuple((first, second) for second in range(size) for first in range(second))
+    coordinate_count = size + len(pairs)
+    return Form(np.zeros(coordinate_count), pairs, (), tuple(range(coordinate_count)), ())
 
 
 def _arbitrary_point(form: Form, rng: np.random.Generator) -> np.ndarray:
-    """Near the form's valid one. A λ that several matrices share is the same in each."""
-    steps = rng.uniform(0.1, 0.3, len(form.values))
-    steps[list(form.shared)] = 0.2
-    point = np.asarray(form.values) + steps * np.isin(range(len(steps)), form.free)
+    """Coordinates near the form's valid ones. A λ that several matrices share is the same in each."""
+    valid_point = np.asarray(form.values)
+    steps = rng.uniform(*_ARBITRARY_STEPS, len(valid_point))
+    steps[list(form.shared)] = _SHARED_STEP
+    point = valid_point + steps * np.isin(range(len(steps)), form.free)
     with np.errstate(all="ignore"):
-        return point if np.isfinite(form.covariance(point)).all() else np.asarray(form.values)
+        return point if np.isfinite(form.covariance(point)).all() else valid_point
+
+
+def _derivative(matrix: CovarianceMatrix, form: Form, point: np.ndarray, coordinate: int) -> np.ndarray:
+    """The derivative of a matrix along one coordinate, scaled so that its largest entry is 1.
+
+    That along a shared λ is not scaled, since it is added to those of other matrices.
+    """
+    is_variance = coordinate < form.size
+    if is_variance and not isinstance(matrix.prior, Structured):
+        return np.diag(np.eye(form.size)[coordinate])
+    is_moved = np.arange(len(point)) == coordinate
+    change = np.asarray(form.covariance(point + COMPLEX_STEP * is_moved)).imag
+    return change / (COMPLEX_STEP.imag if coordinate in form.shared else abs(change).max())

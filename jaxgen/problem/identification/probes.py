@@ -4,19 +4,23 @@ A covariance structure that is a combination of others is the same combination b
 shows it between a few random ones, and as a rule within a small sample of the records.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from jaxtyping import Float
 from scipy import sparse
 
+from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.basis import Basis
 from jaxgen.families.modifiers.variance import VarianceRatios
 from jaxgen.linalg.aliasing import Absorber, LevelRegression, independent_columns
-from jaxgen.problem.problem import Problem
+from jaxgen.problem.submodels import submodel_terms
+from jaxgen.records.records import Records
 from jaxgen.spec.trait import LOGVAR, MEMBERSHIP
 
-_MATES = 2  # of each sampled record in each of its classes, on average
-_FROM_EACH_CLASS = 3
+Contrasts = Float[np.ndarray, "predictor contrast row"]
+
+_PROJECTIONS = 2  # the second takes out what rounding left of the fixed effects in the first
 
 
 class ProbedPredictor(NamedTuple):
@@ -26,84 +30,104 @@ class ProbedPredictor(NamedTuple):
     part: str
 
 
-def probed_predictors(problem: Problem) -> list[ProbedPredictor]:
-    """Every trait's mean, in order, and then the others that have random effects."""
-    means = [ProbedPredictor(at, "") for at in range(len(problem.families))]
-    others = [
-        ProbedPredictor(at, part)
-        for at, trait in enumerate(problem.model.trait)
-        for part in (LOGVAR, MEMBERSHIP)
-        if trait.formulas[part].random
-    ]
-    return means + others
+class Probes:
+    """So many random `contrasts` of each linear predictor in some `rows`, which may repeat.
+
+    The `predictors` are every trait's mean, in order, and then the others that have random effects. Each has its fixed
+    effects in `fixed_parts`. `observed` says, by trait, which of the rows have a record.
+    """
+
+    def __init__(
+        self,
+        records: Records,
+        bases: list[Basis],
+        families: list[LabelledFamily],
+        rows: np.ndarray,
+        contrast_count: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.rows = rows
+        self.observed = records.observed[:, rows]
+        self.predictors = [ProbedPredictor(trait, "") for trait in range(len(families))]
+        self.fixed_parts = [FixedPart.of_mean(basis, rows, self.observed[trait]) for trait, basis in enumerate(bases)]
+        for trait, family in enumerate(families):
+            for part in (LOGVAR, MEMBERSHIP):
+                if family.trait.formulas[part].random:
+                    self.predictors.append(ProbedPredictor(trait, part))
+                    self.fixed_parts.append(FixedPart.of_submodel(family, part, rows, self.observed[trait]))
+        self.contrasts: Contrasts = np.array(
+            [fixed.residuals(rng.standard_normal((contrast_count, len(rows)))) for fixed in self.fixed_parts]
+        )
+
+    def arbitrary_means(self, predictor_index: int, rng: np.random.Generator) -> Float[np.ndarray, "1 row"]:
+        """The values of a predictor at random fixed effects."""
+        return self.fixed_parts[predictor_index].fitted(rng.standard_normal((1, len(self.rows))))
+
+    def scaled_contrasts(self, predictor_index: int, factors: Float[np.ndarray, " row"]) -> Contrasts:
+        """One predictor's contrasts times a factor for each row, taken to a mean square of 1. The others' are 0."""
+        scaled = np.zeros(self.contrasts.shape)
+        scaled[predictor_index] = self.contrasts[predictor_index] * factors / root_mean_square(factors)
+        return scaled
 
 
-def sample_rows(problem: Problem, size: int, rng: np.random.Generator) -> np.ndarray:
-    """About `size` records of each kind, with a few others from each of their levels and of their fixed classes."""
-    records = problem.records
-    kinds = [np.flatnonzero(observed) for observed in records.observed]
-    kinds += [
-        np.flatnonzero(term.arrays.grouping.cell >= 0) for term in problem.terms if term.arrays.grouping.is_partial
-    ]
-    seeds = [rng.choice(rows, max(size // len(kinds), _FROM_EACH_CLASS)) for rows in kinds]
-    for labelled in problem.families:
-        seeds += [rng.choice(rows, _FROM_EACH_CLASS) for _, rows in labelled.variance.class_rows(records)]
-    rows = np.concatenate(seeds)
-    groupings = [term.arrays.grouping for term in problem.terms]
-    rows = np.concatenate([rows, *(_mates(rows, grouping.cell, grouping.size, rng) for grouping in groupings)])
-    groupings = [factor.grouping for factor in problem.fixed.factors]
-    rows = np.concatenate([rows, *(_mates(rows, grouping.cell, grouping.size, rng) for grouping in groupings)])
-    return np.unique(rows)
-
-
-def _mates(rows: np.ndarray, classes: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
-    wanted = np.append(_MATES * np.bincount(classes[rows] + 1, minlength=size + 1)[1:], 0)
-    candidates = np.flatnonzero((wanted > 0)[classes])
-    of_candidates = classes[candidates]
-    category_probabilities = wanted[of_candidates] / np.bincount(of_candidates, minlength=size)[of_candidates]
-    return candidates[rng.random(len(candidates)) < category_probabilities]
+def root_mean_square(values: np.ndarray) -> float:
+    """The divisor that takes values to a mean square of 1. It is 1 if they are all 0."""
+    return np.sqrt(np.mean(values**2)) or 1
 
 
 class FixedPart:
-    """One predictor's fixed effects in some rows, which may repeat. Columns are 0 where the trait has no record."""
+    """Least squares on one predictor's fixed effects in some rows: on its `dense` columns and large factors' `levels`.
 
-    def __init__(self, problem: Problem, predictor: ProbedPredictor, rows: np.ndarray) -> None:
-        self._is_seen = problem.records.observed[predictor.trait, rows]
-        seen = rows[self._is_seen]
-        none = sparse.csr_array((len(seen), 0))
-        if predictor.part:
-            labelled = problem.families[predictor.trait]
-            side = labelled.variance if predictor.part == LOGVAR else labelled.membership
-            is_free = predictor.part != LOGVAR or not labelled.parameters.restraints[VarianceRatios.key]
-            dense = np.vstack([np.ones(len(seen)), side.columns[:, seen] * is_free])
-            self._levels = LevelRegression(none, Absorber(none))
-        else:
-            basis = problem.fixed.bases[predictor.trait]
-            places = np.searchsorted(np.flatnonzero(basis.rows), seen)
-            dense = basis.columns[:, places]
-            absorber, *others = [none] * (not basis.absorbs) + _free_levels(basis, places)
-            self._levels = LevelRegression(sparse.hstack([none, *others], format="csr"), Absorber(absorber))
-        left = self._levels.residuals(dense)
-        self._orthonormal = np.linalg.qr(left[independent_columns(left, np.linalg.norm(dense, axis=1))].T)[0]
+    Both are given for the rows in which the trait `is_observed`. Results are 0 in the other rows.
+    """
 
-    def residuals(self, columns: np.ndarray) -> np.ndarray:
-        left = columns[:, self._is_seen]
-        for _ in range(2):
-            left = self._levels.residuals(left)
-            left = left - (left @ self._orthonormal) @ self._orthonormal.T
+    def __init__(self, is_observed: np.ndarray, dense: np.ndarray, levels: LevelRegression) -> None:
+        self._is_observed = is_observed
+        self._levels = levels
+        within_levels = levels.residuals(dense)
+        is_independent = independent_columns(within_levels, np.linalg.norm(dense, axis=1))
+        self._orthonormal = np.linalg.qr(within_levels[is_independent].T)[0]
+
+    @classmethod
+    def of_mean(cls, basis: Basis, rows: np.ndarray, is_observed: np.ndarray) -> Self:
+        record_indices = np.searchsorted(np.flatnonzero(basis.rows), rows[is_observed])
+        no_levels = sparse.csr_array((len(record_indices), 0))
+        level_columns = _free_level_columns(basis, record_indices)
+        absorbed = level_columns.pop(0) if basis.absorbs else no_levels
+        levels = LevelRegression(sparse.hstack([no_levels, *level_columns], format="csr"), Absorber(absorbed))
+        return cls(is_observed, basis.columns[:, record_indices], levels)
+
+    @classmethod
+    def of_submodel(cls, family: LabelledFamily, part: str, rows: np.ndarray, is_observed: np.ndarray) -> Self:
+        """If the model states any variance ratio, only the intercept of `variance` is taken to be free."""
+        observed_rows = rows[is_observed]
+        dense = np.ones((1, len(observed_rows)))
+        has_stated_ratios = part == LOGVAR and family.parameters.restraints[VarianceRatios.key]
+        if not has_stated_ratios:
+            dense = np.vstack([dense, submodel_terms(family, part).columns[:, observed_rows]])
+        no_levels = sparse.csr_array((len(observed_rows), 0))
+        return cls(is_observed, dense, LevelRegression(no_levels, Absorber(no_levels)))
+
+    def residuals(self, columns: Float[np.ndarray, "column row"]) -> Float[np.ndarray, "column row"]:
+        remainder = columns[:, self._is_observed]
+        for _ in range(_PROJECTIONS):
+            remainder = self._levels.residuals(remainder)
+            remainder = remainder - (remainder @ self._orthonormal) @ self._orthonormal.T
         residuals = np.zeros(columns.shape)
-        residuals[:, self._is_seen] = left
+        residuals[:, self._is_observed] = remainder
         return residuals
 
-    def fitted(self, columns: np.ndarray) -> np.ndarray:
-        return columns * self._is_seen - self.residuals(columns)
+    def fitted(self, columns: Float[np.ndarray, "column row"]) -> Float[np.ndarray, "column row"]:
+        return columns * self._is_observed - self.residuals(columns)
 
 
-def _free_levels(basis: Basis, places: np.ndarray) -> list[sparse.csr_array]:
+def _free_level_columns(basis: Basis, record_indices: np.ndarray) -> list[sparse.csr_array]:
     """Each set's columns in these of the trait's records, for the levels that occur there and are not held at 0."""
+    row_count = len(record_indices)
     matrices = []
-    for level_set, free in zip(basis.sets, basis.free, strict=True):
-        levels, codes = np.unique(level_set.codes[places], return_inverse=True)
-        entries = level_set.values[places], (np.arange(len(places)), codes)
-        matrices.append(sparse.csr_array(entries, shape=(len(places), len(levels)))[:, free[levels]])
+    for level_set, is_free in zip(basis.sets, basis.free, strict=True):
+        levels, codes = np.unique(level_set.codes[record_indices], return_inverse=True)
+        values = level_set.values[record_indices]
+        incidence = sparse.csr_array((values, (np.arange(row_count), codes)), shape=(row_count, len(levels)))
+        matrices.append(incidence[:, is_free[levels]])
     return matrices

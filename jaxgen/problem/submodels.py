@@ -1,0 +1,41 @@
+"""A trait's two submodels, of its log residual variance and of a mixture's membership: their keys, terms and names.
+
+A `part` is LOGVAR or MEMBERSHIP for one of these, and '' for the trait's mean.
+"""
+
+import numpy as np
+
+from jaxgen.design.covariances.components import Component
+from jaxgen.design.families import LabelledFamily
+from jaxgen.design.fixed.submodel_terms import SubmodelTerms
+from jaxgen.design.random import LabelledTerm
+from jaxgen.design.variance_shares import split
+from jaxgen.records.records import Records
+from jaxgen.spec.trait import LOGVAR, MEMBERSHIP
+
+FORMULA_KEYS = {"": "formula", LOGVAR: "variance", MEMBERSHIP: "membership"}
+"""The key of a trait that holds each part's formula."""
+
+EFFECT_KINDS = {LOGVAR: "ratio", MEMBERSHIP: MEMBERSHIP}
+"""The word with which the names of a submodel's fixed effects begin."""
+
+
+def submodel_terms(family: LabelledFamily, part: str) -> SubmodelTerms:
+    return family.variance if part == LOGVAR else family.membership
+
+
+def effect_name(part: str, trait: str, label: str) -> str:
+    """The name of a submodel's fixed effect, like `ratio[milk.sex=M]`."""
+    return f"{EFFECT_KINDS[part]}[{trait}.{label}]"
+
+
+def formula_part(component: Component) -> str:
+    """The part in whose formula a random effect stands. All of a mixture's components share that of the mean."""
+    return "" if component.is_on_mean else component.part
+
+
+def membership_variance(
+    terms: list[LabelledTerm], trait: int, records: Records, covariances: list[np.ndarray]
+) -> float:
+    """The variance that the random terms add to the liability of membership, in a mixture's average record."""
+    return float(split(terms, trait, [MEMBERSHIP], records, None).of(covariances).get("total", 0))
