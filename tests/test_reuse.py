@@ -28,7 +28,7 @@ KNOWN = {"cow": {"known": MATRIX, "order": ["y.cow", "y.cow.dim_1", "y.cow.dim_2
 def january():
     rng = np.random.default_rng(0)
     rows = np.arange(240)
-    data = pd.DataFrame({"cow": [f"c{k // 6:02}" for k in rows], "dim": np.r_[5, 298, rng.integers(5, 298, 238)]})
+    data = pd.DataFrame({"cow": [f"c{row // 6:02}" for row in rows], "dim": np.r_[5, 298, rng.integers(5, 298, 238)]})
     data = data.assign(y=rng.normal(30, 3, 240), w=rng.normal(size=240), wt=rng.uniform(1, 2, 240))
     data = data.assign(stage=rng.choice(["a", "b", "c"], 240), sex=rng.choice(["F", "M"], 240))
     data = data.assign(score=rng.integers(1, 5, 240), year=rng.integers(2000, 2012, 240))
@@ -41,7 +41,7 @@ def february():
 
 
 def without_basis(record):
-    """As runs were stored before they held one."""
+    """A run.json that holds no basis."""
     return {key: value for key, value in record.items() if key != BASIS}
 
 
@@ -54,27 +54,26 @@ def solved():
 def test_a_record_beyond_the_range_is_evaluated_on_the_earlier_basis(solved, has_basis, tmp_path):
     replace(solved, run=solved.run if has_basis else without_basis(solved.run)).save(tmp_path)
     data = february()
-    found = jaxgen.solve(CURVE, data=data, variances=tmp_path, draws=0, quiet=True)
+    solution = jaxgen.solve(CURVE, data=data, variances=tmp_path, draws=0, quiet=True)
 
     x = 2 * (data["dim"].to_numpy() - 5) / 293 - 1
     slopes = np.column_stack([np.ones(len(x)), np.sqrt(1.5) * x, np.sqrt(2.5) * (1.5 * x**2 - 0.5)])
     cows = pd.get_dummies(data["cow"]).to_numpy(float)
     precision = np.linalg.inv(cows @ cows.T * (slopes @ MATRIX @ slopes.T) + 2 * np.eye(len(x)))
     fixed = np.vander(x, 4)
-    left = data["y"] - fixed @ np.linalg.solve(fixed.T @ precision @ fixed, fixed.T @ precision @ data["y"])
-    blup = MATRIX @ (slopes.T * (precision @ left)) @ cows
-    effects = found.effects()
-    np.testing.assert_allclose(
-        effects.loc[effects["component"].str.startswith("y.cow"), "mean"], blup.ravel(), atol=1e-6
-    )
-    assert set(map(tuple, found.run[BASIS]["y"]["ranges"].values())) == {(5, 298)}
+    blue = np.linalg.solve(fixed.T @ precision @ fixed, fixed.T @ precision @ data["y"])
+    deviations = data["y"] - fixed @ blue
+    blup = MATRIX @ (slopes.T * (precision @ deviations)) @ cows
+    effects = solution.effects()
+    cow_effects = effects.loc[effects["component"].str.startswith("y.cow"), "mean"]
+    np.testing.assert_allclose(cow_effects, blup.ravel(), atol=1e-6)
+    assert set(map(tuple, solution.run[BASIS]["y"]["ranges"].values())) == {(5, 298)}
 
 
 def test_a_simulation_keeps_the_earlier_basis_and_says_so(solved, tmp_path):
     beyond = jaxgen.simulate(CURVE, solved, data=february())
-    assert beyond.truth["phenotypic_variance[y.dim=5]"] == pytest.approx(
-        solved.estimates()["phenotypic_variance[y.dim=5]"]
-    )
+    on_first_day = "phenotypic_variance[y.dim=5]"
+    assert beyond.truth[on_first_day] == pytest.approx(solved.estimates()[on_first_day])
     generated = jaxgen.simulate(CURVE, solved, herdbook={"births": 50, "records": 4}, out=tmp_path)
     assert 250 < generated.data["dim"].astype(float).max() <= 298
     assert "legendre(dim, 2, 5, 298)" in (tmp_path / "model.toml").read_text()
@@ -99,6 +98,7 @@ def earlier_run(*traits, values=(), has_basis=True, **keys):
 
 
 def reused(run, *traits, data=None, takes_all=False, **keys):
+    """The problem of these traits, and its dispersion parameters at the run's estimates."""
     problem = read_problem(jaxgen.Model(*traits, data=january() if data is None else data, **keys), False, run)
     estimates = carried_over(problem, run, takes_all) | problem.parameters.known
     return problem, dispersion_from(problem, GivenValues(estimates, run.source, strict=True))
@@ -140,6 +140,7 @@ def test_each_record_keeps_its_residual_variance_whatever_the_base(variance, val
 
 
 STAGED = Trait(PLAIN, variance="stage")
+STAGED_SCORES = Trait(**SCORES, variance="stage")
 IDENTITY = pd.DataFrame({"row": january()["cow"], "column": january()["cow"], "value": 1.0})
 REFUSED = {
     "range": (CURVE, CURVE.replace("2)", "2, 5, 305)"), {}, "Write legendre(dim, 2, 5, 298)"),
@@ -155,7 +156,7 @@ REFUSED = {
     "new base": (STAGED, STAGED, {"data": january().replace({"stage": {"c": "_"}})}, "with stage=_"),
     "fewer scores": (Trait(**SCORES), Trait(**SCORES), {"data": january().query("score > 1")}, "categories 1, 2, 3, 4"),
     "reversed": (Trait(**SCORES), Trait(**SCORES, categories=[4, 3, 2, 1]), {}, "categories = [1, 2, 3, 4]"),
-    "liability": (*2 * [Trait(**SCORES, variance="stage")], {"data": january().query("stage > 'a'")}, "another base"),
+    "liability": (STAGED_SCORES, STAGED_SCORES, {"data": january().query("stage > 'a'")}, "another base"),
     "inverse": (PLAIN, PLAIN, {"covariance": {"cow": {"inverse": IDENTITY}}}, "has no 'inverse'"),
 }
 
@@ -176,8 +177,8 @@ def test_categories_and_an_estimated_power_come_along():
 
     run = earlier_run(Trait(PLAIN, boxcox=0.5), values={"var[y.cow]": 0.3})
     problem, dispersion = reused(run, Trait(PLAIN, boxcox=True), data=january().query("y > 28"))
-    found = problem.parameters(dispersion)
-    assert (found["boxcox[y]"], found["var[y.cow]"]) == pytest.approx((0.5, 0.3))
+    parameters = problem.parameters(dispersion)
+    assert (parameters["boxcox[y]"], parameters["var[y.cow]"]) == pytest.approx((0.5, 0.3))
 
 
 def test_what_the_model_states_itself_need_not_match():
@@ -214,17 +215,17 @@ def test_a_stored_run_still_gives_its_variances():
 
 
 @pytest.mark.parametrize("name", [*cases.NAMES, *cases.FAMILIES, *cases.STRUCTURES, *cases.CHANNELS])
-def test_every_kind_of_model_takes_its_own_runs_estimates_unchanged(name):
+def test_every_kind_of_model_takes_the_estimates_of_a_run_of_itself_unchanged(name):
     model = cases.case(name).model()
     problem = read_problem(model)
     template = problem.parameters.template
     steps = {"variance": 0.1, "membership": 0.2}
-    shapes = [
-        shape.replace(**{key: shape[key] + step for key, step in steps.items() if key in shape})
-        for shape in template.family_parameters
-    ]
-    named = problem.parameters(template._replace(family_parameters=shapes))
+    family_parameters = []
+    for values in template.family_parameters:
+        moved = {key: values[key] + step for key, step in steps.items() if key in values}
+        family_parameters.append(values.replace(**moved))
+    named = problem.parameters(template._replace(family_parameters=family_parameters))
     record = {"model": problem.model.model_dump(mode="json"), BASIS: basis_record(problem, named)}
     run = EarlierRun(json.loads(json.dumps(record)), {name: float(value) for name, value in named.items()}, "The run")
-    found = carried_over(read_problem(model, False, run), run, takes_all=True)
-    assert found == pytest.approx(run.estimates, nan_ok=True)
+    estimates = carried_over(read_problem(model, False, run), run, takes_all=True)
+    assert estimates == pytest.approx(run.estimates, nan_ok=True)

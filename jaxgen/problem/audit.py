@@ -24,7 +24,7 @@ from jaxgen.records.population import Population, population_of, read_model_pedi
 from jaxgen.records.records import read_data, record_weights, with_breed_columns
 from jaxgen.records.screening import record_faults, rows_of, users_of_variables
 from jaxgen.records.variables import check_spelling, read_variable
-from jaxgen.spec.formula import INDEPENDENT
+from jaxgen.spec.formula import INDEPENDENT, RandomTermSpec
 from jaxgen.spec.model import GENETIC, Model
 from jaxgen.spec.section import KeyProblem
 
@@ -33,7 +33,7 @@ Answer = TypeVar("Answer")
 
 @contextmanager
 def audited(model: Model) -> Iterator[None]:
-    """A refusal of the model's tables comes out with all their other problems."""
+    """Add all the other faults of the model's tables to any refusal of them that is raised inside."""
     try:
         yield
     except KeyProblem:
@@ -42,22 +42,25 @@ def audited(model: Model) -> Iterator[None]:
         audit = _Audit(model)
         audit.run()
         audit.note(refusal)
-        raise BadData(audit.faults, audit.others) from None
+        raise BadData(audit.faults, audit.messages) from None
 
 
 class _Audit:
+    """Collects the `faults` that have a place in a table, and the `messages` of all other errors."""
+
     def __init__(self, model: Model) -> None:
         self.model = model
         self.faults: list[Fault] = []
-        self.others: list[str] = []
+        self.messages: list[str] = []
 
     def note(self, error: InputError) -> None:
         if isinstance(error, BadData):
             self.faults += error.faults
         else:
-            self.others.append(str(error))
+            self.messages.append(str(error))
 
     def attempt(self, step: Callable[..., Answer], *arguments: Any) -> Answer | None:
+        """The step's result, or None once its error has been noted."""
         try:
             return step(*arguments)
         except InputError as error:
@@ -69,8 +72,9 @@ class _Audit:
         pedigree = self.attempt(read_model_pedigree, model, (), self.faults.extend)
         if pedigree is not None:
             self._check_cohorts(pedigree)
-        sources = {name: section for name, section in model.covariance.items() if section.matrix}
-        matrices = {name: self.attempt(read_matrix, section) for name, section in sources.items()}
+        matrices = {
+            name: self.attempt(read_matrix, section) for name, section in model.covariance.items() if section.matrix
+        }
         table = self.attempt(read_data, model, self.faults.extend)
         if table is None:
             return
@@ -78,26 +82,25 @@ class _Audit:
         population = self.attempt(population_of, model, pedigree, table)
         if population is not None:
             table = self.attempt(with_breed_columns, model, table, population) or table
-        observed = np.array([table[trait.name].present for trait in model.trait])
-        for at, trait in enumerate(model.trait):
-            weights = self.attempt(record_weights, model, trait, table, [])
-            observed[at] &= True if weights is None else weights > 0
+        observed = self._observed(table)
         self._check_values(table, observed)
         self.faults += record_faults(model, table, observed)
-
-        if GENETIC in matrices:
-            animals: Pedigree | Inverse | None = matrices[GENETIC]
-        elif population is None and model.pedigree and model.pedigree.unlisted:
-            animals = None
-        else:
-            animals = population.pedigree if population else pedigree
-        self._check_levels(table, observed, animals, matrices)
+        self._check_levels(table, observed, self._list_of_animals(pedigree, population, matrices), matrices)
 
     def _check_cohorts(self, pedigree: Pedigree) -> None:
         if self.model.groups:
             self.attempt(read_groups, pedigree, self.model.groups)
         if self.model.publish.by:
             self.attempt(Population(pedigree, None).cohorts, self.model.publish.by)
+
+    def _observed(self, table: Table) -> np.ndarray:
+        """By trait and row, whether there is a record. One with a weight of 0 does not count."""
+        observed = np.array([table[trait.name].present for trait in self.model.trait])
+        for index, trait in enumerate(self.model.trait):
+            weights = self.attempt(record_weights, self.model, trait, table, [])
+            if weights is not None:
+                observed[index] &= weights > 0
+        return observed
 
     def _check_values(self, table: Table, observed: np.ndarray) -> None:
         for trait, rows in zip(self.model.trait, observed, strict=True):
@@ -110,6 +113,18 @@ class _Audit:
             if variable.column in table.columns and rows.any():
                 self.attempt(read_variable, variable, table[variable.column].where(rows))
 
+    def _list_of_animals(
+        self, pedigree: Pedigree | None, population: Population | None, matrices: dict[str, Inverse | None]
+    ) -> Pedigree | Inverse | None:
+        """That in which the records' animals must be found, or None if it could not be read."""
+        if GENETIC in matrices:
+            return matrices[GENETIC]
+        if population is not None:
+            return population.pedigree
+        if self.model.pedigree and self.model.pedigree.unlisted:
+            return None  # The pedigree lacks the unlisted animals that were to be added to it.
+        return pedigree
+
     def _check_levels(
         self,
         table: Table,
@@ -117,16 +132,24 @@ class _Audit:
         animals: Pedigree | Inverse | None,
         matrices: dict[str, Inverse | None],
     ) -> None:
+        """Look up the levels of each random term, or check their spelling if nothing lists them."""
         for trait, rows in zip(self.model.trait, observed, strict=True):
             for _, term in trait.random:
-                if term.role == INDEPENDENT and term.group in matrices and len(term.columns) == 1:
+                has_matrix = term.role == INDEPENDENT and term.group in matrices and len(term.columns) == 1
+                if has_matrix:
                     if matrix := matrices[term.group]:
                         self.attempt(look_up, table[term.group], rows, matrix)
                 elif not term.is_genetic:
                     for name in set(term.columns) - {*term.as_spelt, *self.model.animal_columns}:
                         self.attempt(check_spelling, table[name].where(rows_of(observed)))
                 elif animals is not None:
-                    column = table[term.group] if term.role == "animal" else table[term.group].without(["0"])
-                    self.attempt(look_up, column, rows, animals)
-                    if term.role == "animal":
-                        self.attempt(require_animals, column, rows, animals)
+                    self._check_animals(term, table, rows, animals)
+
+    def _check_animals(self, term: RandomTermSpec, table: Table, rows: np.ndarray, animals: Pedigree | Inverse) -> None:
+        """A record must name its animal, but a parent may be unknown, which 0 also says."""
+        column = table[term.group]
+        if term.role == "animal":
+            self.attempt(look_up, column, rows, animals)
+            self.attempt(require_animals, column, rows, animals)
+        else:
+            self.attempt(look_up, column.without(["0"]), rows, animals)

@@ -1,9 +1,11 @@
 """An earlier run whose estimates are reused, and the basis that gives them their meaning.
 
-run.json holds each trait's basis. For runs from before it did, what the run still shows is recovered.
+A trait's basis is what its estimates depend on beyond the model's keys: the ranges of Legendre polynomials, the
+categories of scores, and the classes and origins of submodels. If run.json holds none, it is recovered where possible.
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,25 +15,24 @@ import numpy as np
 from jaxgen.design.fixed.submodel_terms import Origin
 from jaxgen.errors import InputError, listing
 from jaxgen.io.tables.table import Table
+from jaxgen.problem.recovered_basis import RecoveredBasis
+from jaxgen.problem.submodels import FORMULA_KEYS
 from jaxgen.records.variables import Range
 from jaxgen.spec.formula import Formula, Term, Variable
 from jaxgen.spec.model import Model
 from jaxgen.spec.tokens import NUMBER
-from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
+from jaxgen.spec.trait import Trait
 
-BASIS = "basis"
-FORMULA_KEYS = {"": "formula", LOGVAR: "variance", MEMBERSHIP: "membership"}
-EFFECT_KINDS = {LOGVAR: "ratio", MEMBERSHIP: MEMBERSHIP}
+BASIS = "basis"  # the key in run.json
 
-_WITHOUT_RANGE = re.compile(rf"\blegendre\s*\(\s*(`[^`]+`|[^\W\d][\w.]*)\s*,\s*({NUMBER})\s*\)")
-# A parameter's name gives a covariate to six digits, which serve for small whole numbers and for a wide range.
-_EXACT_DIGITS = 1e5
-_WIDE_ENOUGH = 20
+_LEGENDRE_WITHOUT_RANGE = re.compile(
+    rf"\blegendre\s*\(\s*(?P<column>`[^`]+`|[^\W\d][\w.]*)\s*,\s*(?P<degree>{NUMBER})\s*\)"
+)
 
 
 @dataclass(frozen=True)
 class EarlierRun:
-    """`record` is its run.json, and `source` its name in messages."""
+    """A finished run. `record` is its run.json, and `source` its name in messages."""
 
     record: dict[str, Any]
     estimates: dict[str, float]
@@ -39,31 +40,49 @@ class EarlierRun:
 
     @cached_property
     def traits(self) -> dict[str, "EarlierTrait"]:
-        traits = (Trait(**keys) for keys in self.record["model"]["trait"])
-        return {trait.name: EarlierTrait(trait, self) for trait in traits}
+        traits = [Trait(**keys) for keys in self.record["model"]["trait"]]
+        names = [trait.name for trait in traits]
+        stored_bases = self.record.get(BASIS, {})
+        description = self.record.get("description", {})
+        by_name = {}
+        for trait in traits:
+            recovered = RecoveredBasis(trait, names, self.estimates, description)
+            by_name[trait.name] = EarlierTrait(trait, stored_bases.get(trait.name), recovered)
+        return by_name
 
     def imposed_on(self, model: Model) -> Model:
-        """With this run's Legendre ranges and categories, where the model states none."""
-        traits = [self.traits[t.name].imposed_on(t) if t.name in self.traits else t for t in model.trait]
+        """The model with this run's Legendre ranges and categories, wherever it states none."""
+        traits = [
+            self.traits[trait.name].imposed_on(trait) if trait.name in self.traits else trait for trait in model.trait
+        ]
         return model.model_copy(update={"trait": traits})
 
     def ranges(self, model: Model) -> dict[Variable, Range]:
-        """Of the model's polynomials that this run had too. Records may lie beyond them."""
-        columns = {
-            variable.column for earlier in self.traits.values() for variable in legendre(earlier.trait.variables)
-        }
-        variables = legendre([variable for trait in model.trait for variable in trait.variables])
-        return {v: Range(*v.arguments[1:]) for v in variables if v.column in columns and v.arguments[1:]}
+        """The ranges of the model's polynomials in columns that had one in this run. Records may lie beyond them."""
+        earlier_columns = set()
+        for earlier in self.traits.values():
+            earlier_columns |= {polynomial.column for polynomial in legendre_polynomials(earlier.trait.variables)}
+        ranges = {}
+        for trait in model.trait:
+            for polynomial in legendre_polynomials(trait.variables):
+                stated = stated_range(polynomial)
+                if stated is not None and polynomial.column in earlier_columns:
+                    ranges[polynomial] = stated
+        return ranges
 
     def check_scores(self, model: Model, table: Table) -> None:
-        """Each of the run's categories must occur, and no other in a record that is complete."""
-        for trait in (trait for trait in model.trait if trait.is_ordinal and trait.name in self.traits):
-            if not (categories := self.traits[trait.name].categories):
+        """Refuse scores unless each of the run's categories occurs, and no other in a record that is complete."""
+        for trait in model.trait:
+            if not trait.is_ordinal or trait.name not in self.traits:
+                continue
+            categories = self.traits[trait.name].categories
+            if not categories:
                 continue
             scores = table[trait.name].sorted()
             is_complete = np.all([table[name].present for name in trait.columns if name in table.columns], axis=0)
-            of_complete = set(map(category_key, scores.where(is_complete).labels))
-            if not of_complete <= set(map(category_key, categories)) <= set(map(category_key, scores.labels)):
+            in_complete_records = set(category_keys(scores.where(is_complete).labels))
+            in_all_records = set(category_keys(scores.labels))
+            if not in_complete_records <= set(category_keys(categories)) <= in_all_records:
                 raise InputError(
                     f"{self.source} has {trait.name} in the categories {listing(categories, 20)}, but these records "
                     f"have {listing(list(scores.labels), 20)}. Score them alike, or estimate the variances anew."
@@ -71,118 +90,99 @@ class EarlierRun:
 
 
 class EarlierTrait:
-    """`stored` is None if the run is from before run.json held a basis."""
+    """One trait of an earlier run. `stored` is its basis as run.json holds it, or None if it has to be recovered."""
 
-    def __init__(self, trait: Trait, run: EarlierRun) -> None:
+    def __init__(self, trait: Trait, stored: dict[str, Any] | None, recovered: RecoveredBasis) -> None:
         self.trait = trait
-        self.stored: dict[str, Any] | None = run.record.get(BASIS, {}).get(trait.name)
-        self._run = run
-        self._description: dict[str, list[str]] = run.record.get("description", {})
+        self.stored = stored
+        self._recovered = recovered
 
     def imposed_on(self, trait: Trait) -> Trait:
+        """A new model's trait with this one's Legendre ranges and categories, wherever it states none."""
         changes: dict[str, Any] = {}
         for part, key in FORMULA_KEYS.items():
-            text = self._with_ranges(getattr(trait, key), trait.formulas[part], self.trait.formulas[part])
-            if text != getattr(trait, key):
-                changes[key] = text
+            text = getattr(trait, key)
+            with_ranges = self._with_ranges(text, trait.formulas[part], self.trait.formulas[part])
+            if with_ranges != text:
+                changes[key] = with_ranges
         if trait.is_ordinal and not trait.categories and self.categories:
             changes["categories"] = self.categories
         return trait.changed(**changes) if changes else trait
 
-    def _with_ranges(self, text: str, formula: Formula, earlier: Formula) -> str:
-        """A polynomial takes the range of the one that is most like it: in its use, and then in its degree."""
+    def _with_ranges(self, text: str, formula: Formula, earlier_formula: Formula) -> str:
+        """The text of a formula, with each polynomial that lacks a range given that of the most similar earlier one."""
 
         def with_range(call: re.Match[str]) -> str:
-            variable = Variable(call[1].strip("`"), "legendre", (float(call[2]),))
-            is_sloped = variable in _sloped(formula)
-            candidates = [other for other in legendre(earlier.variables) if other.column == variable.column]
-            candidates.sort(key=lambda v: ((v in _sloped(earlier)) != is_sloped, v.arguments[0] != float(call[2])))
-            found = self.range_of(candidates[0]) if candidates else None
-            return f"legendre({call[1]}, {call[2]}, {found.low:.17g}, {found.high:.17g})" if found else call[0]
+            column, degree = call["column"], call["degree"]
+            polynomial = Variable(column.strip("`"), "legendre", (float(degree),))
+            similar = _most_similar(polynomial, formula, earlier_formula)
+            earlier_range = self.range_of(similar) if similar else None
+            if earlier_range is None:
+                return call[0]
+            return f"legendre({column}, {degree}, {earlier_range.low:.17g}, {earlier_range.high:.17g})"
 
-        return _WITHOUT_RANGE.sub(with_range, text)
+        return _LEGENDRE_WITHOUT_RANGE.sub(with_range, text)
 
-    def range_of(self, variable: Variable) -> Range | None:
-        """Of one of its Legendre polynomials, if the run shows it."""
-        if variable.arguments[1:]:
-            return Range(*variable.arguments[1:])
+    def range_of(self, polynomial: Variable) -> Range | None:
+        """The range of one of this trait's Legendre polynomials, if the run shows it."""
+        if stated := stated_range(polynomial):
+            return stated
         if self.stored is not None:
-            return Range(*self.stored["ranges"][str(variable)])
-        return self._range_of_curves(variable.column)
-
-    def _range_of_curves(self, column: str) -> Range | None:
-        """A trait's variances are quoted from its least value of the column to its greatest. All rows set the range."""
-        curves = {}
-        for name in self._run.traits:
-            pattern = re.compile(rf"(?:phenotypic|genetic)_variance\[{re.escape(f'{name}.{column}')}=(.*)\]")
-            curves[name] = [float(found[1]) for found in map(pattern.fullmatch, self._run.estimates) if found]
-        points = [point for curve in curves.values() for point in curve]
-        covers_all_rows = all(curves.values()) or any(curves[name] and self._has_every_row(name) for name in curves)
-        if not covers_all_rows:
-            return None
-        found = Range(min(points), max(points))
-        size = max(map(abs, found))
-        is_whole = size < _EXACT_DIGITS and all(end.is_integer() for end in found)
-        return found if is_whole or size < _WIDE_ENOUGH * (found.high - found.low) else None
-
-    def _has_every_row(self, name: str) -> bool:
-        lines = self._description.get("Records", [""])
-        return any(line.startswith(f"{name}: {lines[0].partition(' ')[0]} records") for line in lines)
+            return Range(*self.stored["ranges"][str(polynomial)])
+        return self._recovered.range_of(polynomial.column)
 
     @cached_property
     def categories(self) -> list[str] | None:
+        """The categories in their order, if the trait is ordinal and the run shows them."""
         if not self.trait.is_ordinal:
             return None
         if self.stored is not None:
             return self.stored["categories"]
-        if self.trait.categories:
-            return self.trait.categories
-        weighted = f"weighted by {self.trait.weight}, " if self.trait.weight else ""
-        pattern = rf"{re.escape(self.trait.name)}: [\d,]+ records, {re.escape(weighted)}(.*)"
-        for line in self._description.get("Records", []):
-            if found := re.fullmatch(pattern, line):
-                return [counted.rpartition(" (")[0] for counted in found[1].split(" < ")]
-        return None
+        return self._recovered.categories()
 
     def origins(self, variables: list[Variable]) -> dict[Variable, Origin]:
-        """Of those of these covariates of `variance` that did not count from 0."""
-        stored = self.stored["origins"] if self.stored else {}
-        powers = (variable for variable in variables if variable.function in ("", "linear", "poly"))
-        return {variable: Origin(*stored[variable.column]) for variable in powers if variable.column in stored}
+        """The origins of those of these covariates of `variance` that did not count from 0."""
+        by_column = self.stored["origins"] if self.stored else {}
+        powers = [variable for variable in variables if variable.function in ("", "linear", "poly")]
+        return {variable: Origin(*by_column[variable.column]) for variable in powers if variable.column in by_column}
 
     def had_class(self, part: str, factors: Term, label: str) -> bool:
-        """Whether it had records in this class of its `variance` or `membership`."""
+        """Whether the trait had records in this class of its `variance` or `membership`."""
+        if self.stored is None:
+            return self._recovered.had_class(part, factors, label)
         columns = ":".join(variable.column for variable in factors)
-        if self.stored is not None:
-            return label in self.stored["classes"][FORMULA_KEYS[part]].get(columns, [])
-        inside = f"{self.trait.name}.{columns}={label}"
-        starts = f"{EFFECT_KINDS[part]}[{inside}]", f"{EFFECT_KINDS[part]}[{inside}:", f"h2[{inside}]"
-        if any(name.startswith(starts) for name in self._run.estimates):
-            return True
-        levels = label.split(":")
-        if len(factors) == 1 or len(factors) != len(levels):
-            return self._was_base(columns, label)
-        margins = list(zip(factors, levels, strict=True))
-        has_base = any(self._was_base(variable.column, level) for variable, level in margins)
-        return has_base and all(self.had_class(part, (variable,), level) for variable, level in margins)
-
-    def _was_base(self, column: str, label: str) -> bool:
-        """The description lists the first levels of all rows."""
-        pattern = (
-            rf"(?:{re.escape(column)}|factor\({re.escape(column)}\)): [\d,]+ classes \({re.escape(label)}(?:, |\)$)"
-        )
-        is_first = any(re.match(pattern, line) for line in self._description.get("Columns", []))
-        return is_first and (len(self._run.traits) == 1 or self._has_every_row(self.trait.name))
+        return label in self.stored["classes"][FORMULA_KEYS[part]].get(columns, [])
 
 
-def legendre(variables: list[Variable]) -> list[Variable]:
+def legendre_polynomials(variables: Iterable[Variable]) -> list[Variable]:
     return [variable for variable in variables if variable.function == "legendre"]
 
 
-def category_key(label: str) -> str | float:
-    """1 and 1.0 are one category, as are Easy and easy."""
-    return float(label) if re.fullmatch(rf"[-+]?{NUMBER}", label) else label.casefold()
+def stated_range(polynomial: Variable) -> Range | None:
+    """The range that follows the degree, as in legendre(dim, 3, 5, 305)."""
+    ends = polynomial.arguments[1:]
+    return Range(*ends) if ends else None
 
 
-def _sloped(formula: Formula) -> set[Variable]:
+def category_keys(labels: Iterable[str]) -> list[str | float]:
+    """The labels in a form to compare: 1 and 1.0 are one category, as are Easy and easy."""
+    return [float(label) if re.fullmatch(rf"[-+]?{NUMBER}", label) else label.casefold() for label in labels]
+
+
+def _most_similar(polynomial: Variable, formula: Formula, earlier_formula: Formula) -> Variable | None:
+    """The earlier polynomial in the same column that is most alike: first in being random or fixed, then in degree."""
+    is_random = polynomial in _random_slopes(formula)
+    earlier_random_slopes = _random_slopes(earlier_formula)
+
+    def differences(candidate: Variable) -> tuple[bool, bool]:
+        differs_in_use = (candidate in earlier_random_slopes) != is_random
+        differs_in_degree = candidate.arguments[0] != polynomial.arguments[0]
+        return differs_in_use, differs_in_degree
+
+    earlier_polynomials = legendre_polynomials(earlier_formula.variables)
+    candidates = [candidate for candidate in earlier_polynomials if candidate.column == polynomial.column]
+    return min(candidates, key=differences, default=None)
+
+
+def _random_slopes(formula: Formula) -> set[Variable]:
     return {variable for term in formula.random for slope in term.slopes for variable in slope}

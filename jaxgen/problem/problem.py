@@ -5,35 +5,42 @@ from typing import Any, Self
 
 import numpy as np
 
-from jaxgen.design.covariances.components import random_parts
-from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.families import LabelledFamily, build_family
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.location_priors import location_priors
 from jaxgen.design.random import LabelledTerm, build_random_terms
 from jaxgen.design.residuals import build_residuals
-from jaxgen.errors import InputError, suggest
+from jaxgen.errors import suggest
 from jaxgen.estimands.effects.reporting import Reporting, plan_reporting
 from jaxgen.estimands.parameters.heritability import Heritability
-from jaxgen.estimands.parameters.recursion import ObservedRecursion, check_levels, with_observed_causes
+from jaxgen.estimands.parameters.recursion import ObservedRecursion, with_observed_causes
 from jaxgen.estimands.parameters.summary import Summary
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.model.covariances.residuals import Residuals
 from jaxgen.model.joint import Design
 from jaxgen.parameters.stated import Stated, with_known_keys
 from jaxgen.problem.audit import audited
+from jaxgen.problem.consistency import require_consistent
 from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.records.links import Link
 from jaxgen.records.population import Population, population_of, read_model_pedigree
 from jaxgen.records.records import Records, read_data, read_records
 from jaxgen.runtime.cores import concurrently
-from jaxgen.spec.model import GENETIC, RESIDUAL, Model, section_names
+from jaxgen.spec.model import Model
 from jaxgen.spec.modelfile import ModelLike, resolve_model
 from jaxgen.spec.section import KeyProblem
 
 
 @dataclass(frozen=True)
 class Problem:
-    """`saved` places each component whose draws are kept: among `reporting.random`, and among the components there."""
+    """All that the sampler, the solver and the simulator know of a model and its data.
+
+    `design` holds the arrays that go to the device, and `fixed`, `terms` and `families` label them on the host.
+    `links` gives each record's animal in each genetic role. `parameters` computes the summary's parameters from a
+    draw, and `reporting` says how effects are reported. `stated` is what `[known]` and `[prior]` say.
+
+    `saved` locates each component whose draws are kept, by its index in `reporting.random` and its index among the
+    components there.
+    """
 
     model: Model
     records: Records
@@ -50,16 +57,22 @@ class Problem:
 
     @property
     def saved_size(self) -> int:
-        return sum(self.reporting.random[at].first.size for at, _ in self.saved.values())
+        """The number of effects in one draw of all the saved components."""
+        return sum(self.reporting.random[matrix_index].first.size for matrix_index, _ in self.saved.values())
 
     def with_mcmc(self, **settings: Any) -> Self:
-        return replace(self, model=self.model.model_copy(update={"mcmc": self.model.mcmc.model_copy(update=settings)}))
+        mcmc = self.model.mcmc.model_copy(update=settings)
+        return replace(self, model=self.model.model_copy(update={"mcmc": mcmc}))
 
 
 def read_problem(
     model: ModelLike, pruned: bool = True, earlier: EarlierRun | None = None, /, **overrides: Any
 ) -> Problem:
-    """Unless it is `pruned`, every animal is a level of the genetic terms. An `earlier` run brings its basis."""
+    """Read a model's tables, check them and the model, and build the arrays.
+
+    Unless the problem is `pruned`, every animal is a level of the genetic terms. An `earlier` run brings its basis:
+    the ranges of its Legendre polynomials and the categories of its scores.
+    """
     resolved, file = resolve_model(model, **overrides)
     try:
         resolved = with_known_keys(with_observed_causes(resolved))
@@ -70,103 +83,86 @@ def read_problem(
 
 
 def _build(model: Model, pruned: bool, earlier: EarlierRun | None) -> Problem:
-    pedigree, table = concurrently(lambda: read_model_pedigree(model), lambda: read_data(model))
-    population = population_of(model, pedigree, table)
-    del pedigree  # whose arrays are copied if founders are added
+    records, population = _read_tables(model, earlier)
     stated = Stated(model)
-    if earlier:
-        earlier.check_scores(model, table)
-    records = read_records(model, table, population, earlier.ranges(model) if earlier else None)
     fixed, (terms, animals) = concurrently(
         lambda: FixedEffects(model.trait, records),
         lambda: build_random_terms(model, records, stated, population, pruned),
     )
     population = animals.population
+    breeds = population.breeds if population else None
     residuals, residual_matrix = build_residuals(model, records, fixed, stated)
-    families = [build_family(at, model, records, fixed, stated) for at in range(len(model.trait))]
+    families = [build_family(trait, model, records, fixed, stated) for trait in range(len(model.trait))]
     matrices = [*(term.matrix for term in terms), residual_matrix]
-    _check_names(model, matrices, population)
-    check_levels(model, matrices)
-    _check_scales(model, matrices, fixed)
-    if any(matrix.prior for matrix in matrices):
-        _check_variation(model, records, fixed)
+    require_consistent(model, records, fixed, matrices, breeds)
 
-    breeds, paths = population.breeds if population else None, residuals.patterns.paths
-    heritabilities = [Heritability(at, own, terms, records, breeds, paths) for at, own in enumerate(families)]
-    observed = ObservedRecursion.find(model, matrices, fixed.contrasts.table, fixed.contrasts.matrix)
-    parameters = Summary(model, matrices, terms, families, heritabilities, observed, stated.known)
+    paths = residuals.patterns.paths
+    heritabilities = [
+        Heritability(trait, family, terms, records, breeds, paths) for trait, family in enumerate(families)
+    ]
+    recursion = ObservedRecursion.find(model, matrices, fixed.contrasts.table, fixed.contrasts.matrix)
+    parameters = Summary(model, matrices, terms, families, heritabilities, recursion, stated.known)
     stated.require_all_used(parameters.names)
 
-    arrays = tuple(term.arrays for term in terms), residuals, tuple(family.arrays for family in families)
-    priors = tuple(location_priors(records, fixed, terms, families))
-    design = Design(fixed.response, fixed.columns, fixed.factors, priors, *arrays)
-    reporting = plan_reporting(model, records, fixed, terms, families, population, observed.weights.shape[1])
-    saved = _saved(model.mcmc.save, reporting)
+    design = _design(records, fixed, terms, residuals, families)
+    traced_fixed_count = recursion.weights.shape[1]
+    reporting = plan_reporting(model, records, fixed, terms, families, population, traced_fixed_count)
     return Problem(
-        model,
-        records,
-        population,
-        animals.by_link,
-        fixed,
-        terms,
-        families,
-        design,
-        parameters,
-        reporting,
-        saved,
-        stated,
+        model=model,
+        records=records,
+        population=population,
+        links=animals.by_link,
+        fixed=fixed,
+        terms=terms,
+        families=families,
+        design=design,
+        parameters=parameters,
+        reporting=reporting,
+        saved=_saved_components(model.mcmc.save, reporting),
+        stated=stated,
     )
 
 
-def _check_names(model: Model, matrices: list[CovarianceMatrix], population: Population | None) -> None:
-    names = [name for matrix in matrices for name in section_names(matrix.level, matrix.components[0].source)]
-    for source, _ in population.breeds.sources() if population and population.breeds else ():
-        left_out = (name for name in section_names(GENETIC, source) if name in model.covariance)
-        names += [name for name in left_out if model.covariance[name].known == [[0]]]
-    for name, given in model.covariance.items():
-        if name not in names:
-            raise KeyProblem(("covariance", name), f"the model has no such covariance matrix. {suggest(name, names)}")
-        if given.matrix is not None and name not in {matrix.level for matrix in matrices}:
-            raise KeyProblem(
-                ("covariance", name, given.matrix_key), "a breed's effects follow the pedigree. Remove it."
-            )
-    for at, trait in enumerate(model.trait):
-        choices = [*(name for name, part, _ in random_parts(trait) if not part or part.isdecimal()), RESIDUAL]
-        for name in set(trait.by_component) - set(choices):
-            reason = f"{trait.name} has no covariance matrix '{name}'. {suggest(name, choices)}"
-            raise KeyProblem(("trait", at, "by_component"), reason)
+def _read_tables(model: Model, earlier: EarlierRun | None) -> tuple[Records, Population | None]:
+    pedigree, table = concurrently(lambda: read_model_pedigree(model), lambda: read_data(model))
+    population = population_of(model, pedigree, table)
+    del pedigree  # If founders were added, the population holds copies of its arrays.
+    if earlier is None:
+        return read_records(model, table, population, None), population
+    earlier.check_scores(model, table)
+    return read_records(model, table, population, earlier.ranges(model)), population
 
 
-def _check_scales(model: Model, matrices: list[CovarianceMatrix], fixed: FixedEffects) -> None:
-    for at, trait in enumerate(model.trait):
-        if trait.is_transformed and fixed.constant(at) is None:
-            raise KeyProblem(
-                ("trait", at, "boxcox"), f"a Box-Cox scale has no origin, so {trait.name} needs an intercept."
-            )
-    for matrix in matrices:
-        prior = matrix.prior
-        for k, component in enumerate(matrix.components):
-            is_known = prior is None or (isinstance(prior, Structured) and k not in prior.form.free)
-            if is_known and component.is_on_mean and model.trait[component.trait].boxcox is True:
-                reason = f"var[{component.name}] is known, but its scale moves with λ. Give 'boxcox' a number."
-                raise KeyProblem(("trait", component.trait, "boxcox"), reason)
+def _design(
+    records: Records,
+    fixed: FixedEffects,
+    terms: list[LabelledTerm],
+    residuals: Residuals,
+    families: list[LabelledFamily],
+) -> Design:
+    return Design(
+        fixed.response,
+        fixed.columns,
+        fixed.factors,
+        tuple(location_priors(records, fixed, terms, families)),
+        tuple(term.arrays for term in terms),
+        residuals,
+        tuple(family.arrays for family in families),
+    )
 
 
-def _check_variation(model: Model, records: Records, fixed: FixedEffects) -> None:
-    for at, (trait, left) in enumerate(zip(model.trait, fixed.response, strict=True)):
-        if at not in records.hidden and abs(left).max() < 1e-9:
-            raise InputError(
-                f"{records.table.origin.name}: the fixed effects explain '{trait.name}' completely, which leaves no "
-                "variance to estimate. Check that its values differ, and that a class is not one for each record."
-            )
+def _saved_components(names: list[str], reporting: Reporting) -> dict[str, tuple[int, int]]:
+    """Locate what `save` names: a random component, or a covariance matrix for all of its components."""
+    places = {}
+    components_by_name = {}
+    for matrix_index, reported in enumerate(reporting.random):
+        components_by_name[reported.first.matrix.level] = list(reported.components)
+        for component_index, component in enumerate(reported.components):
+            places[component] = (matrix_index, component_index)
+    components_by_name |= {component: [component] for component in places}
 
-
-def _saved(names: list[str], reporting: Reporting) -> dict[str, tuple[int, int]]:
-    """A name is a random component, or a covariance matrix for all of its components."""
-    places = {name: (at, row) for at, own in enumerate(reporting.random) for row, name in enumerate(own.components)}
-    choices = {own.first.matrix.level: list(own.components) for own in reporting.random}
-    choices |= {name: [name] for name in places}
     for name in names:
-        if name not in choices:
-            raise KeyProblem(("mcmc", "save"), f"the model has no random effect '{name}'. {suggest(name, choices)}")
-    return {component: places[component] for name in names for component in choices[name]}
+        if name not in components_by_name:
+            reason = f"the model has no random effect '{name}'. {suggest(name, components_by_name)}"
+            raise KeyProblem(("mcmc", "save"), reason)
+    return {component: places[component] for name in names for component in components_by_name[name]}

@@ -2,19 +2,22 @@
 
 import numpy as np
 
-from jaxgen.design.fixed.basis import with_slope
+from jaxgen.design.fixed.basis import Basis, with_slope
 from jaxgen.design.fixed.submodel_terms import counted_from, factor_names
 from jaxgen.errors import InputError
-from jaxgen.problem.earlier_run import EFFECT_KINDS, FORMULA_KEYS, EarlierRun
+from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.problem.problem import Problem
+from jaxgen.problem.reuse.needs import NeededEstimates
 from jaxgen.problem.reuse.same_meaning import ANEW, MeaningCheck
 from jaxgen.problem.reuse.stored_basis import centred_slopes
+from jaxgen.problem.submodels import EFFECT_KINDS, FORMULA_KEYS, effect_name, submodel_terms
+from jaxgen.records.records import Records
 from jaxgen.spec.formula import Term
-from jaxgen.spec.trait import LOGVAR, MEMBERSHIP
+from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
 
 EarlierEstimates = dict[str, float]
 
-_SAME_BASE = 1e-6  # of the log residual variance
+_SAME_BASE = 1e-6  # two bases whose log residual variances differ by less are taken to be the same
 
 
 def carried_over(
@@ -25,117 +28,146 @@ def carried_over(
     A simulation `takes_all` of them. If its design `is_generated`, classes that the run lacks stand for its base.
     """
     estimates = dict(run.estimates)
-    for at, name in enumerate(problem.model.names):
-        if name not in run.traits:
+    records = problem.records
+    matrices = problem.parameters.matrices
+    for index, family in enumerate(problem.families):
+        trait = family.trait
+        if trait.name not in run.traits:
             continue
-        comparison = MeaningCheck(problem, at, run, takes_all)
-        comparison.require_same()
-        stored = run.traits[name].stored
-        estimates |= stored["exact_ratios"] if stored else {}
-        if comparison.takes_residual:
-            log_ratio = _SideEffects(problem, at, LOGVAR, run, is_generated).rebase(estimates)
-            _rescale_residual(problem, at, log_ratio, estimates, run)
+        needed = NeededEstimates(index, family, matrices, problem.stated.known, takes_all)
+        MeaningCheck(problem.model, needed, records.categories.get(index, []), run).require_same()
+        if stored := run.traits[trait.name].stored:
+            estimates |= stored["exact_ratios"]
+        if needed.takes_residual:
+            log_ratio = _SubmodelRebasing(LOGVAR, needed, records, run, is_generated).rebase(estimates)
+            _rescale_residual(estimates, trait, matrices[-1].components[index].name, log_ratio, run.source)
         if takes_all:
-            _SideEffects(problem, at, MEMBERSHIP, run, is_generated).rebase(estimates)
-            _uncentre(problem, at, estimates, run)
+            _SubmodelRebasing(MEMBERSHIP, needed, records, run, is_generated).rebase(estimates)
+            _uncentre(estimates, trait.name, problem.fixed.bases[index], records, run)
     return estimates
 
 
-class _SideEffects:
-    """The fixed effects of a trait's `variance` or `membership`."""
+class _SubmodelRebasing:
+    """Expresses a run's fixed effects on a trait's `variance` or `membership` as contrasts with the model's base.
 
-    def __init__(self, problem: Problem, at: int, part: str, run: EarlierRun, is_generated: bool) -> None:
-        labelled = problem.families[at]
+    It works out the effect that the run gives to each of the model's records, and regresses that on the columns.
+    """
+
+    def __init__(
+        self, part: str, needed: NeededEstimates, records: Records, run: EarlierRun, is_generated: bool
+    ) -> None:
+        trait = needed.family.trait
         self._part = part
-        self._run = run
+        self._source = run.source
         self._is_generated = is_generated
-        self._known = problem.stated.known
-        self._name = labelled.trait.name
-        self._earlier = run.traits[self._name]
-        self._side = labelled.variance if part == LOGVAR else labelled.membership
-        self._rows = problem.records.observed[at]
-        origins = self._earlier.origins(labelled.trait.variance_terms.variables) if part == LOGVAR else {}
-        covariates = {v: origin for v, origin in origins.items() if isinstance(problem.records.variables[v], dict)}
-        self._records = counted_from(covariates, problem.records)
+        self._known = needed.known
+        self._trait_name = trait.name
+        self._earlier = run.traits[trait.name]
+        self._submodel = submodel_terms(needed.family, part)
+        self._rows = records.observed[needed.trait_index]
+
+        origins = self._earlier.origins(trait.variance_terms.variables) if part == LOGVAR else {}
+        of_covariates = {
+            variable: origin for variable, origin in origins.items() if isinstance(records.variables[variable], dict)
+        }
+        self._records = counted_from(of_covariates, records)
 
     def rebase(self, estimates: EarlierEstimates) -> float:
         """Put contrasts with the model's base in place of the run's. Returns that base's effect against the run's."""
-        terms = [term for term in self._side.terms if term]
+        terms = [term for term in self._submodel.terms if term]
         if not terms:
             return 0.0
-        effects = np.sum([self._by_record(term, estimates) for term in terms], axis=0)
-        start = f"{EFFECT_KINDS[self._part]}[{self._name}."
-        for name in [name for name in estimates if name.startswith(start) and not name[len(start) : -1].isdecimal()]:
-            del estimates[name]
-        average = self._side.classes[""]
-        coefficients = (self._side.columns[:, self._rows] - average[:, None]) @ effects / len(effects)
-        for label, weights in self._side.contrasts.items():
+        effects = np.sum([self._effects_on_records(term, estimates) for term in terms], axis=0)
+        self._remove_contrasts(estimates)
+
+        # Once centred, the columns are orthogonal and have a mean square of 1.
+        column_means = self._submodel.classes[""]
+        coefficients = (self._submodel.columns[:, self._rows] - column_means[:, None]) @ effects / len(effects)
+        for label, weights in self._submodel.contrasts.items():
             contrast = weights @ coefficients
-            estimates[self._parameter(label)] = float(np.exp(contrast) if self._part == LOGVAR else contrast)
-        return float(effects.mean() - coefficients @ average)
+            estimates[self._name_of(label)] = float(np.exp(contrast) if self._part == LOGVAR else contrast)
+        return float(effects.mean() - coefficients @ column_means)
 
-    def _parameter(self, label: str) -> str:
-        return f"{EFFECT_KINDS[self._part]}[{self._name}.{label}]"
+    def _name_of(self, label: str) -> str:
+        return effect_name(self._part, self._trait_name, label)
 
-    def _by_record(self, term: Term, estimates: EarlierEstimates) -> np.ndarray:
+    def _remove_contrasts(self, estimates: EarlierEstimates) -> None:
+        """The ratios of a mixture's components, like `ratio[milk.2]`, are not contrasts and stay."""
+        prefix = f"{EFFECT_KINDS[self._part]}[{self._trait_name}."
+        for name in list(estimates):
+            if name.startswith(prefix) and not name[len(prefix) : -1].isdecimal():
+                del estimates[name]
+
+    def _effects_on_records(self, term: Term, estimates: EarlierEstimates) -> np.ndarray:
         """What the run gives each of the model's records for this term. Its base levels have no parameter."""
         factors = self._records.factors(term)
         classes = self._records.classes(term, self._rows)
         codes = classes.codes if factors else classes.codes[self._rows]
-        start = f"{factor_names(term, self._records)}=" if factors else ""
+        prefix = f"{factor_names(term, self._records)}=" if factors else ""
         if factors and not self._is_generated:
-            self._require_classes(factors, start, classes.labels)
+            self._require_classes(factors, prefix, classes.labels)
+
         total = np.zeros(len(codes))
-        for slope, values in self._records.covariates(term).items():
-            labels = [start + label for label in with_slope(classes.labels, slope)]
-            found = np.array([estimates.get(self._parameter(label), np.nan) for label in labels])
-            needed = [self._parameter(label) for label in labels if label in self._side.contrasts]
-            if slope and np.isnan(found).all() and not self._known.keys() >= set(needed):
-                raise InputError(f"{self._run.source} has no value of {needed[0]}. State it as known, {ANEW}.")
-            total += np.nan_to_num(np.log(found) if self._part == LOGVAR else found)[codes] * values[self._rows]
+        for slope, covariate in self._records.covariates(term).items():
+            labels = [prefix + label for label in with_slope(classes.labels, slope)]
+            by_class = np.array([estimates.get(self._name_of(label), np.nan) for label in labels])
+            if slope and np.isnan(by_class).all():
+                self._require_known(labels)
+            if self._part == LOGVAR:
+                by_class = np.log(by_class)
+            total += np.nan_to_num(by_class)[codes] * covariate[self._rows]
         return total
 
-    def _require_classes(self, factors: Term, start: str, labels: np.ndarray) -> None:
+    def _require_classes(self, factors: Term, prefix: str, labels: np.ndarray) -> None:
         for label in labels:
-            is_known = self._parameter(start + label) in self._known
+            is_known = self._name_of(prefix + label) in self._known
             if not (is_known or self._earlier.had_class(self._part, factors, label)):
                 raise InputError(
-                    f"{self._run.source} shows no records of {self._name} with {start}{label}, a class of its "
+                    f"{self._source} shows no records of {self._trait_name} with {prefix}{label}, a class of its "
                     f"'{FORMULA_KEYS[self._part]}'. Join that class to one that the run had, {ANEW}."
                 )
 
+    def _require_known(self, labels: list[str]) -> None:
+        """The model must state the slopes that the run lacks."""
+        names = [self._name_of(label) for label in labels if label in self._submodel.contrasts]
+        if any(name not in self._known for name in names):
+            raise InputError(f"{self._source} has no value of {names[0]}. State it as known, {ANEW}.")
 
-def _rescale_residual(
-    problem: Problem, at: int, log_ratio: float, estimates: EarlierEstimates, run: EarlierRun
-) -> None:
-    """The residual variance is that of the base, which is exp(`log_ratio`) times as variable as the run's."""
+
+def _rescale_residual(estimates: EarlierEstimates, trait: Trait, residual: str, log_ratio: float, source: str) -> None:
+    """Move the variance and covariances of the component `residual` to the model's base of `variance`.
+
+    That base is exp(`log_ratio`) times as variable as the run's.
+    """
     if abs(log_ratio) < _SAME_BASE:
         return
-    trait = problem.model.trait[at]
     if trait.is_ordinal:
         raise InputError(
-            f"{run.source} sets the scale of {trait.name}'s liability by another base of 'variance' than these records "
+            f"{source} sets the scale of {trait.name}'s liability by another base of 'variance' than these records "
             f"do. Include records of the run's first level and of its range of covariates, {ANEW}."
         )
-    residual = problem.parameters.matrices[-1].components[at].name
     for name in estimates:
-        kind, _, inside = name[:-1].partition("[")
-        if kind in ("var", "cov") and residual in inside.split(","):
+        kind, _, components = name[:-1].partition("[")
+        if kind in ("var", "cov") and residual in components.split(","):
             estimates[name] *= float(np.exp(log_ratio if kind == "var" else log_ratio / 2))
 
 
-def _uncentre(problem: Problem, at: int, estimates: EarlierEstimates, run: EarlierRun) -> None:
-    """A run gives a large factor's effects at its covariates' means, and a truth gives them at 0."""
-    stored = run.traits[problem.model.names[at]].stored
+def _uncentre(
+    estimates: EarlierEstimates, trait_name: str, fixed_basis: Basis, records: Records, run: EarlierRun
+) -> None:
+    """Move a large factor's effects from its covariates' means, where a run gives them, to 0, where a truth does."""
+    stored = run.traits[trait_name].stored
     if stored is None:
-        if centred := next(centred_slopes(problem, at), None):
+        if in_model := centred_slopes(trait_name, fixed_basis, records):
             raise InputError(
-                f"{run.source} does not say about which mean the slopes of {centred['slopes']} act. Solve its model "
-                "again at that run's variances, and give the new run."
+                f"{run.source} does not say about which mean the slopes of {in_model[0]['slopes']} act. Solve its "
+                "model again at that run's variances, and give the new run."
             )
         return
     for centred in stored["centred_slopes"]:
-        start = f"{centred['classes']}["
-        for name in (name for name in estimates if name.startswith(start)):
-            slope = estimates.get(f"{centred['slopes']}[{name[len(start) : -1]}:{centred['covariate']}]", 0)
-            estimates[name] -= slope * centred["mean"]
+        prefix = f"{centred['classes']}["
+        for name in estimates:
+            if name.startswith(prefix):
+                level = name[len(prefix) : -1]
+                slope = estimates.get(f"{centred['slopes']}[{level}:{centred['covariate']}]", 0)
+                estimates[name] -= slope * centred["mean"]

@@ -5,214 +5,225 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from jaxgen.design.covariances.components import Component
-from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.errors import InputError, listing
-from jaxgen.problem.earlier_run import FORMULA_KEYS, EarlierRun, EarlierTrait, category_key, legendre
-from jaxgen.problem.problem import Problem
-from jaxgen.records.variables import Range
+from jaxgen.problem.earlier_run import EarlierRun, category_keys, legendre_polynomials, stated_range
+from jaxgen.problem.reuse.needs import NeededEstimates
+from jaxgen.problem.submodels import FORMULA_KEYS, formula_part
 from jaxgen.spec.formula import INDEPENDENT, SCALING, Formula, RandomTermSpec, Term, Variable, term_name
-from jaxgen.spec.trait import LOGVAR, MEMBERSHIP
+from jaxgen.spec.model import Model
+from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
 
 ANEW = "or estimate the variances anew"
-_SAME = 1e-4  # the relative error of a ν or λ that was copied from a summary
+_MAKE_ALIKE = f"Make the two alike, {ANEW}."
+_COPYING_ERROR = 1e-4  # the relative error of a ν or λ that was copied from a summary
 
 
 class MeaningCheck:
-    """One trait of a model, beside that of an earlier run.
+    """Compares one trait of a model with that of an earlier run, in all that bears on the estimates that are needed.
 
-    A solved model takes only the variances that it does not state. A simulation `takes_all`, and the effects too.
+    `categories` are those of the model's records, for an ordinal trait. Each `_compare` method yields the differences
+    that it finds, as sentences whose subject is the run.
     """
 
-    def __init__(self, problem: Problem, at: int, run: EarlierRun, takes_all: bool) -> None:
-        self._problem = problem
-        self._at = at
+    def __init__(self, model: Model, needed: NeededEstimates, categories: list[str], run: EarlierRun) -> None:
+        self._model = model
+        self._needed = needed
+        self._categories = categories
         self._run = run
-        self._takes_all = takes_all
-        self._trait = problem.model.trait[at]
+        self._trait = model.trait[needed.trait_index]
         self._name = self._trait.name
-        self._earlier: EarlierTrait = run.traits[self._name]
+        self._earlier = run.traits[self._name]
 
     def require_same(self) -> None:
-        if reason := next(self._differences(), None):
-            raise InputError(f"{self._run.source} {reason}")
-
-    @property
-    def takes_residual(self) -> bool:
-        """A liability's variances are all relative to its residual."""
-        if self._trait.is_ordinal:
-            return self._takes_any()
-        labels = self._problem.families[self._at].variance.contrasts
-        takes_ratios = any(f"ratio[{self._name}.{label}]" not in self._problem.stated.known for label in labels)
-        return takes_ratios or bool(self._taken(self._problem.parameters.matrices[-1]))
-
-    def _taken(self, matrix: CovarianceMatrix) -> list[Component]:
-        """The trait's components of which the run gives the variance, or may give a covariance."""
-        components = [component for component in matrix.components if component.trait == self._at]
-        if self._takes_all:
-            return components
-        if matrix.prior is None:
-            return []
-        is_correlated = {matrix.components[k].name for pair in matrix.pattern.correlated() for k in pair}
-        known = self._problem.stated.known
-        return [c for c in components if f"var[{c.name}]" not in known or c.name in is_correlated]
-
-    def _takes_any(self) -> bool:
-        return any(map(self._taken, self._problem.parameters.matrices))
+        if difference := next(self._differences(), None):
+            raise InputError(f"{self._run.source} {difference}")
 
     def _differences(self) -> Iterator[str]:
-        if not (self._takes_any() or self.takes_residual):
+        needed = self._needed
+        if not (needed.takes_a_variance or needed.takes_residual):
             return
-        yield from self._of_scale()
-        if self.takes_residual:
-            yield from self._of_residual()
-        yield from self._of_random_terms()
-        if self._takes_all:
-            yield from self._of_side(MEMBERSHIP)
-            yield from self._of_fixed_terms()
+        yield from self._compare_families()
+        yield from self._compare_boxcox()
+        yield from self._compare_categories()
+        yield from self._compare_causes()
+        if needed.takes_residual:
+            yield from self._compare_residuals()
+        for matrix in needed.matrices[:-1]:
+            for component in needed.taken_components(matrix):
+                yield from self._compare_random_terms(component, matrix.level)
+        if needed.takes_all:
+            yield from self._compare_submodels(MEMBERSHIP)
+            yield from self._compare_fixed_terms()
 
-    def _differs(self, key: str, before: object, now: object) -> str:
+    def _different_key(self, key: str, before: object, now: object) -> str:
         return (
-            f"has {_setting(key, before)} for {self._name}, and this model has {_setting(key, now)}, so its variances "
-            f"do not mean the same here. Make the two alike, {ANEW}."
+            f"has {_as_in_model_file(key, before)} for {self._name}, and this model has {_as_in_model_file(key, now)}, "
+            f"so its variances do not mean the same here. {_MAKE_ALIKE}"
         )
 
-    def _of_keys(self, *keys: str) -> Iterator[str]:
+    def _compare_keys(self, *keys: str) -> Iterator[str]:
         for key in keys:
-            if getattr(self._earlier.trait, key) != getattr(self._trait, key):
-                yield self._differs(key, getattr(self._earlier.trait, key), getattr(self._trait, key))
+            before, now = getattr(self._earlier.trait, key), getattr(self._trait, key)
+            if before != now:
+                yield self._different_key(key, before, now)
 
-    def _of_scale(self) -> Iterator[str]:
-        trait = self._trait
-        earlier = self._earlier.trait
-        yield from self._of_keys("family")
-        if trait.mixed != earlier.mixed:
-            yield self._differs("components", earlier.mixed, trait.mixed)
-        if set(trait.by_component) != set(earlier.by_component):
-            yield self._differs("by_component", earlier.by_component, trait.by_component)
+    def _compare_families(self) -> Iterator[str]:
+        before, now = self._earlier.trait, self._trait
+        yield from self._compare_keys("family")
+        if before.mixed != now.mixed:
+            yield self._different_key("components", before.mixed, now.mixed)
+        if set(before.by_component) != set(now.by_component):
+            yield self._different_key("by_component", before.by_component, now.by_component)
 
-        power = self._run.estimates[f"boxcox[{self._name}]"] if earlier.is_transformed else None
-        is_taken = trait.boxcox is True and power is not None
-        stated = trait.boxcox if trait.is_transformed else None
-        if not is_taken and (stated is True or not _are_close(power, stated, default=1)):
-            yield self._differs("boxcox", power, stated)
+    def _compare_boxcox(self) -> Iterator[str]:
+        """A model that leaves λ open takes the run's, if that has one. No transformation is the same as λ = 1."""
+        before = self._run.estimates[f"boxcox[{self._name}]"] if self._earlier.trait.is_transformed else None
+        now = self._trait.boxcox if self._trait.is_transformed else None
+        is_same = before is not None if now is True else _are_close(before, now, default=1)
+        if not is_same:
+            yield self._different_key("boxcox", before, now)
 
-        if trait.is_ordinal and self._earlier.categories:
-            categories = self._problem.records.categories[self._at]
-            if list(map(category_key, categories)) != list(map(category_key, self._earlier.categories)):
-                yield self._differs("categories", self._earlier.categories, categories)
-        elif trait.is_ordinal and not trait.categories:
+    def _compare_categories(self) -> Iterator[str]:
+        if not self._trait.is_ordinal:
+            return
+        if self._earlier.categories:
+            if category_keys(self._categories) != category_keys(self._earlier.categories):
+                yield self._different_key("categories", self._earlier.categories, self._categories)
+        elif not self._trait.categories:
             yield f"does not say which categories {self._name} had. List them under 'categories'."
 
-        causes = [{v.column for v in t.terms.variables} & self._run.traits.keys() for t in (earlier, trait)]
-        for cause in sorted(causes[0] ^ causes[1]):
-            use = "has" if cause in causes[0] else "does not have"
-            yield f"{use} {cause} as a covariate of {self._name}, unlike this model. Make the two alike, {ANEW}."
+    def _compare_causes(self) -> Iterator[str]:
+        """A trait's variances are conditional on the other traits that are among its covariates."""
+        before, now = self._causes(self._earlier.trait), self._causes(self._trait)
+        for cause in sorted(before ^ now):
+            has = "has" if cause in before else "does not have"
+            yield f"{has} {cause} as a covariate of {self._name}, unlike this model. {_MAKE_ALIKE}"
 
-    def _of_residual(self) -> Iterator[str]:
-        yield from self._of_keys("tails", "weight", "mean_of")
-        nu = self._run.estimates.get(f"nu[{self._name}]")
-        if self._trait.nu is not None and not _are_close(nu, self._trait.nu, default=np.inf):
-            yield self._differs("nu", nu, self._trait.nu)
-        yield from self._of_side(LOGVAR)
+    def _causes(self, trait: Trait) -> set[str]:
+        return {variable.column for variable in trait.terms.variables} & self._run.traits.keys()
 
-    def _of_side(self, part: str) -> Iterator[str]:
-        """Scalings average 1, and so may come and go."""
-        now = self._trait.formulas[part]
-        before = self._earlier.trait.formulas[part]
-        random = [{_identity(term) for term in formula.random if term.role != SCALING} for formula in (before, now)]
-        if _kinds(before.fixed) != _kinds(now.fixed) or random[0] != random[1]:
+    def _compare_residuals(self) -> Iterator[str]:
+        yield from self._compare_keys("tails", "weight", "mean_of")
+        earlier_nu = self._run.estimates.get(f"nu[{self._name}]")
+        if self._trait.nu is not None and not _are_close(earlier_nu, self._trait.nu, default=np.inf):
+            yield self._different_key("nu", earlier_nu, self._trait.nu)
+        yield from self._compare_submodels(LOGVAR)
+
+    def _compare_submodels(self, part: str) -> Iterator[str]:
+        before, now = self._earlier.trait.formulas[part], self._trait.formulas[part]
+        if _signatures(before.fixed) != _signatures(now.fixed) or _random_terms(before) != _random_terms(now):
             key = FORMULA_KEYS[part]
-            texts = (getattr(trait, key) for trait in (self._earlier.trait, self._trait))
-            yield self._differs(key, *(None if text == "1" else text for text in texts))
-        yield from self._of_ranges(before.fixed, now.fixed)
+            yield self._different_key(key, _submodel_text(self._earlier.trait, key), _submodel_text(self._trait, key))
+        yield from self._compare_ranges(before.fixed, now.fixed)
 
-    def _of_random_terms(self) -> Iterator[str]:
-        for labelled in self._problem.terms:
-            for component in self._taken(labelled.matrix):
-                part = "" if component.is_on_mean else component.part
-                now = _matching(self._trait.formulas[part], component)
-                before = _matching(self._earlier.trait.formulas[part], component)
-                if now is None or before is None:
-                    continue
-                if _kinds(before.slopes) != _kinds(now.slopes):
-                    yield (
-                        f"has the effects {_sum(before.slopes)} on '{before.group}' for {self._name}, and this model "
-                        f"has {_sum(now.slopes)}. Make the two alike, {ANEW}."
-                    )
-                yield from self._of_ranges(before.slopes, now.slopes)
-                level = labelled.matrix.level
-                section = self._run.record["model"]["covariance"].get(level, {})
-                had_inverse = bool(section.get("inverse") or section.get("relationships"))
-                has_inverse = self._problem.model.covariance_section(level)[1].matrix is not None
-                if component.role == INDEPENDENT and had_inverse != has_inverse:
-                    has = "has an" if had_inverse else "has no"
-                    yield f"{has} 'inverse' under [covariance.{level}], unlike this model. Make the two alike, {ANEW}."
+    def _compare_random_terms(self, component: Component, matrix_name: str) -> Iterator[str]:
+        part = formula_part(component)
+        before = _term_of(component, self._earlier.trait.formulas[part])
+        now = _term_of(component, self._trait.formulas[part])
+        if before is None or now is None:
+            return
+        if _signatures(before.slopes) != _signatures(now.slopes):
+            yield (
+                f"has the effects {_as_sum(before.slopes)} on '{before.group}' for {self._name}, and this model "
+                f"has {_as_sum(now.slopes)}. {_MAKE_ALIKE}"
+            )
+        yield from self._compare_ranges(before.slopes, now.slopes)
+        if component.role == INDEPENDENT:
+            yield from self._compare_inverses(matrix_name)
 
-    def _of_fixed_terms(self) -> Iterator[str]:
-        """Their effects go by their columns' names."""
-        for now in self._trait.terms.fixed:
-            on_columns = [term for term in self._earlier.trait.terms.fixed if _columns(term) == _columns(now)]
-            alike = [term for term in on_columns if _kinds([term]) == _kinds([now])]
-            if on_columns and not alike:
+    def _compare_inverses(self, matrix_name: str) -> Iterator[str]:
+        earlier_section = self._run.record["model"]["covariance"].get(matrix_name, {})
+        _, section = self._model.covariance_section(matrix_name)
+        had_inverse = bool(earlier_section.get("inverse") or earlier_section.get("relationships"))
+        has_inverse = section.matrix is not None
+        if had_inverse != has_inverse:
+            has = "has an" if had_inverse else "has no"
+            yield f"{has} 'inverse' under [covariance.{matrix_name}], unlike this model. {_MAKE_ALIKE}"
+
+    def _compare_fixed_terms(self) -> Iterator[str]:
+        """Fixed effects are named after their columns, so terms in the same columns must be the same terms."""
+        for term in self._trait.terms.fixed:
+            in_same_columns = [other for other in self._earlier.trait.terms.fixed if _columns(other) == _columns(term)]
+            alike = [other for other in in_same_columns if _signatures([other]) == _signatures([term])]
+            if in_same_columns and not alike:
                 yield (
-                    f"has {_sum(on_columns)} for {self._name}, and this model has {term_name(now)}, so its effects do "
-                    "not mean the same here. Make the two alike."
+                    f"has {_as_sum(in_same_columns)} for {self._name}, and this model has {term_name(term)}, so its "
+                    "effects do not mean the same here. Make the two alike."
                 )
-            yield from self._of_ranges(alike, [now])
+            yield from self._compare_ranges(alike, [term])
 
-    def _of_ranges(self, before: Iterable[Term], now: Iterable[Term]) -> Iterator[str]:
-        earlier = {_kind(variable): variable for term in before for variable in term}
-        for variable in legendre([variable for term in now for variable in term if _kind(variable) in earlier]):
-            found = self._earlier.range_of(earlier[_kind(variable)])
-            call = f"legendre({variable.column}, {variable.arguments[0]:g}"
-            if found is None and not variable.arguments[1:]:
+    def _compare_ranges(self, earlier_terms: Iterable[Term], terms: Iterable[Term]) -> Iterator[str]:
+        earlier_variables = {_signature(variable): variable for term in earlier_terms for variable in term}
+        for polynomial in legendre_polynomials(variable for term in terms for variable in term):
+            if _signature(polynomial) not in earlier_variables:
+                continue
+            before = self._earlier.range_of(earlier_variables[_signature(polynomial)])
+            now = stated_range(polynomial)
+            call = f"legendre({polynomial.column}, {polynomial.arguments[0]:g}"
+            if before is None and now is None:
                 yield f"does not say which range {call}) had. State that run's range, as in {call}, 5, 305)."
-            elif found is not None and found != variable.arguments[1:]:
-                stated = Range(*variable.arguments[1:]) if variable.arguments[1:] else "that of its records"
+            elif before is not None and before != now:
                 yield (
-                    f"has {call}) of {self._name} on the range {found}, and this model on {stated}. Write "
-                    f"{call}, {found.low:.15g}, {found.high:.15g}), which serves for records beyond it too."
+                    f"has {call}) of {self._name} on the range {before}, and this model on "
+                    f"{now or 'that of its records'}. Write {call}, {before.low:.15g}, {before.high:.15g}), "
+                    "which serves for records beyond it too."
                 )
 
 
 def _are_close(first: float | None, second: float | None, default: float) -> bool:
-    values = [default if value is None else value for value in (first, second)]
-    return bool(np.isclose(values[0], values[1], rtol=_SAME, atol=0))
+    first = default if first is None else first
+    second = default if second is None else second
+    return bool(np.isclose(first, second, rtol=_COPYING_ERROR, atol=0))
 
 
-def _setting(key: str, value: object) -> str:
-    """As a model file has it."""
+def _as_in_model_file(key: str, value: object) -> str:
     if value is None:
         return f"no '{key}'"
     if isinstance(value, list):
         return f"{key} = [{listing(value, 20)}]"
     if isinstance(value, float):
         return f"{key} = {value:.6g}"
-    return f'{key} = "{value}"' if isinstance(value, str) else f"{key} = {str(value).lower()}"
+    if isinstance(value, str):
+        return f'{key} = "{value}"'
+    return f"{key} = {str(value).lower()}"
 
 
-def _kind(variable: Variable) -> tuple[object, ...]:
-    """What it makes of its column, apart from any range. Classes and covariates differ in their effects' names."""
+def _submodel_text(trait: Trait, key: str) -> str | None:
+    """The formula of `variance` or `membership`, or None if it is the default."""
+    text = getattr(trait, key)
+    return None if text == "1" else text
+
+
+def _signature(variable: Variable) -> tuple[object, ...]:
+    """What a variable makes of its column, apart from any range.
+
+    `linear` and `factor` do not count, since the effects of covariates and of classes differ in their names.
+    """
     function = "" if variable.function in ("linear", "factor") else variable.function
     return variable.column, function, *variable.arguments[:1]
 
 
-def _kinds(terms: Iterable[Term]) -> set[tuple[object, ...]]:
-    return {tuple(map(_kind, term)) for term in terms}
+def _signatures(terms: Iterable[Term]) -> set[tuple[object, ...]]:
+    return {tuple(map(_signature, term)) for term in terms}
 
 
 def _columns(term: Term) -> list[str]:
     return sorted(variable.column for variable in term)
 
 
-def _sum(terms: Iterable[Term]) -> str:
+def _as_sum(terms: Iterable[Term]) -> str:
     return " + ".join(map(term_name, terms))
 
 
 def _identity(term: RandomTermSpec | Component) -> tuple[str, str]:
-    """What names its parameters. A genetic term's column does not."""
+    """What a random term's parameters are named after: its role, and its column unless it is genetic."""
     return term.role, "" if term.is_genetic else term.group
 
 
-def _matching(formula: Formula, component: Component) -> RandomTermSpec | None:
+def _random_terms(submodel: Formula) -> set[tuple[str, str]]:
+    """The identities of a submodel's random terms. Scalings average 1, and so may come and go."""
+    return {_identity(term) for term in submodel.random if term.role != SCALING}
+
+
+def _term_of(component: Component, formula: Formula) -> RandomTermSpec | None:
     return next((term for term in formula.random if _identity(term) == _identity(component)), None)
