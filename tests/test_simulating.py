@@ -23,27 +23,29 @@ def simulated(formula, truth, **keys):
     return jaxgen.simulate(formula, {"var[y.residual]": 4} | truth, herdbook=UNRELATED, **keys)
 
 
-def assert_follows(values, law):
-    assert stats.kstest(np.asarray(values, float), law.cdf).pvalue > LEVEL
+def assert_follows(values, distribution):
+    assert stats.kstest(np.asarray(values, float), distribution.cdf).pvalue > LEVEL
 
 
 def test_fixed_effects_weights_tails_and_variance_ratios():
     truth = {"y.sex[M]": 3, "y.x[x]": 2, "nu[y]": 5, "ratio[y.sex=M]": 9}
     data = simulated("y ~ sex + linear(x)", truth, tails="t", variance="sex", weight="w").data
-    male, x, w = data["sex"] == "M", data["x"].astype(float), data["w"].astype(float)
-    assert_follows((data["y"] - 3 * male - 2 * x) * np.sqrt(w) / np.where(male, 6, 2), stats.t(5))
+    male = data["sex"] == "M"
+    residuals = data["y"] - 3 * male - 2 * data["x"].astype(float)
+    weights = data["w"].astype(float)
+    assert_follows(residuals * np.sqrt(weights) / np.where(male, 6, 2), stats.t(5))
 
 
 def test_thresholds_censoring_box_cox_and_mixtures():
-    scores = jaxgen.simulate("y ~ 1", {"threshold[y.2]": 1, "mean[y]": 0.3}, family="ordinal", herdbook=UNRELATED).data[
-        "y"
-    ]
+    truth = {"threshold[y.2]": 1, "mean[y]": 0.3}
+    scores = jaxgen.simulate("y ~ 1", truth, family="ordinal", herdbook=UNRELATED).data["y"]
     shares = np.diff(stats.norm.cdf([-np.inf, -0.3, 0.7, np.inf]))
     assert stats.chisquare(scores.value_counts().sort_index(), ROWS * shares).pvalue > LEVEL
 
-    cut = simulated("y ~ 1", {"highest[y]": 1}, censored="side").data
-    assert stats.binomtest(int((cut["side"] == "right").sum()), ROWS, stats.norm.sf(0.5)).pvalue > LEVEL
-    assert (cut["y"][cut["side"] == "right"] == 1).all()
+    limited = simulated("y ~ 1", {"highest[y]": 1}, censored="side").data
+    is_censored = limited["side"] == "right"
+    assert stats.binomtest(int(is_censored.sum()), ROWS, stats.norm.sf(0.5)).pvalue > LEVEL
+    assert (limited["y"][is_censored] == 1).all()
 
     skewed = simulated("y ~ 1", {"boxcox[y]": 0.5, "mean[y]": 20}, boxcox=True).data["y"]
     assert_follows(2 * (np.sqrt(skewed) - 1), stats.norm(20, 2))
@@ -56,38 +58,40 @@ def test_thresholds_censoring_box_cox_and_mixtures():
 
 
 def test_breeding_values_descend_and_enter_the_records():
-    own = simulated("y ~ animal(id)", {"var[y.animal]": 9})
-    merit, born = own.merit["y.animal"], own.pedigree.set_index("id").loc[own.data["id"]]
+    herd = simulated("y ~ animal(id)", {"var[y.animal]": 9})
+    merit = herd.merit["y.animal"]
+    born = herd.pedigree.set_index("id").loc[herd.data["id"]]
     parents = (merit[born["sire"]].to_numpy() + merit[born["dam"]].to_numpy()) / 2
     assert_follows(merit[born.index] - parents, stats.norm(0, 4.5**0.5))
-    assert_follows(own.data["y"] - merit[born.index].to_numpy(), stats.norm(0, 2))
-    assert own.truth["h2[y]"] == pytest.approx(9 / 13)
+    assert_follows(herd.data["y"] - merit[born.index].to_numpy(), stats.norm(0, 2))
+    assert herd.truth["h2[y]"] == pytest.approx(9 / 13)
 
 
-def test_only_a_means_own_part_shrinks_and_observed_causes_are_the_new_records():
+def test_only_a_means_unexplained_part_shrinks_and_observed_causes_are_the_new_records():
     truth = {"var[n.residual]": 4, "mean[n]": 12, "var_own[y.residual]": 9, "lambda[n.residual,y.residual]": -0.5}
     model = {"trait": ["n ~ 1", {"formula": "y ~ 1", "mean_of": "n"}], "recursion": {"paths": "n -> y"}}
     data = jaxgen.simulate(model, truth, herdbook=UNRELATED).data
     assert_follows((data["y"] + 0.5 * (data["n"] - 12)) * np.sqrt(data["n"]), stats.norm(0, 3))
 
     model = {"trait": ["y ~ 1", "x ~ 1"], "recursion": {"paths": "x -> y", "levels": "observed"}}
-    data = jaxgen.simulate(
-        model, {"var[x.residual]": 4, "var[y.residual]": 1, "lambda[x,y]": 3}, herdbook=UNRELATED
-    ).data
+    truth = {"var[x.residual]": 4, "var[y.residual]": 1, "lambda[x,y]": 3}
+    data = jaxgen.simulate(model, truth, herdbook=UNRELATED).data
     assert_follows(data["y"] - 3 * data["x"], stats.norm())
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_every_example_is_simulated_on_its_own_design_and_on_a_new_one(name, tmp_path):
+def test_every_example_is_simulated_on_its_design_and_on_a_new_one(name, tmp_path):
     model = write_example(name, tmp_path, scale=0.2)
     for flags in [], ["--births", 200, "--records", 4]:
         out = tmp_path / f"new{len(flags)}"
         assert command("simulate", model, "--truth", tmp_path / "truth.json", "--out", out, *flags).exit_code == 0
         assert "Covariance matrices" in jaxgen.check(out / "model.toml")
-    given, whole = (json.loads((folder / "truth.json").read_text()) for folder in (tmp_path, tmp_path / "new0"))
-    assert whole.items() >= given.items()
+    stated_truth = json.loads((tmp_path / "truth.json").read_text())
+    completed_truth = json.loads((tmp_path / "new0/truth.json").read_text())
+    assert completed_truth.items() >= stated_truth.items()
     if name != "ease_t":  # its counts become single records
-        before, after = (pd.read_csv(folder / "data.csv") for folder in (tmp_path, tmp_path / "new0"))
+        before = pd.read_csv(tmp_path / "data.csv")
+        after = pd.read_csv(tmp_path / "new0/data.csv")
         assert after.isna().equals(before[after.columns].isna())
 
 
@@ -119,7 +123,8 @@ scenario.far = { model = "full", fit = "full", truth = { "y.sex[M]" = 9 } }
 
 
 def test_a_sweep_compiles_each_model_once_splits_resumes_and_tabulates(tmp_path, caplog):
-    (study := tmp_path / "study.toml").write_text(STUDY)
+    study = tmp_path / "study.toml"
+    study.write_text(STUDY)
     with jax.log_compiles(), caplog.at_level(logging.WARNING, "jax"):
         whole = jaxgen.sweep(study, out=tmp_path / "whole", quiet=True)
     assert sum("Compiling jit(run_chunk)" in line for line in caplog.messages) == 2
@@ -133,13 +138,12 @@ def test_a_sweep_compiles_each_model_once_splits_resumes_and_tabulates(tmp_path,
     assert all(path.stat().st_mtime_ns == before for path, before in kept.items())
     assert (tmp_path / "parts/estimates.csv").read_text() == (tmp_path / "whole/estimates.csv").read_text()
 
-    right = whole.parameters.query("model == 'full'")
-    assert (abs(right["bias"]) < stats.t.isf(LEVEL, 11) * right["bias_se"]).all()
-    assert (right["coverage"] >= stats.binom.ppf(LEVEL, 12, 0.95) / 12).all()
+    of_true_model = whole.parameters.query("model == 'full'")
+    assert (abs(of_true_model["bias"]) < stats.t.isf(LEVEL, 11) * of_true_model["bias_se"]).all()
+    assert (of_true_model["coverage"] >= stats.binom.ppf(LEVEL, 12, 0.95) / 12).all()
     fits = whole.estimates.query("model == 'full' and parameter == 'h2[y]'")
-    assert (((fits["mean"] - fits["truth"]) / fits["sd"]) ** 2).sum() > stats.chi2.ppf(
-        LEVEL, 24
-    )  # or they are too wide
+    z_scores = (fits["mean"] - fits["truth"]) / fits["sd"]
+    assert (z_scores**2).sum() > stats.chi2.ppf(LEVEL, 24)  # or the posteriors are too wide
     assert whole.choices.query("model == 'full'")["chosen"].tolist() == [1, 1, 1]
     accuracy = whole.accuracy.query("model == 'full'")
     np.testing.assert_allclose(accuracy["slope"], 1, atol=4 * 0.1 / 12**0.5)  # its SD is about 0.1 in one replicate
@@ -153,7 +157,8 @@ def test_a_sweep_compiles_each_model_once_splits_resumes_and_tabulates(tmp_path,
 def test_the_shipped_studies_have_100_replicates_and_can_be_simulated(name):
     plan = read_plan(name)
     assert plan.study.replicates == 100
-    for job in (job for job in plan.jobs() if job.replicate == 1):
+    first_replicates = [job for job in plan.jobs() if job.replicate == 1]
+    for job in first_replicates:
         simulated = plan.simulated(job)
         assert len(plan.problem(job, simulated.data).records) == len(simulated.data)
 

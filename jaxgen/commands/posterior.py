@@ -1,4 +1,4 @@
-"""A model's joint density and moves, for those who run samplers of their own."""
+"""A model's joint density and moves, for those who write their own samplers."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Float
 
+from jaxgen.design.random import LabelledTerm
 from jaxgen.errors import InputError
 from jaxgen.mcmc.plan import tuning
 from jaxgen.mcmc.plan.cycle import plan_cycle
@@ -31,12 +32,13 @@ class Posterior:
     """
 
     def __init__(self, model: ModelLike, *, device: str | None = None, precision: str = "float32", **keys: Any) -> None:
-        self._setting = precision, devices.choose_device(device, precision)
+        self._precision = precision
+        self._device = devices.choose_device(device, precision)
         if precision == "float64" and jax.dtypes.canonicalize_dtype(precision) != precision:
             raise InputError("JAX's 64-bit mode is off. First call jax.config.update('jax_enable_x64', True).")
         self.problem = read_problem(model, **keys)
-        cycle = aimed_at(self._setting[1].platform, plan_cycle)(self.problem)
-        arrays: tuple[Design, Cycle] = transfer.put((self.problem.design, cycle), *self._setting)
+        cycle = aimed_at(self._device.platform, plan_cycle)(self.problem)
+        arrays: tuple[Design, Cycle] = transfer.put((self.problem.design, cycle), self._precision, self._device)
         self.design, self.cycle = arrays
 
     @property
@@ -46,17 +48,16 @@ class Posterior:
     def start(self, seed: int = 0) -> State:
         """A dispersed starting state."""
         position = Starts(self.problem).draw(np.random.default_rng(seed), superchain=seed)
-        return State.at(transfer.put(position, *self._setting), self.design)
+        return State.at(transfer.put(position, self._precision, self._device), self.design)
 
     def tune(self, positions: Position, seed: int = 0) -> None:
         """Fit the Hamiltonian steps of `cycle` and `moves`, if there are any, to a stack of a few positions.
 
         Do this a few times during warm-up, and never after it.
         """
-        fit = devices.compiled(tuning.fitted, self._setting[1].platform)
-        self.cycle = tuning.with_tunings(
-            self.cycle, fit(jax.random.key(seed), self.cycle, positions, self.design, Trials())
-        )
+        fit_tunings = devices.compiled(tuning.fitted, self._device.platform)
+        tunings = fit_tunings(jax.random.key(seed), self.cycle, positions, self.design, Trials())
+        self.cycle = tuning.with_tunings(self.cycle, tunings)
 
     def log_density(self, position: Position) -> Float[Array, ""]:
         """The joint log density of the position's entries, up to a constant. It can be differentiated."""
@@ -68,13 +69,20 @@ class Posterior:
 
     def effects(self, position: Position) -> pd.DataFrame:
         """One position's effects in the user's units. Animals that were integrated out of the chain have no row."""
-        (fixed, matrix, _), position = self.problem.fixed.contrasts, jax.tree.map(np.float64, position)
-        tables = [fixed[["component", "level"]].assign(value=fixed["offset"] + matrix @ position.fixed)]
-        for term, (z, root) in zip(self.problem.terms, position.random, strict=True):
-            nameless = [None] * (term.size - len(term.levels) - len(term.groups))
-            labels = np.array([*term.levels, *nameless, *term.groups], object)[term.held]
-            for component, values in zip(term.matrix.components, np.tril(root) @ z, strict=True):
-                tables.append(
-                    pd.DataFrame({"component": component.name, "level": labels, "value": values * component.unit})
-                )
+        position = jax.tree.map(np.float64, position)
+        contrasts = self.problem.fixed.contrasts
+        fixed_effects = contrasts.table["offset"] + contrasts.matrix @ position.fixed
+        tables = [contrasts.table[["component", "level"]].assign(value=fixed_effects)]
+        for term, (standardised, root) in zip(self.problem.terms, position.random, strict=True):
+            labels = _labels_of_held_levels(term)
+            for component, effects in zip(term.matrix.components, np.tril(root) @ standardised, strict=True):
+                columns = {"component": component.name, "level": labels, "value": effects * component.unit}
+                tables.append(pd.DataFrame(columns))
         return pd.concat(tables, ignore_index=True)
+
+
+def _labels_of_held_levels(term: LabelledTerm) -> np.ndarray:
+    """The label of each level that a chain holds. It is None for one without a name, such as an unknown dam."""
+    nameless_count = term.size - len(term.levels) - len(term.groups)
+    labels = [*term.levels, *[None] * nameless_count, *term.groups]
+    return np.array(labels, object)[term.held]

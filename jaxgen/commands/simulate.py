@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import tomli_w
 
 from jaxgen.errors import InputError
@@ -21,6 +20,7 @@ from jaxgen.spec.modelfile import ModelLike
 from jaxgen.spec.study import Herd
 
 _FILES = ("data.csv", "pedigree.csv", "model.toml", "truth.json", "merit.csv", "true_effects.csv", "liabilities.csv")
+_LONGEST_PATH = 250  # a longer text is a formula, and may be too long for the system to look up as a file
 
 
 def simulate(
@@ -33,48 +33,64 @@ def simulate(
     overwrite: bool = False,
     **keys: Any,
 ) -> Simulated:
-    """Draw new records on the model's own design or, given the keys of a `herdbook`, on a generated one.
+    """Draw new records on the design of the model's data or, given the keys of a `herdbook`, on a generated one.
 
     `truth` maps parameters' names to values, or is a JSON file that does, or an earlier run.
     """
     values, source, earlier = read_truth(truth)
     rng = np.random.default_rng(seed)
-    resolved = resolve_for_simulation(model, herdbook is not None, **keys)
+    is_generated = herdbook is not None
+    resolved = resolve_for_simulation(model, is_generated, **keys)
     if earlier:
         resolved = earlier.imposed_on(resolved)
     if out is not None:
-        inputs = [own.path for own in resolved.sources if isinstance(own.path, str)]
-        named = [str(own) for own in (model, truth) if isinstance(own, str | Path) and len(str(own)) < 250]
-        check_destination(Path(out).expanduser(), overwrite, inputs + named, _FILES)
+        check_destination(Path(out).expanduser(), overwrite, _input_paths(resolved, model, truth), _FILES)
+
     tables = own_tables([resolved]) if herdbook is None else generated_tables([resolved], Herd(**herdbook), values, rng)
     simulator = Simulator(resolved, tables, [*values, *resolved.prior, *resolved.known], source, earlier)
     if earlier:
-        values = carried_over(simulator.problem, earlier, takes_all=True, is_generated=herdbook is not None)
+        values = carried_over(simulator.problem, earlier, takes_all=True, is_generated=is_generated)
     simulated = simulator.draw(values, rng, is_rough=earlier is not None)
     if out is not None:
         _write(simulated, resolved, Path(out).expanduser())
     return simulated
 
 
+def _input_paths(model: Model, *arguments: object) -> list[str]:
+    """The files that the output must not replace: the model's tables, and any that these arguments may name."""
+    tables = [source.path for source in model.sources if isinstance(source.path, str)]
+    texts = [str(argument) for argument in arguments if isinstance(argument, str | Path)]
+    return tables + [text for text in texts if len(text) < _LONGEST_PATH]
+
+
 def _write(simulated: Simulated, model: Model, folder: Path) -> None:
-    """The records and pedigree are input, so their labels stay exactly as they are."""
-    keys = model.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-    for name, section in model.covariance.items():
-        if section.matrix and not isinstance(section.matrix.path, str):
-            raise InputError(f"The matrix of '{name}' is a data frame, which a model file cannot name. Give a file.")
-        if section.matrix:
-            keys["covariance"][name][section.matrix_key]["path"] = str(Path(section.matrix.path).absolute())
-    tables: dict[str, pd.DataFrame | None] = {"data": simulated.data, "pedigree": simulated.pedigree}
-    truth = {name: value for name, value in simulated.truth.items() if np.isfinite(value)}
+    """Write the new tables, a model file that reads them, and the truth."""
+    model_keys = _model_keys(model)
+    input_tables = {"data": simulated.data, "pedigree": simulated.pedigree}
+    finite_truth = {name: value for name, value in simulated.truth.items() if np.isfinite(value)}
     with staged(folder, _FILES) as scratch:
-        for name, table in tables.items():
-            if table is not None:
-                table.to_csv(scratch / f"{name}.csv", index=False, float_format="%.9g", lineterminator="\n")
-                source = getattr(model, name).moved_to(f"{name}.csv").model_dump(exclude_defaults=True)
-                keys[name] = source if len(source) > 1 else source["path"]
-        (scratch / "model.toml").write_text(tomli_w.dumps(keys), encoding="utf-8")
-        (scratch / "truth.json").write_text(json.dumps(truth, indent=2) + "\n", encoding="utf-8")
+        for key, table in input_tables.items():
+            if table is None:
+                continue
+            # These will be read as input, so their labels stay exactly as they are, unlike those of results.
+            table.to_csv(scratch / f"{key}.csv", index=False, float_format="%.9g", lineterminator="\n")
+            source_keys = getattr(model, key).moved_to(f"{key}.csv").model_dump(exclude_defaults=True)
+            model_keys[key] = source_keys if len(source_keys) > 1 else source_keys["path"]
+        (scratch / "model.toml").write_text(tomli_w.dumps(model_keys), encoding="utf-8")
+        (scratch / "truth.json").write_text(json.dumps(finite_truth, indent=2) + "\n", encoding="utf-8")
         if len(simulated.merit):
             write_table(simulated.merit.reset_index(), scratch / "merit.csv")
         write_table(simulated.effects, scratch / "true_effects.csv")
         write_table(simulated.liabilities, scratch / "liabilities.csv")
+
+
+def _model_keys(model: Model) -> dict[str, Any]:
+    """The keys of a model file, with absolute paths to any relationship matrices, which are not copied."""
+    keys = model.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    for name, section in model.covariance.items():
+        if not section.matrix:
+            continue
+        if not isinstance(section.matrix.path, str):
+            raise InputError(f"The matrix of '{name}' is a data frame, which a model file cannot name. Give a file.")
+        keys["covariance"][name][section.matrix_key]["path"] = str(Path(section.matrix.path).absolute())
+    return keys

@@ -5,18 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from jaxgen.design.fixed.submodel_terms import counted_from
-from jaxgen.design.variance_shares import split
+from jaxgen.estimands.parameters.recursion import ObservedRecursion
 from jaxgen.io.tables.table import Column
 from jaxgen.model.covariances import forms
 from jaxgen.problem.problem import Problem
+from jaxgen.problem.submodels import membership_variance
 from jaxgen.records.records import Records
 from jaxgen.records.variables import read_variable
-from jaxgen.simulation.effects import RandomEffects, fixed_part, matrix_of, named_terms
+from jaxgen.simulation.effects import RandomEffects, true_covariance
+from jaxgen.simulation.latent import LatentTrait, draw_scalings, draw_tail_weights
 from jaxgen.simulation.truth import Truth
-from jaxgen.spec.trait import LOGVAR, MEMBERSHIP, Trait
+from jaxgen.spec.trait import Trait
+
+_FEWEST_ITEMS = 1e-9  # so that a mean of no items divides nothing by 0
+_EFFECT_COLUMNS = ["component", "level", "value"]
 
 
 @dataclass(frozen=True)
@@ -31,140 +34,181 @@ class Simulated:
     liabilities: pd.DataFrame
 
 
-class World:
-    """One draw of all effects. Traits are observed in an order in which each can depend on those before it."""
+class RecordSimulation:
+    """One draw of all effects and errors on the design in `data`, and the records that follow from them."""
 
     def __init__(self, problem: Problem, truth: Truth, data: pd.DataFrame, rng: np.random.Generator) -> None:
-        self._problem, self._truth, self._data, self._rows = problem, dict(truth), data, problem.records.input_rows - 1
-        self._random, self._traits, self._rng = RandomEffects(problem, truth, rng), problem.model.trait, rng
-        self.normals, self._choices = rng.standard_normal((2, *problem.records.response.shape))
-        self._weights = [self._draw_weights(trait, rng) for trait in self._traits]
-        self._scalings = [
-            {group: (alpha := truth[f"alpha[{own.trait.name}.{group}]"] - 1) / rng.gamma(alpha + 1, size=len(levels))
-             for group, levels in own.scalings.items()}
-            for own in problem.families
-        ]  # fmt: skip
-        self._columns, self._latent = dict[str, np.ndarray](), dict[int, pd.DataFrame]()
-        for (cause, effect), (name, _) in zip(
-            (own := problem.parameters.observed).paths, own.named(own.offsets), strict=True
-        ):
-            key = f"{self._traits[effect].name}.{own.names[cause]}[{own.names[cause]}]"
-            self._truth[name] = self._truth.setdefault(key, truth[name])
+        self._records = problem.records
+        self._traits = problem.model.trait
+        self._data = data
+        self._data_rows = problem.records.input_rows - 1
+        self._rng = rng
+        self._truth = _with_slopes_on_observed_traits(truth, problem.parameters.observed)
+        self._residual_components = problem.parameters.matrices[-1].components
+        self._residual_paths = problem.design.residuals.patterns.paths
 
-    def _draw_weights(self, trait: Trait, rng: np.random.Generator) -> np.ndarray:
-        nu, rows = self._truth.get(f"nu[{trait.name}]"), len(self._rows)
-        return (
-            np.ones(rows)
-            if not nu
-            else rng.gamma(nu / 2, 2 / nu, rows)
-            if trait.tails == "t"
-            else rng.beta(nu, 1, rows)
-        )
+        self._random_effects = RandomEffects(problem, truth, rng)
+        self._standard_normals, membership_errors = rng.standard_normal((2, *self._records.response.shape))
+        tail_weights = [draw_tail_weights(trait, truth, len(self._records), rng) for trait in self._traits]
+        scalings = [draw_scalings(family, truth, rng) for family in problem.families]
+        covariances = [true_covariance(term.matrix.components, truth) for term in problem.terms]
+        self._latent_traits = [
+            LatentTrait(
+                index=index,
+                family=family,
+                random_effects=self._random_effects,
+                tail_weights=tail_weights[index],
+                scalings=scalings[index],
+                membership_errors=membership_errors[index],
+                random_membership_variance=membership_variance(problem.terms, index, self._records, covariances),
+            )
+            for index, family in enumerate(problem.families)
+        ]
+
+        self._new_columns: dict[str, np.ndarray] = {}
+        self._liabilities: dict[int, pd.DataFrame] = {}
+
+    def redraw_errors(self, rows: np.ndarray) -> None:
+        """Draw every trait's error again in the rows of this mask."""
+        self._standard_normals[:, rows] = self._rng.standard_normal((len(self._traits), rows.sum()))
 
     def observe(self) -> np.ndarray:
-        """Returns the rows that no record can stand for."""
-        problem, names, records = self._problem, self._problem.model.names, self._problem.records
-        paths, residual = problem.design.residuals.patterns.paths, problem.parameters.matrices[-1]
-        slopes, own = forms.regress(matrix_of([c.name for c in residual.components], self._truth), paths)
-        errors, impossible = np.linalg.cholesky(own) @ self.normals, np.zeros(len(records), bool)
-        needs = {at: {names.index(c) for c in trait.columns[1:] if c in names} for at, trait in enumerate(self._traits)}
-        needs = {at: own | {cause for cause, effect in paths if effect == at} for at, own in needs.items()}
-        for at in graphlib.TopologicalSorter(needs).static_order():
-            trait, seen = self._traits[at], records.observed[at]
-            errors[at] /= (
-                np.sqrt(np.nan_to_num(records.table[trait.mean_of].numbers(), nan=1).clip(1e-9)) if trait.mean_of else 1
-            )
-            errors[at] += sum(
-                slope * errors[cause] for slope, (cause, effect) in zip(slopes, paths, strict=True) if effect == at
-            )
-            mean, deviation, component = self._moments(at, records)
-            latent = mean + deviation * errors[at]
-            is_measured = not (trait.is_transformed or at in records.hidden)
-            if is_measured and any(other.mean_of == trait.name for other in self._traits):
-                latent = np.maximum(np.round(latent), 1)  # it counts items
-                errors[at] = (latent - mean) / deviation
-            values = self._recorded(at, latent)
-            impossible |= seen & pd.isna(values)
-            self._columns[trait.name] = np.where(seen & ~impossible, values, np.array(None))
-            if any(at in own for own in needs.values()):
-                records = _holding(records, trait.name, np.where(seen & impossible, 1, self._columns[trait.name]))
-            own_rows = {"row": self._rows + 1, "trait": trait.name, "liability": latent, "weight": self._weights[at]}
-            self._latent[at] = pd.DataFrame(own_rows | {"membership": component + 1})[seen]
-        return impossible
+        """Make the records, each trait after those that it depends on.
 
-    def _moments(self, at: int, records: Records) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each record's mean, the multiplier of its error, and its component."""
-        trait, truth, seen, rows = self._traits[at], self._truth, records.observed[at], len(records)
-        name, family = trait.name, self._problem.families[at].arrays
-        fixed = fixed_part(named_terms(trait.terms.fixed, records, name), truth, rows)
-        mean = fixed - fixed[seen].mean() + truth.setdefault(f"mean[{name}]", float(fixed[seen].mean()))
-        logs = {key: np.log(value) for key, value in truth.items() if key.startswith("ratio[")}
-        from_origins = counted_from(self._problem.families[at].variance.origins, records)
-        log_variance = fixed_part(named_terms(trait.variance_terms.fixed, from_origins, name, "ratio"), logs, rows)
-        variance = np.exp(log_variance + self._random.by_row(at, LOGVAR, records)) / self._weights[at]
-        for values, cell in zip(self._scalings[at].values(), family.scalings, strict=True):
-            variance *= values[cell]
-        component = self._components(at, records)
-        for k in range(trait.mixed) if trait.mixed > 1 else ():
-            mean += (component == k) * (
-                truth.get(f"shift[{name}.{k + 1}]", 0) + self._random.by_row(at, str(k + 1), records)
-            )
-            variance[component == k] *= truth.get(f"ratio[{name}.{k + 1}]", 1)
-        deviation = np.sqrt(variance / np.where(seen, records.weight[at], 1))
-        return np.nan_to_num(mean + self._random.by_row(at, "", records)), deviation, component
+        Returns a mask of the rows with a latent value that no record can stand for, as one outside a Box-Cox scale.
+        """
+        records = self._records
+        residual_covariance = true_covariance(self._residual_components, self._truth)
+        slopes, unexplained_covariance = forms.regress(residual_covariance, self._residual_paths)
+        errors = np.linalg.cholesky(unexplained_covariance) @ self._standard_normals
+        is_impossible = np.zeros(len(records), bool)
+        causes = _causes(self._traits, self._residual_paths)
+        for index in graphlib.TopologicalSorter(causes).static_order():
+            trait = self._traits[index]
+            observed = records.observed[index]
+            if trait.mean_of:
+                items = np.nan_to_num(records.table[trait.mean_of].numbers(), nan=1)
+                errors[index] /= np.sqrt(items.clip(_FEWEST_ITEMS))
+            errors[index] += self._passed_along_paths(index, slopes, errors)
 
-    def _components(self, at: int, records: Records) -> np.ndarray:
-        trait, truth, seen = self._traits[at], self._truth, records.observed[at]
-        fixed = fixed_part(
-            named_terms(trait.membership_terms.fixed, records, trait.name, MEMBERSHIP), truth, len(records)
-        )
-        liability = fixed + self._random.by_row(at, MEMBERSHIP, records) + self._choices[at]
-        shares = np.cumsum([truth[f"proportion[{trait.name}.{k}]"] for k in range(1, trait.mixed)])
-        spread = np.sqrt(1 + fixed[seen].var() + _membership_variance(self._problem, at, truth))
-        return np.searchsorted(fixed[seen].mean() + spread * special.ndtri(shares), liability)
+            values = self._recorded(index, self._latent_values(index, records, errors))
+            is_impossible |= observed & pd.isna(values)
+            self._new_columns[trait.name] = np.where(observed & ~is_impossible, values, np.array(None))
+            if any(index in of_other_trait for of_other_trait in causes.values()):
+                with_stand_ins = np.where(observed & is_impossible, 1, self._new_columns[trait.name])
+                records = _with_column(records, trait.name, with_stand_ins)
+        return is_impossible
 
-    def _recorded(self, at: int, latent: np.ndarray) -> np.ndarray:
-        trait, values = self._traits[at], self._problem.records.outcomes[at].recorded(latent, self._truth, self._rng)
+    def _passed_along_paths(self, index: int, slopes: np.ndarray, errors: np.ndarray) -> np.ndarray | int:
+        """The part of a trait's errors that is λ times those of its causes."""
+        paths = zip(slopes, self._residual_paths, strict=True)
+        return sum(slope * errors[cause] for slope, (cause, effect) in paths if effect == index)
+
+    def _latent_values(self, index: int, records: Records, errors: np.ndarray) -> np.ndarray:
+        """A trait's latent values, which are also noted for the table of liabilities.
+
+        If the trait counts the items of another's means, they are rounded, and its `errors` are changed to match.
+        """
+        trait = self._traits[index]
+        latent_trait = self._latent_traits[index]
+        mean, error_scale, component = latent_trait.moments(records, self._truth)
+        latent = mean + error_scale * errors[index]
+        is_recorded_as_it_is = not (trait.is_transformed or index in records.hidden)
+        counts_items = any(other.mean_of == trait.name for other in self._traits)
+        if is_recorded_as_it_is and counts_items:
+            latent = np.maximum(np.round(latent), 1)
+            errors[index] = (latent - mean) / error_scale
+
+        columns = {
+            "row": self._data_rows + 1,
+            "trait": trait.name,
+            "liability": latent,
+            "weight": latent_trait.tail_weights,
+            "membership": component + 1,
+        }
+        self._liabilities[index] = pd.DataFrame(columns)[records.observed[index]]
+        return latent
+
+    def _recorded(self, index: int, latent: np.ndarray) -> np.ndarray:
+        """The records for these latent values. A censored trait's column of sides is noted too."""
+        trait = self._traits[index]
+        values = self._records.outcomes[index].recorded(latent, self._truth, self._rng)
         if not trait.censored:
             return values
-        low, high = self._limits(at)
-        self._columns[trait.censored] = np.select([values < low, values > high], ["left", "right"], "")
-        return values.clip(low, high)
+        lower, upper = self._censoring_limits(index)
+        self._new_columns[trait.censored] = np.select([values < lower, values > upper], ["left", "right"], "")
+        return values.clip(lower, upper)
 
-    def _limits(self, at: int) -> tuple[np.ndarray, np.ndarray]:
-        """A record that the design has as censored keeps its limit."""
-        name, records = self._traits[at].name, self._problem.records
-        given = self._data[name].to_numpy()[self._rows] if name in self._data else np.zeros(len(records))
-        own = Column.from_values(name, records.table.origin, given).where(records.censoring[at] != 0).numbers()
-        low, high = self._truth.get(f"lowest[{name}]", -np.inf), self._truth.get(f"highest[{name}]", np.inf)
-        return np.where(records.censoring[at] < 0, own, low), np.where(records.censoring[at] > 0, own, high)
+    def _censoring_limits(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each record's lower and upper limit: the truth's, except that one censored in the design keeps its limit."""
+        name = self._traits[index].name
+        censoring = self._records.censoring[index]
+        in_design = self._data[name].to_numpy()[self._data_rows] if name in self._data else np.zeros(len(censoring))
+        column = Column.from_values(name, self._records.table.origin, in_design)
+        design_limits = column.where(censoring != 0).numbers()
+        lower = np.where(censoring < 0, design_limits, self._truth.get(f"lowest[{name}]", -np.inf))
+        upper = np.where(censoring > 0, design_limits, self._truth.get(f"highest[{name}]", np.inf))
+        return lower, upper
 
     def result(self, pedigree: pd.DataFrame | None) -> Simulated:
-        data = self._data.assign(
-            **{name: pd.Series(own, self._rows).infer_objects() for name, own in self._columns.items()}
-        )
-        tables = list(self._random.tables())
-        others = [own for is_genetic, own in tables if not is_genetic]
-        for labelled, scalings in zip(self._problem.families, self._scalings, strict=True):
-            for group, levels in labelled.scalings.items():
-                others.append(pd.DataFrame({f"{labelled.trait.name}.scaling.{group}": scalings[group]}, levels))
-        long = [own.rename_axis("level").reset_index().melt("level", var_name="component") for own in others]
-        effects = pd.concat(long or [pd.DataFrame(columns=["component", "level", "value"])])[
-            ["component", "level", "value"]
-        ]
-        merit = next((own for is_genetic, own in tables if is_genetic), pd.DataFrame()).rename_axis("id")
-        liabilities = pd.concat(self._latent[at] for at in sorted(self._latent)).sort_values("row", kind="stable")
-        return Simulated(data, pedigree, self._truth, merit, effects, liabilities)
+        """The tables, once `observe` has found no impossible row."""
+        new_columns = {
+            name: pd.Series(values, self._data_rows).infer_objects() for name, values in self._new_columns.items()
+        }
+        data = self._data.assign(**new_columns)
+
+        random_tables = list(self._random_effects.tables())
+        genetic = [table for is_genetic, table in random_tables if is_genetic]
+        non_genetic = [table for is_genetic, table in random_tables if not is_genetic]
+        merit = genetic[0] if genetic else pd.DataFrame()
+        effects = _in_long_form(non_genetic + self._scaling_tables())
+
+        by_trait = [self._liabilities[index] for index in range(len(self._traits))]
+        liabilities = pd.concat(by_trait).sort_values("row", kind="stable")
+        return Simulated(data, pedigree, self._truth, merit.rename_axis("id"), effects, liabilities)
+
+    def _scaling_tables(self) -> list[pd.DataFrame]:
+        tables = []
+        for latent_trait in self._latent_traits:
+            family = latent_trait.family
+            for factor, levels in family.scalings.items():
+                component = f"{family.trait.name}.scaling.{factor}"
+                tables.append(pd.DataFrame({component: latent_trait.scalings[factor]}, levels))
+        return tables
 
 
-def _membership_variance(problem: Problem, at: int, truth: Truth) -> float:
-    covariances = [matrix_of([c.name for c in term.matrix.components], truth) for term in problem.terms]
-    return float(split(problem.terms, at, [MEMBERSHIP], problem.records, None).of(covariances).get("total", 0))
+def _with_slopes_on_observed_traits(truth: Truth, recursion: ObservedRecursion) -> Truth:
+    """A copy in which each λ on an observed trait is also a fixed slope. A slope that is given decides both."""
+    truth = dict(truth)
+    for (cause, effect), (lambda_name, _) in zip(recursion.paths, recursion.named(recursion.offsets), strict=True):
+        cause_name = recursion.names[cause]
+        slope_name = f"{recursion.names[effect]}.{cause_name}[{cause_name}]"
+        truth[lambda_name] = truth.setdefault(slope_name, truth[lambda_name])
+    return truth
 
 
-def _holding(records: Records, name: str, values: np.ndarray) -> Records:
-    """With a new column, which other traits may read."""
+def _causes(traits: list[Trait], residual_paths: forms.Pairs) -> dict[int, set[int]]:
+    """For each trait, those whose records it reads and those whose residuals act on its residual."""
+    names = [trait.name for trait in traits]
+    causes = {}
+    for index, trait in enumerate(traits):
+        by_records = {names.index(column) for column in trait.columns[1:] if column in names}
+        by_residuals = {cause for cause, effect in residual_paths if effect == index}
+        causes[index] = by_records | by_residuals
+    return causes
+
+
+def _with_column(records: Records, name: str, values: np.ndarray) -> Records:
+    """The records with new values in one column, and in the variables that are read from it."""
     column = Column.from_values(name, records.table.origin, values)
-    read = {variable: read_variable(variable, column) for variable in records.variables if variable.column == name}
+    variables = {variable: read_variable(variable, column) for variable in records.variables if variable.column == name}
     table = replace(records.table, columns=records.table.columns | {name: column})
-    return replace(records, table=table, variables=records.variables | read)
+    return replace(records, table=table, variables=records.variables | variables)
+
+
+def _in_long_form(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """One table with a row for each effect, from tables by level and component."""
+    if not tables:
+        return pd.DataFrame(columns=_EFFECT_COLUMNS)
+    long_tables = [table.rename_axis("level").reset_index().melt("level", var_name="component") for table in tables]
+    return pd.concat(long_tables)[_EFFECT_COLUMNS]

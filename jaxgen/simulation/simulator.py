@@ -9,17 +9,24 @@ from jaxgen.errors import InputError
 from jaxgen.families.interface import outcome_class
 from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.problem.problem import Problem, read_problem
-from jaxgen.simulation.effects import named_terms
-from jaxgen.simulation.records import Simulated, World
+from jaxgen.simulation.effects import named_levels
+from jaxgen.simulation.records import RecordSimulation, Simulated
 from jaxgen.simulation.templates import on_tables
-from jaxgen.simulation.truth import Truth, completed
+from jaxgen.simulation.truth import Truth, completed, roughly_completed
 from jaxgen.spec.model import Model
+from jaxgen.spec.trait import Trait
 
-_MOST_TRIES = 30  # for errors that leave a Box-Cox record possible
+# An error that takes a record outside its Box-Cox scale is drawn again, unless too many do.
+_MOST_TRIES = 30
+_MOST_IMPOSSIBLE_SHARE = 0.05
 
 
 class Simulator:
-    """It reads the design once, with stand-ins for the records. Rows that count several become single ones."""
+    """Reads a design as a `problem`, with `stand_ins` for its records. Rows that count several become single ones.
+
+    `names` are those of the parameters that have a value or a prior, from which a family may learn what its records
+    are like. `source` names the truth in messages.
+    """
 
     def __init__(
         self,
@@ -29,51 +36,69 @@ class Simulator:
         source: str,
         earlier: EarlierRun | None = None,
     ) -> None:
-        self._source, self._data, rng = source, tables["data"], np.random.default_rng(0)
+        def read_unpruned(data: pd.DataFrame) -> Problem:
+            return read_problem(on_tables(model, tables | {"data": data}), False, earlier)
+
+        rng = np.random.default_rng(0)
+        data = tables["data"]
+        if count_column := model.trait[0].count:
+            counted = read_unpruned(_with_stand_ins(data, model.trait, names, rng)).records
+            single_rows = np.repeat(counted.input_rows - 1, counted.count.astype(int))
+            data = data.iloc[single_rows].assign(**{count_column: "1"})
+
+        self._source = source
+        self._data = data.reset_index(drop=True)
         self._pedigree = tables["pedigree"] if model.pedigree else None
         self.tables = tables
-        if count := model.trait[0].count:
-            counts = read_problem(
-                on_tables(model, tables | {"data": self._stand_ins(model, names, rng)}), False, earlier
-            ).records
-            self._data = self._data.iloc[np.repeat(counts.input_rows - 1, counts.count.astype(int))].assign(
-                **{count: "1"}
-            )
-        self._data = self._data.reset_index(drop=True)
-        self.stand_ins = self._stand_ins(model, names, rng)
-        self.problem: Problem = read_problem(on_tables(model, tables | {"data": self.stand_ins}), False, earlier)
-
-    def _stand_ins(self, model: Model, names: list[str], rng: np.random.Generator) -> pd.DataFrame:
-        """Of the right kind, and missing where the user's own are."""
-        data = self._data.copy()
-        for trait in model.trait:
-            present = data[trait.name] != "" if trait.name in data else np.ones(len(data), bool)
-            if trait.censored and trait.censored not in data:
-                data[trait.censored] = ""
-            if not (trait.is_ordinal and trait.name in data):  # the user's own scores name the categories
-                values = outcome_class(trait).stand_ins(trait, len(data), names, rng)
-                data[trait.name] = pd.Series(values, data.index).where(present)
-        return data
-
-    @cached_property
-    def fixed_names(self) -> list[str]:
-        terms = (named_terms(own.terms.fixed, self.problem.records, own.name) for own in self.problem.model.trait)
-        return [name for own in terms for term in own for name in term.names]
+        self.stand_ins = _with_stand_ins(self._data, model.trait, names, rng)
+        self.problem = read_unpruned(self.stand_ins)
 
     def draw(self, stated: Truth, rng: np.random.Generator, is_rough: bool = False) -> Simulated:
-        """Parameters with a stated prior and no value are drawn from it. A rough truth need not be consistent."""
-        problem = self.problem
-        drawn = {
-            name: float(own(rng.random(1))[0]) for name, own in problem.stated.priors.items() if name not in stated
-        }
-        truth = completed(problem, drawn | stated, self._source, None if is_rough else self.fixed_names)
-        world = World(problem, truth, self._data, rng)
+        """One data set. Parameters with a stated prior and no value are drawn from it.
+
+        The values of a rough truth, such as a run's estimates, need not agree with each other.
+        """
+        truth = self._draw_truth(stated, rng, is_rough)
+        simulation = RecordSimulation(self.problem, truth, self._data, rng)
         for _ in range(_MOST_TRIES):
-            if not (impossible := world.observe()).any():
-                return world.result(self._pedigree)
-            if impossible.mean() > 0.05:
+            is_impossible = simulation.observe()
+            if not is_impossible.any():
+                return simulation.result(self._pedigree)
+            if is_impossible.mean() > _MOST_IMPOSSIBLE_SHARE:
                 break
-            world.normals[:, impossible] = rng.standard_normal((len(world.normals), impossible.sum()))
+            simulation.redraw_errors(is_impossible)
         raise InputError(
             f"{self._source}: many values lie outside the Box-Cox scale, where 1 + λx ≤ 0. Change mean[trait]."
         )
+
+    def _draw_truth(self, stated: Truth, rng: np.random.Generator, is_rough: bool) -> Truth:
+        priors = self.problem.stated.priors
+        drawn = {name: float(quantiles(rng.random(1))[0]) for name, quantiles in priors.items() if name not in stated}
+        if is_rough:
+            return roughly_completed(self.problem, drawn | stated, self._source)
+        return completed(self.problem, drawn | stated, self._source, self._fixed_effect_names)
+
+    @cached_property
+    def _fixed_effect_names(self) -> list[str]:
+        names = []
+        for trait in self.problem.model.trait:
+            for levels in named_levels(trait.terms.fixed, self.problem.records, trait.name):
+                names += levels.names
+        return names
+
+
+def _with_stand_ins(
+    design: pd.DataFrame, traits: list[Trait], names: list[str], rng: np.random.Generator
+) -> pd.DataFrame:
+    """A copy with records of the right kind for each trait, which are missing where the user's are."""
+    data = design.copy()
+    for trait in traits:
+        has_column = trait.name in data
+        is_present = data[trait.name] != "" if has_column else np.ones(len(data), bool)
+        if trait.censored and trait.censored not in data:
+            data[trait.censored] = ""
+        if trait.is_ordinal and has_column:
+            continue  # The user's scores name the categories.
+        values = outcome_class(trait).stand_ins(trait, len(data), names, rng)
+        data[trait.name] = pd.Series(values, data.index).where(is_present)
+    return data

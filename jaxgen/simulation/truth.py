@@ -19,51 +19,83 @@ from jaxgen.spec.modelfile import read_file
 
 Truth = dict[str, float]
 TruthLike = Mapping[str, float] | Result | str | os.PathLike[str]
-_SETTINGS = ("mean", "lowest", "highest")  # of each trait
+
+_TRAIT_SETTINGS = ("mean", "lowest", "highest")  # a truth may give these too, as in mean[milk]
+_AGREEMENT = 0.01  # the share by which a given value may differ from the one that the others imply
 
 
 def read_truth(truth: TruthLike) -> tuple[Truth, str, EarlierRun | None]:
-    """With its name for messages, and the run whose estimates it is, if any. Those need not agree exactly."""
+    """The values, their source's name for messages, and the run whose estimates they are, if any.
+
+    A run's estimates need not agree exactly with each other.
+    """
     if isinstance(truth, Mapping):
-        return _numbers(dict(truth), "The truth"), "The truth", None
+        return _checked_numbers(dict(truth), "The truth"), "The truth", None
     if isinstance(truth, Result) or Path(truth).expanduser().is_dir():
         run = truth if isinstance(truth, Result) else load(truth)
-        means, estimates = run.records().groupby("trait")["fitted"].mean(), run.estimates()
-        for name in (name for name in estimates if name.startswith("shift[")):  # fitted values include these
-            means[name[6:].rpartition(".")[0]] -= estimates[name] * estimates[f"proportion{name[5:]}"]
-        effects = {f"{own.component}[{own.level}]": own.mean for own in run.effects().itertuples()}
-        values = estimates | effects | {f"mean[{name}]": mean for name, mean in means.items()}
+        values = _values_of_run(run)
         return values, "The run", EarlierRun(run.run, values, "The run")
     file = read_file(Path(truth).expanduser(), "file of true values")
     try:
-        return _numbers(json.loads(file.text), str(truth)), str(truth), None
+        return _checked_numbers(json.loads(file.text), str(truth)), str(truth), None
     except (ValueError, RecursionError) as error:
         raise InputError(f'{truth} is not valid JSON: {error}. Write it like {{"var[milk.animal]": 20}}.') from None
 
 
-def _numbers(values: object, source: str) -> Truth:
+def _values_of_run(run: Result) -> Truth:
+    """A run's estimates and effects, and each trait's mean. That of a mixture is the mean of its first component."""
+    means = run.records().groupby("trait")["fitted"].mean()
+    estimates = run.estimates()
+    for name, value in estimates.items():
+        if name.startswith("shift["):  # Fitted values include the components' shifts.
+            component = name.removeprefix("shift[").removesuffix("]")
+            trait = component.rpartition(".")[0]
+            means[trait] -= value * estimates[f"proportion[{component}]"]
+    effects = {f"{effect.component}[{effect.level}]": effect.mean for effect in run.effects().itertuples()}
+    return estimates | effects | {f"mean[{trait}]": mean for trait, mean in means.items()}
+
+
+def _checked_numbers(values: object, source: str) -> Truth:
+    """The values as floats, under names without spaces around their commas."""
     if not isinstance(values, dict):
         raise InputError(f'{source} must map names to numbers, like {{"var[milk.animal]": 20}}.')
     for name, value in values.items():
-        if not isinstance(value, int | float | np.number) or isinstance(value, bool) or not np.isfinite(value):
+        is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+        if not is_number or not np.isfinite(value):
             raise InputError(f"{source}: {name} is {value!r:.80}, not a number. Correct it.")
     return {re.sub(r"\s*,\s*", ",", name): float(value) for name, value in values.items()}
 
 
-def completed(problem: Problem, truth: Truth, source: str, others: list[str] | None) -> Truth:
-    """Every parameter of the summary. With the `others` that may be named, what was given must all be honoured."""
-    given = GivenValues(problem.parameters.known | truth, source, strict=False)
-    found = {name: float(value) for name, value in problem.parameters(dispersion_from(problem, given)).items()}
-    if others is None:
-        return truth | found
-    allowed = {*found, *others, *(f"{kind}[{name}]" for kind in _SETTINGS for name in problem.model.names)}
+def roughly_completed(problem: Problem, truth: Truth, source: str) -> Truth:
+    """The truth with every parameter of the summary. Given values give way to those that the others imply."""
+    return truth | _implied_parameters(problem, truth, source)
+
+
+def completed(problem: Problem, truth: Truth, source: str, fixed_effect_names: list[str]) -> Truth:
+    """The truth with every parameter of the summary. It is refused unless all of its values can be honoured."""
+    implied = _implied_parameters(problem, truth, source)
+    settings = [f"{setting}[{trait}]" for setting in _TRAIT_SETTINGS for trait in problem.model.names]
+    allowed = {*implied, *fixed_effect_names, *settings}
     for key, value in truth.items():
-        name = key if key in allowed else re.sub(r"^(co[vr])\[(.*),(.*)\]$", r"\1[\3,\2]", key)
+        name = key if key in allowed else _with_components_swapped(key)
         if name not in allowed:
             raise InputError(f"{source}: the model has no parameter or fixed effect '{key}'. {suggest(key, allowed)}")
-        if value and abs(found.get(name, value) / value - 1) > 0.01:
+        if value and name in implied and abs(implied[name] / value - 1) > _AGREEMENT:
             raise InputError(
-                f"{source}: {key} is {value:g}, but the model and the other values make it {found[name]:g}. Remove it, "
-                "and set the variances that it follows from."
+                f"{source}: {key} is {value:g}, but the model and the other values make it {implied[name]:g}. "
+                "Remove it, and set the variances that it follows from."
             )
-    return found | {name: value for name, value in truth.items() if value or name not in found}
+    # A parameter that is given as 0 keeps its implied value, since a variance must stay above 0.
+    return implied | {name: value for name, value in truth.items() if value or name not in implied}
+
+
+def _implied_parameters(problem: Problem, truth: Truth, source: str) -> Truth:
+    """All the parameters of the summary, as they follow from the truth and from what the model has as known."""
+    values = GivenValues(problem.parameters.known | truth, source, strict=False)
+    parameters = problem.parameters(dispersion_from(problem, values))
+    return {name: float(value) for name, value in parameters.items()}
+
+
+def _with_components_swapped(name: str) -> str:
+    """cov[b,a] for cov[a,b], and likewise for a correlation. Any other name stays."""
+    return re.sub(r"^(co[vr])\[(.*),(.*)\]$", r"\1[\3,\2]", name)
