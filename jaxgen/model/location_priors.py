@@ -1,6 +1,6 @@
-"""The priors of what is measured on a latent scale: small terms' fixed effects, thresholds and a mixture's cuts.
+"""The priors of locations on a latent scale: the fixed effects of small terms, thresholds and a mixture's cuts.
 
-Scores fix these locations only as multiples of their liability's total SD, s. So each is N(centre × s, (SD × s)²).
+Scores identify these locations only as multiples of their liability's total SD, s. So each is N(centre × s, (SD × s)²).
 On the residual's scale instead, K wide priors would weigh every variance by s to the power K, and drive h² to 1.
 """
 
@@ -25,33 +25,42 @@ from jaxgen.model.working_likelihood import WorkingLikelihood
 
 
 class Widening(eqx.Module):
-    """How much the tails and the variance model widen a typical record's errors."""
+    """How much the variance model and heavy tails widen a typical record's errors.
 
-    average_variance: Float[Data, " column"]  # the mean row of the variance model
+    `average_variance` is the mean row of the variance model's columns. Heavy tails add `of_tails` / ν to the log width.
+    """
+
+    average_variance: Float[Data, " column"]
     of_tails: float = eqx.field(static=True)
 
-    def __call__(self, unknowns: TraitState) -> Float[Data, ""]:
-        """The log of the width."""
-        parameters = unknowns.parameters
+    def __call__(self, state: TraitState) -> Float[Data, ""]:
+        """The log of the factor by which the errors are wider."""
+        parameters = state.parameters
         log_variance = (self.average_variance * parameters.variance).sum(axis=-1)
-        for log_scalings in unknowns.scalings:
+        for log_scalings in state.scalings:
             log_variance += log_scalings.mean(axis=-1)
+        log_width = 0.5 * log_variance
         if not self.of_tails:
-            return 0.5 * log_variance
-        return 0.5 * log_variance + self.of_tails * library(parameters.log_nu).exp(-parameters.log_nu[..., 0])
+            return log_width
+        inverse_nu = library(parameters.log_nu).exp(-parameters.log_nu[..., 0])
+        return log_width + self.of_tails * inverse_nu
 
 
 class TotalVariance(eqx.Module):
-    """Of a typical record's liability, given its fixed effects. `weights` are those of each random term's matrix."""
+    """s², the variance of a typical record's liability given its fixed effects.
+
+    `weights[term]` says what each entry of that random term's covariance matrix adds to it. The errors add `residual`,
+    times the square of any `widening`.
+    """
 
     weights: dict[int, Float[Data, "component component"]]
     residual: Float[Data, ""]
     widening: Widening | None
 
-    def __call__(self, roots: Sequence[Data], unknowns: TraitState, without_term: int | None = None) -> Float[Data, ""]:
+    def __call__(self, roots: Sequence[Data], state: TraitState, without_term: int | None = None) -> Float[Data, ""]:
         total = self.residual
         if self.widening is not None:
-            total = total * library(unknowns.parameters.variance).exp(2 * self.widening(unknowns))
+            total = total * library(state.parameters.variance).exp(2 * self.widening(state))
         for term, weights in self.weights.items():
             if term != without_term:
                 total = total + _weighted_variance(weights, roots[term])
@@ -64,19 +73,23 @@ def _weighted_variance(weights: Float[Data, "p p"], root: Float[Data, "*draw p p
 
 
 class Locations(NamedTuple):
-    """All that some locations x say about s: their number, Σ precision × x², and Σ precision × x × centre."""
+    """The statistics of locations x that suffice for s: their number, Σ precision × x² and Σ precision × x × centre."""
 
     number: Float[Array, ""]
     squares: Float[Array, ""]
     products: Float[Array, ""]
 
     def log_density(self, total_variance: Float[Array, ""]) -> Float[Array, ""]:
-        spread = self.number * jnp.log(total_variance) + self.squares / total_variance
-        return self.products * jax.lax.rsqrt(total_variance) - 0.5 * spread
+        """The locations' log prior at this s², up to a constant."""
+        deviance_about_zero = self.number * jnp.log(total_variance) + self.squares / total_variance
+        return self.products * jax.lax.rsqrt(total_variance) - 0.5 * deviance_about_zero
 
 
 class LocationPrior(eqx.Module):
-    """`centre` and `precision` hold where s is 1. A location of precision 0 has its prior elsewhere."""
+    """Independent normal priors on some of one trait's locations, which scale with the root s of `total_variance`.
+
+    `centre` and `precision` are those at s = 1. A location whose precision is 0 has its prior elsewhere.
+    """
 
     trait: int = eqx.field(static=True)
     total_variance: TotalVariance
@@ -84,12 +97,14 @@ class LocationPrior(eqx.Module):
     precision: Float[Data, " location"]
 
     @abc.abstractmethod
-    def values(self, position: Position) -> Float[Array, " location"]: ...
+    def values(self, position: Position) -> Float[Array, " location"]:
+        """The locations that the prior is on."""
 
     def _locations(self, position: Position) -> Locations:
         values = self.values(position)
         weighted = self.precision * values
-        sums = jnp.stack([jnp.sign(self.precision), weighted * values, weighted * self.centre]).sum(axis=1)
+        has_prior = jnp.sign(self.precision)
+        sums = jnp.stack([has_prior, weighted * values, weighted * self.centre]).sum(axis=1)
         return Locations(*sums)
 
     def _variance(self, position: Position, without_term: int | None = None) -> Float[Array, ""]:
@@ -99,7 +114,7 @@ class LocationPrior(eqx.Module):
         return self._locations(position).log_density(self._variance(position))
 
     def dependents_of(self, term: int, position: Position) -> Dependents:
-        """Its log density as a function of one term's root, with all else as it is."""
+        """The log density as a function of one term's root, with all else as it is."""
         locations = self._locations(position)
         other_variance = self._variance(position, without_term=term)
         weights = self.total_variance.weights[term]
@@ -107,13 +122,14 @@ class LocationPrior(eqx.Module):
 
 
 class EffectsPrior(LocationPrior):
-    """Of a trait's dense coefficients, which lie at `columns` in the fixed vector, and then its thresholds' gaps.
+    """The prior of a trait's dense coefficients, and then of the gaps between any thresholds.
 
-    Log rates and censored records have scales of their own, so their s is 1.
+    The coefficients lie at `columns` in the fixed vector, and `thresholds` is a key among the trait's parameters. Log
+    rates and censored records have a scale that the records identify, so their s is 1.
     """
 
     columns: range = eqx.field(static=True)
-    thresholds: str | None = eqx.field(static=True, default=None)  # their key among the trait's parameters
+    thresholds: str | None = eqx.field(static=True, default=None)
 
     def values(self, position: Position) -> Float[Array, " location"]:
         coefficients = position.fixed[self.columns.start : self.columns.stop]
@@ -123,7 +139,7 @@ class EffectsPrior(LocationPrior):
         return jnp.concatenate([coefficients, gaps])
 
     def working_likelihood(self, position: Position, directions: Float[Data, "column direction"]) -> WorkingLikelihood:
-        """About a step of the dense coefficients along these directions."""
+        """The weights and score that the prior gives a step of the dense coefficients along these directions."""
         count = len(self.columns)
         variance = self._variance(position)
         precision = self.precision[:count] / variance
@@ -133,7 +149,7 @@ class EffectsPrior(LocationPrior):
 
 
 class MembershipPrior(LocationPrior):
-    """Of the fixed effects on the liability that chooses a mixture's component, and then its cuts."""
+    """The prior of the fixed effects on the liability that chooses a mixture's component, and then of its cuts."""
 
     def values(self, position: Position) -> Float[Array, " location"]:
         parameters = position.traits[self.trait].parameters

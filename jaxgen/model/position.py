@@ -1,4 +1,4 @@
-"""The unknowns of a model, and the parts of them that summaries and records depend on."""
+"""The unknowns of a model, and the parts of them that the summary and the likelihood depend on."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ from jaxgen.model.terms import Effects
 from jaxgen.parameters.values import ParameterValues
 
 TermParameters = dict[int, ParameterValues]
-"""By term, for those whose relationship has parameters that are estimated. It is never changed in place."""
+"""The values of a relationship's parameters, for each random term that estimates any. It is never changed in place."""
 
 
 class Dispersion(NamedTuple):
-    """All that the summary is computed from: every matrix's root, the residual's last, and each trait's shape.
+    """All that the summary is computed from.
 
-    Only recursion on observed values reads `fixed`, and only the first of its entries.
+    `roots` holds the lower Cholesky factor of each random term's covariance matrix, and last that of the residuals.
+    Only recursion on observed values reads `fixed`, and only its first entries.
     """
 
     roots: list[Data]
@@ -28,7 +29,11 @@ class Dispersion(NamedTuple):
 
 
 class Position(NamedTuple):
-    """Every unknown, with each continuous trait in units of its standard deviation."""
+    """The value of every unknown, with each continuous trait in units of its standard deviation.
+
+    `fixed` holds all fixed effects, and `random` each random term's effects with its covariance matrix. The residual
+    covariance matrix is R = LL′ for L = `residual_root`. `traits` holds the families' parameters and latent values.
+    """
 
     fixed: Float[Data, " fixed"]
     random: tuple[Effects, ...]
@@ -39,19 +44,22 @@ class Position(NamedTuple):
     def with_effects(self, term: int, effects: Effects) -> Position:
         return self._replace(random=(*self.random[:term], effects, *self.random[term + 1 :]))
 
-    def with_trait_state(self, trait: int, unknowns: TraitState) -> Position:
-        return self._replace(traits=(*self.traits[:trait], unknowns, *self.traits[trait + 1 :]))
+    def with_trait_state(self, trait: int, state: TraitState) -> Position:
+        return self._replace(traits=(*self.traits[:trait], state, *self.traits[trait + 1 :]))
 
     @property
     def dispersion(self) -> Dispersion:
         roots = [*(effects.root for effects in self.random), self.residual_root]
-        return Dispersion(roots, [own.parameters for own in self.traits], self.fixed, self.term_parameters)
+        family_parameters = [state.parameters for state in self.traits]
+        return Dispersion(roots, family_parameters, self.fixed, self.term_parameters)
 
 
 class Errors(NamedTuple):
-    """All that the records' probability depends on. It is linear in the effects, so its mean over draws is a fit.
+    """All that the records' likelihood depends on.
 
-    A trait's predictor of `residual` is its latent value less the predictor. Any other is 0 less the predictor.
+    For a trait's mean, `residual` is the Gaussian value less the linear predictor. For any other predictor it is 0 less
+    the predictor. It is linear in the effects, so its mean over draws is its value at their posterior means. `root` is
+    the lower Cholesky factor of R.
     """
 
     residual: Float[Data, "predictor row"]

@@ -19,20 +19,21 @@ class Precision(eqx.Module):
 
     @property
     @abc.abstractmethod
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The number of levels."""
 
     @abc.abstractmethod
     def times(self, effects: Float[Array, "component level"]) -> Float[Array, "component level"]:
         """A⁻¹u for each component, on a device."""
 
     def quadratic_form(self, effects: Float[Array, "component level"]) -> Float[Array, "component component"]:
-        """u′A⁻¹u for each two components, on a device."""
+        """u′A⁻¹v for the effects u and v of every two components, on a device."""
         products = blocks.inner(effects, self.times(effects))
         return (products + products.T) / 2
 
     @abc.abstractmethod
     def times_on_host(self, profiles: Float[np.ndarray, "profile level"]) -> Float[np.ndarray, "profile level"]:
-        """A⁻¹ times each profile, in float64."""
+        """A⁻¹ times each of these vectors over the levels, in float64."""
 
     @abc.abstractmethod
     def diagonal(self) -> Float[np.ndarray, " level"]:
@@ -48,7 +49,7 @@ class ParametricPrecision(Precision):
 
     @abc.abstractmethod
     def at(self, parameters: ParameterValues) -> Self:
-        """The same at other values. It takes NumPy's arrays and JAX's."""
+        """A⁻¹ at other values of the parameters. It takes NumPy's arrays and JAX's."""
 
     @abc.abstractmethod
     def log_determinant(self) -> Float[Array, ""]:

@@ -1,7 +1,9 @@
 """Covariance matrices with zeros, known entries or recursive paths.
 
-Along a path, an effect is λ times its cause plus a part of its own. G = T S T′, where T sums the paths and S is the
-covariance of the own parts. These functions take NumPy's or JAX's arrays, with any batch axes first.
+Along a path, an effect is a slope λ times its cause, plus a part that its causes leave unexplained. So G = T S T′,
+where S is the covariance matrix of the unexplained parts, and T = (I − Λ)⁻¹ holds the total effects along all paths.
+
+These functions take NumPy's or JAX's arrays, with any batch axes first.
 """
 
 from __future__ import annotations
@@ -17,21 +19,25 @@ from jaxtyping import Float
 from jaxgen.linalg.arrays import Data
 
 Pairs = tuple[tuple[int, int], ...]
+"""Pairs of a matrix's components. A path is the pair (cause, effect)."""
 
-_NEARLY_ONE = 1 - 1e-6
+_LARGEST_CORRELATION = 1 - 1e-6
 
 
 def library(array: Data) -> Any:
+    """NumPy for one of its arrays, and otherwise `jax.numpy`."""
     return np if isinstance(array, np.ndarray) else jnp
 
 
 def _product(left: Data, right: Data) -> Data:
+    """The matrix product. Under JAX it is a sum of products, which fuses and keeps float32's digits on any device."""
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         return left @ right
-    return (left[..., None] * right[..., None, :, :]).sum(axis=-2)  # fuses, and keeps float32's digits on any device
+    return (left[..., None] * right[..., None, :, :]).sum(axis=-2)
 
 
 def sandwich(outer: Data, inner: Data) -> Data:
+    """BVB′, the covariance matrix of Bx, where B is `outer` and x has the covariance matrix `inner`."""
     return _product(_product(outer, inner), outer.mT)
 
 
@@ -43,64 +49,84 @@ def _diagonal(matrix: Data) -> Data:
     return matrix.diagonal(axis1=-2, axis2=-1)
 
 
-def _placed(values: Float[Data, "*batch pair"], pairs: Pairs, size: int) -> Float[Data, "*batch size size"]:
-    """Each value in the row of its pair's second member, and the column of the first."""
-    xp, index = library(values), np.zeros((size, size), int)
-    for at, (first, second) in enumerate(pairs):
-        index[second, first] = at + 1
-    return xp.concatenate([xp.zeros((*values.shape[:-1], 1), values.dtype), values], axis=-1)[..., index]
+def _as_matrix(values: Float[Data, "*batch pair"], pairs: Pairs, size: int) -> Float[Data, "*batch size size"]:
+    """A matrix of zeros, with each value in the row of its pair's second member and the column of the first."""
+    xp = library(values)
+    index = np.zeros((size, size), int)
+    for number, (first, second) in enumerate(pairs, 1):
+        index[second, first] = number
+    zero = xp.zeros((*values.shape[:-1], 1), values.dtype)
+    return xp.concatenate([zero, values], axis=-1)[..., index]
+
+
+def _causes_of(component: int, paths: Pairs) -> list[int]:
+    return [cause for cause, effect in paths if effect == component]
 
 
 def _depths(paths: Pairs, size: int) -> np.ndarray:
-    causes, depths = {k: [c for c, effect in paths if effect == k] for k in range(size)}, np.zeros(size, int)
-    for k in graphlib.TopologicalSorter(causes).static_order():
-        depths[k] = depths[causes[k]].max(initial=-1) + 1
+    """For each component, the number of paths in the longest chain that leads to it."""
+    causes = {component: _causes_of(component, paths) for component in range(size)}
+    depths = np.zeros(size, int)
+    for component in graphlib.TopologicalSorter(causes).static_order():
+        depths[component] = depths[causes[component]].max(initial=-1) + 1
     return depths
 
 
 def total_effects(slopes: Float[Data, "*batch path"], paths: Pairs, size: int) -> Float[Data, "*batch size size"]:
-    """T = (I − Λ)⁻¹."""
-    direct, eye = _placed(slopes, paths, size), np.eye(size, dtype=slopes.dtype)
-    total = eye + direct
+    """T = (I − Λ)⁻¹, as the series I + Λ + Λ² + ..., which ends with the longest chain of paths."""
+    direct = _as_matrix(slopes, paths, size)
+    identity = np.eye(size, dtype=slopes.dtype)
+    total = identity + direct
     for _ in range(_depths(paths, size).max() - 1):
-        total = eye + _product(direct, total)
+        total = identity + _product(direct, total)
     return total
 
 
-def _solved(covariance: Float[Data, "*batch n n"], right: Float[Data, "*batch n 1"]) -> Float[Data, "*batch n 1"]:
-    """By Gauss-Jordan elimination, since a GPU's library call would split a chunk's command buffer."""
-    xp, size = library(covariance), covariance.shape[-1]
+def _solve(covariance: Float[Data, "*batch n n"], right: Float[Data, "*batch n 1"]) -> Float[Data, "*batch n 1"]:
+    """Solve by Gauss-Jordan elimination, since a library call would split the CUDA graph of a chunk of cycles.
+
+    Seen with jax 0.11.2 on a GPU: try the library at 0.13.
+    """
+    xp = library(covariance)
+    size = covariance.shape[-1]
     rows = xp.concatenate([covariance, right], axis=-1)
     for k in range(size):
         pivot_row = rows[..., k : k + 1, :] / rows[..., k : k + 1, k : k + 1]
-        rows = xp.where(np.arange(size)[:, None] == k, pivot_row, rows - rows[..., k : k + 1] * pivot_row)
+        eliminated = rows - rows[..., k : k + 1] * pivot_row
+        rows = xp.where(np.arange(size)[:, None] == k, pivot_row, eliminated)
     return rows[..., size:]
 
 
 def regress(covariance: Float[Data, "*batch p p"], paths: Pairs) -> tuple[Data, Data]:
-    """Each path's λ, and S."""
-    xp, size, found = library(covariance), covariance.shape[-1], dict[tuple[int, int], Data]()
+    """Regress each effect on its causes. The results are each path's λ, and S."""
     if not paths:
         return covariance[..., 0, :0], covariance
+    slope_of_path = {}
     for effect in {effect for _, effect in paths}:
-        causes = np.array([cause for cause, own in paths if own == effect])
-        among, between = covariance[..., causes[:, None], causes], covariance[..., causes, effect, None]
-        solution = _solved(among, between)
-        found |= {(cause, effect): solution[..., at, 0] for at, cause in enumerate(causes)}
-    slopes = xp.stack([found[path] for path in paths], axis=-1)
-    return slopes, sandwich(np.eye(size, dtype=slopes.dtype) - _placed(slopes, paths, size), covariance)
+        causes = np.array(_causes_of(effect, paths))
+        among_causes = covariance[..., causes[:, None], causes]
+        with_effect = covariance[..., causes, effect, None]
+        regression = _solve(among_causes, with_effect)
+        for index, cause in enumerate(causes):
+            slope_of_path[cause, effect] = regression[..., index, 0]
+    slopes = library(covariance).stack([slope_of_path[path] for path in paths], axis=-1)
+    size = covariance.shape[-1]
+    less_causes = np.eye(size, dtype=slopes.dtype) - _as_matrix(slopes, paths, size)
+    return slopes, sandwich(less_causes, covariance)
 
 
 def shrunk(covariance: Float[Data, "*batch p p"], paths: Pairs, factors: Float[Data, "*batch p"]) -> Data:
-    """The covariance once each own part is multiplied by its factor, as that of a mean of n items is by 1/√n."""
-    slopes, own = regress(covariance, paths)
-    return sandwich(total_effects(slopes, paths, covariance.shape[-1]), own * _outer(factors))
+    """The covariance matrix once each unexplained part is multiplied by its factor: 1/√n for a mean of n items."""
+    slopes, unexplained = regress(covariance, paths)
+    return sandwich(total_effects(slopes, paths, covariance.shape[-1]), unexplained * _outer(factors))
 
 
 class Form(eqx.Module):
-    """Coordinates are the logs of G's standard deviations, the atanh of S's correlations for `pairs`, and then λs.
+    """The coordinates of a covariance matrix G, in which only `pairs` are correlated other than along `paths`.
 
-    `values` is a valid point, whose entries stay as they are unless `free`. Other matrices have the same `shared` λs.
+    The coordinates are the logs of G's standard deviations, then Fisher's z = atanh(r) for the correlation in S of each
+    of `pairs`, and then the λ of each of `paths`. `values` is a valid point, whose entries stay as they are unless they
+    are `free`. The `shared` ones are λs that other matrices have too.
     """
 
     values: Float[Data, " coordinate"]
@@ -111,39 +137,63 @@ class Form(eqx.Module):
 
     @property
     def size(self) -> int:
+        """The number of G's components."""
         return len(self.values) - len(self.pairs) - len(self.paths)
 
+    @property
+    def first_slope(self) -> int:
+        """The index at which the λs begin among the coordinates."""
+        return self.size + len(self.pairs)
+
     def split(self, coordinates: Float[Data, "*batch coordinate"]) -> list[Data]:
-        return library(coordinates).split(coordinates, [self.size, self.size + len(self.pairs)], axis=-1)
+        """The log standard deviations, the correlations as Fisher's z, and the λs."""
+        return library(coordinates).split(coordinates, [self.size, self.first_slope], axis=-1)
 
     def covariance(self, coordinates: Float[Data, "*batch coordinate"]) -> Float[Data, "*batch p p"]:
-        """It is NaN or indefinite where the coordinates are not possible together."""
-        xp, (log_deviations, stretched, slopes) = library(coordinates), self.split(coordinates)
-        half, deviation = _placed(xp.tanh(stretched), self.pairs, self.size), xp.exp(log_deviations)
-        correlation = half + half.mT + np.eye(self.size, dtype=half.dtype)
+        """G at these coordinates. It is NaN or indefinite where they are not possible together."""
+        xp = library(coordinates)
+        log_sds, fisher_z, slopes = self.split(coordinates)
+        triangle = _as_matrix(xp.tanh(fisher_z), self.pairs, self.size)
+        sds = xp.exp(log_sds)
+        correlation = triangle + triangle.mT + np.eye(self.size, dtype=triangle.dtype)
         if not self.paths:
-            return correlation * _outer(deviation)
-        total, depths = total_effects(slopes, self.paths, self.size), _depths(self.paths, self.size)
-        own = deviation * (depths == 0)
+            return correlation * _outer(sds)
+
+        # Causes come first. Each effect's unexplained part then gets the variance that they leave over.
+        total = total_effects(slopes, self.paths, self.size)
+        depths = _depths(self.paths, self.size)
+        unexplained_sds = sds * (depths == 0)
         for depth in range(1, depths.max() + 1):
-            left = deviation**2 - _diagonal(sandwich(total, correlation * _outer(own)))
-            own = xp.where(depths == depth, xp.sqrt(xp.where(depths == depth, left, 1)), own)
-        return sandwich(total, correlation * _outer(own))
+            remainder = sds**2 - _diagonal(sandwich(total, correlation * _outer(unexplained_sds)))
+            is_at_depth = depths == depth
+            remaining_sds = xp.sqrt(xp.where(is_at_depth, remainder, 1))
+            unexplained_sds = xp.where(is_at_depth, remaining_sds, unexplained_sds)
+        return sandwich(total, correlation * _outer(unexplained_sds))
 
     def coordinates(self, covariance: Float[Data, "*batch p p"]) -> Float[Data, "*batch coordinate"]:
-        """Those that are not free are exact, whatever rounding has done to the matrix."""
-        xp, (slopes, own) = library(covariance), regress(covariance, self.paths)
+        """The coordinates of G. Those that are not free are exact, whatever rounding has done to the matrix."""
+        xp = library(covariance)
+        slopes, unexplained = regress(covariance, self.paths)
         first, second = np.array(self.pairs, int).reshape(-1, 2).T
-        correlation = xp.clip((own / xp.sqrt(_outer(_diagonal(own))))[..., first, second], -_NEARLY_ONE, _NEARLY_ONE)
-        found = xp.concatenate([0.5 * xp.log(_diagonal(covariance)), xp.arctanh(correlation), slopes], axis=-1)
-        return xp.where(np.isin(range(len(self.values)), self.free), found, self.values)
+        correlation = unexplained / xp.sqrt(_outer(_diagonal(unexplained)))
+        of_pairs = xp.clip(correlation[..., first, second], -_LARGEST_CORRELATION, _LARGEST_CORRELATION)
+        log_sds = 0.5 * xp.log(_diagonal(covariance))
+        computed = xp.concatenate([log_sds, xp.arctanh(of_pairs), slopes], axis=-1)
+        is_free = np.isin(range(len(self.values)), self.free)
+        return xp.where(is_free, computed, self.values)
 
-    def log_standardising(self, coordinates: Float[Data, " coordinate"]) -> Float[Data, " link"]:
-        """For each pair and path, the log Jacobian of its correlation or standardised λ."""
-        log_deviations, stretched, _ = self.split(coordinates)
+    def log_standardising(self, coordinates: Float[Data, " coordinate"]) -> Float[Data, " pair_or_path"]:
+        """The log Jacobian from each pair's z to its correlation, and from each path's λ to its standardised λ.
+
+        A standardised λ is λ times the SD of its cause, over the SD of its effect.
+        """
+        log_sds, fisher_z, _ = self.split(coordinates)
         causes, effects = np.array(self.paths, int).reshape(-1, 2).T
-        return jnp.concatenate([-2 * jnp.log(jnp.cosh(stretched)), log_deviations[causes] - log_deviations[effects]])
+        return jnp.concatenate([-2 * jnp.log(jnp.cosh(fisher_z)), log_sds[causes] - log_sds[effects]])
 
     def log_jacobian(self, coordinates: Float[Data, " coordinate"]) -> Float[Data, ""]:
-        """Of G's entries, if all are free. With fewer, it conditions a prior on the standardised ones being 0."""
+        """The log Jacobian from the coordinates to G's entries, if all of those are free.
+
+        If some are not, it conditions a prior for G on the absent correlations and standardised λs being 0.
+        """
         return (self.size + 1) * coordinates[: self.size].sum() + self.log_standardising(coordinates).sum()
