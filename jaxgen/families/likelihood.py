@@ -1,4 +1,4 @@
-"""The probability of each record, with its latent value, weight and component integrated out."""
+"""The probability of each record of one trait, with its latent value, weight and component integrated out."""
 
 from __future__ import annotations
 
@@ -11,22 +11,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from jaxgen.distributions.heavy_tails import Tails
 from jaxgen.families.family import Family
 from jaxgen.families.modifiers.mixture import chosen, log_add
 from jaxgen.families.state import OtherPredictors, TraitState
 from jaxgen.linalg.arrays import Data, take
 
-_SCORES = np.arange(-7, 4.6, 0.5)  # the normal scores of the weights at which they are integrated numerically
+# Where a weight has to be integrated out numerically, the nodes are the weights that have these normal scores.
+_NODE_SCORES = np.arange(-7, 4.6, 0.5)
 
 NormalPart = tuple[Array, Array]
-"""A normal part of each fitted value: its present value and its variance."""
+"""A normally distributed part of each fitted value: its present deviation from its mean, and its variance."""
 
 
 class ConditionalLikelihood(NamedTuple):
-    """One trait's records, given the fitted values and the other traits' residuals.
+    """One trait's records, given the `fitted` values of its mean, its other predictors and the other traits' residuals.
 
-    A residual in units of its own SD is N(`pull`, `spread`²). `inverse_scale` is one over that SD, before the variance
-    model and the weights. For a mixture, it and `fitted` leave out what the components add.
+    `inverse_scale` is one over each record's residual SD, before the variance model and the weights of heavy tails. For
+    a mixture, it and `fitted` leave out what the components add.
+
+    Given the other traits, a residual in units of its SD is N(`conditional_mean`, `conditional_sd`²). Both are None for
+    a trait that is alone.
     """
 
     family: Family
@@ -34,84 +39,110 @@ class ConditionalLikelihood(NamedTuple):
     fitted: Float[Array, " row"]
     other_predictors: OtherPredictors
     inverse_scale: Float[Array, " row"]
-    pull: Float[Array, " row"] | None
-    spread: Float[Array, " row"] | None
+    conditional_mean: Float[Array, " row"] | None = None
+    conditional_sd: Float[Array, " row"] | None = None
 
     def on(self, rows: Int[Data, " some"]) -> Self:
-        return type(self)(self.family.on(rows), *jax.tree.map(lambda x: take(x, rows), self[1:]))
+        """The same likelihood for these rows only."""
+        arrays = self[1:]  # every field but the family
+        return type(self)(self.family.on(rows), *jax.tree.map(lambda by_row: take(by_row, rows), arrays))
 
-    def _adding(self, offset: Array, log_ratio: Array) -> Self:
+    def _shifted(self, offset: Array, log_ratio: Array) -> Self:
+        """The same likelihood with `offset` added to each mean, and `log_ratio` to each log variance."""
         return self._replace(fitted=self.fitted + offset, inverse_scale=self.inverse_scale * jnp.exp(-0.5 * log_ratio))
 
-    def in_component(self, unknowns: TraitState) -> Self:
-        """With each record in the component that it now has."""
-        if (mixture := self.family.mixture) is None or unknowns.component is None:
+    def in_component(self, state: TraitState) -> Self:
+        """The likelihood with each record of a mixture in the component that it is now in."""
+        mixture = self.family.mixture
+        if mixture is None or state.component is None:
             return self
-        additions = mixture.offsets(unknowns.parameters, self.other_predictors), mixture.log_ratios(unknowns.parameters)
-        return self._adding(*(chosen(unknowns.component, values) for values in additions))
+        offsets = mixture.offsets(state.parameters, self.other_predictors)
+        log_ratios = mixture.log_ratios(state.parameters)
+        return self._shifted(chosen(state.component, offsets), chosen(state.component, log_ratios))
 
-    def by_component(
-        self, unknowns: TraitState, log_probability: Callable[[ConditionalLikelihood], Array]
-    ) -> list[Array]:
-        """The log of each record's joint probability with each component."""
-        if (mixture := self.family.mixture) is None:
+    def by_component(self, state: TraitState, log_probability: Callable[[ConditionalLikelihood], Array]) -> list[Array]:
+        """The log of each record's joint probability with each component, from its `log_probability` within one.
+
+        A trait that is not a mixture has one component.
+        """
+        mixture = self.family.mixture
+        if mixture is None:
             return [log_probability(self)]
-        parameters = unknowns.parameters
-        each = map(self._adding, mixture.offsets(parameters, self.other_predictors), mixture.log_ratios(parameters))
+        offsets = mixture.offsets(state.parameters, self.other_predictors)
+        log_ratios = mixture.log_ratios(state.parameters)
+        log_shares = mixture.log_shares(state.parameters, self.other_predictors)
         return [
-            share + log_probability(own)
-            for share, own in zip(mixture.log_shares(parameters, self.other_predictors), each, strict=True)
+            log_share + log_probability(self._shifted(offset, log_ratio))
+            for log_share, offset, log_ratio in zip(log_shares, offsets, log_ratios, strict=True)
         ]
 
-    def moments(self, unknowns: TraitState, inflation: Array | None) -> tuple[Array, Array]:
-        """Each latent value's mean, and one over its SD."""
-        family, inverse_scale = self.family, self.inverse_scale
-        if not family.has_fixed_scale:
-            log_multiplier = family.log_multiplier(unknowns, self.other_predictors) + (
-                0 if inflation is None else inflation
-            )
+    def moments(self, state: TraitState, inflation: Array | None) -> tuple[Array, Array]:
+        """Each Gaussian value's mean, and one over its SD, when any `inflation` is added to its log variance."""
+        inverse_scale = self.inverse_scale
+        if not self.family.has_fixed_scale:
+            log_multiplier = self.family.log_multiplier(state, self.other_predictors)
+            log_multiplier += 0 if inflation is None else inflation
             inverse_scale *= jnp.exp(-0.5 * log_multiplier)
-        if self.pull is None or self.spread is None:
+        if self.conditional_mean is None or self.conditional_sd is None:
             return self.fitted, inverse_scale
-        return self.fitted + self.pull / inverse_scale, inverse_scale / self.spread
+        return self.fitted + self.conditional_mean / inverse_scale, inverse_scale / self.conditional_sd
 
-    def log_joint(self, unknowns: TraitState) -> list[Array]:
-        """By component. The weights are integrated out if the trait is alone, and taken as they are if not."""
+    def log_joint(self, state: TraitState) -> list[Array]:
+        """The log of each record's joint probability with each component.
+
+        The weights of heavy tails are integrated out if the trait is alone, and taken as they are if not.
+        """
         family = self.family
-        distribution = family.tails.distribution(unknowns.nu) if family.tails and family.alone else None
+        distribution = None
+        inflation = state.inflation
+        if family.tails is not None and family.alone:
+            distribution = family.tails.distribution(state.nu)
+            inflation = None
 
-        def log_probability(given: ConditionalLikelihood) -> Array:
-            moments = given.moments(unknowns, None if distribution else unknowns.inflation)
-            return family.log_probability(unknowns.parameters, self.response, *moments, distribution)
+        def log_probability(within_component: ConditionalLikelihood) -> Array:
+            mean, inverse_scale = within_component.moments(state, inflation)
+            return family.log_probability(state.parameters, self.response, mean, inverse_scale, distribution)
 
-        return self.by_component(unknowns, log_probability)
+        return self.by_component(state, log_probability)
 
-    def log_likelihood(self, unknowns: TraitState) -> Float[Array, " row"]:
-        """What the moves use."""
-        return reduce(log_add, self.log_joint(unknowns))
+    def log_likelihood(self, state: TraitState) -> Float[Array, " row"]:
+        """Each record's log probability as the moves use it: `log_joint`, summed over the components."""
+        return reduce(log_add, self.log_joint(state))
 
-    def log_predictive(self, unknowns: TraitState, own: NormalPart | None = None) -> Float[Array, " row"]:
-        """What the criteria use: the weights are always integrated out, and so is `own`."""
-        family = self.family
-        if own is None and (family.tails is None or family.alone):
-            return self.log_likelihood(unknowns)
+    def log_predictive(self, state: TraitState, normal_part: NormalPart | None = None) -> Float[Array, " row"]:
+        """Each record's log probability as the criteria for comparing models use it.
 
-        def at_weight(inflation: Array | None) -> Array:
-            def log_probability(given: ConditionalLikelihood) -> Array:
-                mean, inverse_scale = given.moments(unknowns, inflation)
-                if own is not None:
-                    mean, inverse_scale = mean - own[0], jax.lax.rsqrt(inverse_scale**-2 + own[1])
-                return family.log_probability(unknowns.parameters, self.response, mean, inverse_scale, None)
+        The weights of heavy tails are always integrated out, and so is any `normal_part` of the fitted values.
+        """
+        tails = self.family.tails
+        if normal_part is None and (tails is None or self.family.alone):
+            return self.log_likelihood(state)
+        if tails is None:
+            return self._log_predictive_at(None, state, normal_part)
+        return self._log_predictive_by_quadrature(tails, state, normal_part)
 
-            return reduce(log_add, self.by_component(unknowns, log_probability))
+    def _log_predictive_at(self, inflation: Array | None, state: TraitState, normal_part: NormalPart | None) -> Array:
+        """Each record's log probability at one weight w, whose `inflation` is −log w."""
 
-        if family.tails is None:
-            return at_weight(None)
+        def log_probability(within_component: ConditionalLikelihood) -> Array:
+            mean, inverse_scale = within_component.moments(state, inflation)
+            if normal_part is not None:
+                deviation, variance = normal_part
+                mean = mean - deviation
+                inverse_scale = jax.lax.rsqrt(inverse_scale**-2 + variance)
+            return self.family.log_probability(state.parameters, self.response, mean, inverse_scale, None)
+
+        return reduce(log_add, self.by_component(state, log_probability))
+
+    def _log_predictive_by_quadrature(self, tails: Tails, state: TraitState, normal_part: NormalPart | None) -> Array:
+        """The log of each record's mean probability over the prior of its weight."""
 
         def add_node(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
-            return log_add(total, at_weight(node[0]) + node[1]), None
+            inflation, log_share = node
+            return log_add(total, self._log_predictive_at(inflation, state, normal_part) + log_share), None
 
-        scores = _SCORES.astype(self.fitted.dtype)
-        shares = -0.5 * scores**2 - np.log(np.exp(-0.5 * scores**2).sum())
-        nodes = family.tails.prior_quantile(unknowns.nu, jnp.asarray(scores)), shares
-        return jax.lax.scan(add_node, jnp.full_like(self.fitted, -jnp.inf), nodes)[0]
+        scores = _NODE_SCORES.astype(self.fitted.dtype)
+        log_shares = -0.5 * scores**2 - np.log(np.exp(-0.5 * scores**2).sum())
+        inflations = tails.prior_quantile(state.nu, jnp.asarray(scores))
+        total, _ = jax.lax.scan(add_node, jnp.full_like(self.fitted, -jnp.inf), (inflations, log_shares))
+        return total

@@ -1,4 +1,4 @@
-"""What records say about latent values that they do not give exactly."""
+"""How records depend on latent values that they do not give exactly, as scores, counts and censored records do."""
 
 from __future__ import annotations
 
@@ -18,44 +18,53 @@ from jaxgen.linalg.arrays import Data
 from jaxgen.parameters.values import ParameterValues
 
 UniformSource = Callable[[int], Array]
+"""Gives so many new uniform random numbers between 0 and 1."""
 
 
 class Observation(eqx.Module):
-    """A latent value is `mean` + error / `inverse_scale`, and errors are normal unless they have a `distribution`.
+    """One trait's records, as the sampler needs them. A family with latent values subclasses this.
 
-    Every array has the rows last. `exact` marks any that were measured after all. It `is_expensive` if its probability
-    costs several times as much as a draw.
+    Before its record is seen, a latent value is `mean` + error / `inverse_scale`. Errors are standard normal unless
+    they have a heavy-tailed `distribution`.
+
+    Every array in a subclass must have the rows as its last axis, so that some rows can be taken from it. `exact` marks
+    any rows whose value was measured exactly, such as those that are not censored. An observation `is_expensive` if
+    `log_probability` costs several times as much as `draw`.
     """
 
     is_expensive: ClassVar[bool] = False
     exact: Bool[Data, " row"] | None = eqx.field(default=None, kw_only=True)
 
     def at(self, parameters: ParameterValues, displacement: Array | int) -> Self:
-        """At the trait's present parameters, and on its present Box-Cox scale. The other methods need this first."""
+        """The observation at the family's present parameters. The probabilities and `draw` are taken from the result.
+
+        `displacement` carries each record to the present Box-Cox scale, and is 0 without one.
+        """
         return self
 
     @abc.abstractmethod
     def log_probability(
         self, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None
     ) -> Float[Array, " row"]:
-        """With the latent value integrated out."""
+        """Each record's log probability, with its latent value integrated out."""
 
     @abc.abstractmethod
-    def log_probability_given(self, latent: Float[Array, " row"]) -> Float[Array, " row"]: ...
+    def log_probability_given(self, latent: Float[Array, " row"]) -> Float[Array, " row"]:
+        """Each record's log probability, given its latent value."""
 
     @abc.abstractmethod
     def draw(
         self, uniform: UniformSource, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None
     ) -> Float[Array, " row"]:
-        """Latent values given the records, afresh."""
+        """Draw each latent value given its record, independently of the value that it has now."""
 
     def possible(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
-        """Latent values to start from, on the host."""
+        """Latent values near the guess that the records allow, for a chain to start from. It runs on the host."""
         return guess
 
 
 class Intervals(Observation):
-    """Each latent value lies between two bounds."""
+    """Records which say only that each latent value lies between two bounds."""
 
     lower: Float[Data, " row"]
     upper: Float[Data, " row"]
@@ -63,12 +72,18 @@ class Intervals(Observation):
     def at(self, parameters: ParameterValues, displacement: Array | int) -> Self:
         return replace(self, lower=self.lower + displacement, upper=self.upper + displacement)
 
-    def _scores(self, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None) -> list[Array]:
-        errors = [(bound - mean) * inverse_scale for bound in (self.lower, self.upper)]
-        return list(map(distribution.score, errors)) if distribution else errors
+    def _normal_scores(
+        self, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None
+    ) -> tuple[Array, Array]:
+        """The bounds as standard normal deviates that cut off the same probabilities."""
+        lower = (self.lower - mean) * inverse_scale
+        upper = (self.upper - mean) * inverse_scale
+        if distribution is None:
+            return lower, upper
+        return distribution.score(lower), distribution.score(upper)
 
     def log_probability(self, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None) -> Array:
-        return normal.log_mass(*self._scores(mean, inverse_scale, distribution))
+        return normal.log_mass(*self._normal_scores(mean, inverse_scale, distribution))
 
     def log_probability_given(self, latent: Array) -> Array:
         return jnp.where((self.lower <= latent) & (latent <= self.upper), 0, -jnp.inf)
@@ -76,10 +91,9 @@ class Intervals(Observation):
     def draw(
         self, uniform: UniformSource, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None
     ) -> Array:
-        score = normal.truncated(uniform(len(mean)), *self._scores(mean, inverse_scale, distribution))
-        return jnp.clip(
-            mean + (distribution.unscore(score) if distribution else score) / inverse_scale, self.lower, self.upper
-        )
+        score = normal.truncated(uniform(len(mean)), *self._normal_scores(mean, inverse_scale, distribution))
+        error = score if distribution is None else distribution.unscore(score)
+        return jnp.clip(mean + error / inverse_scale, self.lower, self.upper)  # against rounding
 
     def possible(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
         return np.clip(guess, self.lower, self.upper)

@@ -12,10 +12,15 @@ from jaxgen.families.observation import Intervals
 from jaxgen.io.tables.table import Column
 from jaxgen.spec.trait import Trait
 
-LEFT, RIGHT = -1, 1
+LEFT = -1  # the true value is at most the record
+UNCENSORED = 0
+RIGHT = 1  # the true value is at least the record
+_CENSORING_BY_LABEL = {"left": LEFT, "right": RIGHT}
 
 
 class Gaussian(Outcome):
+    """A continuous trait. It has no latent values, so it needs no `Observation` unless it is `censored`."""
+
     kind = "exact"
 
     @classmethod
@@ -27,9 +32,11 @@ class Gaussian(Outcome):
 
     @classmethod
     def stand_ins(cls, trait: Trait, rows: int, parameters: Collection[str], rng: np.random.Generator) -> np.ndarray:
+        """Positive numbers, which suit a Box-Cox scale too."""
         return np.exp(rng.normal(2, 0.2, rows))
 
     def recorded(self, latent: np.ndarray, truth: Mapping[str, float], rng: np.random.Generator) -> np.ndarray:
+        """A value beyond the range of a Box-Cox transformation gives no record."""
         if not self.trait.is_transformed:
             return latent
         values = special.inv_boxcox(latent, truth[f"boxcox[{self.trait.name}]"])
@@ -37,12 +44,16 @@ class Gaussian(Outcome):
 
 
 def read_censoring(column: Column) -> np.ndarray:
-    """LEFT where the true value is at most the record, RIGHT where it is at least that, and otherwise 0."""
-    censoring = np.array([{"left": LEFT, "right": RIGHT}.get(label.casefold(), 0) for label in column.labels], int)
-    column.refuse(censoring == 0, "is neither 'left' nor 'right'. Leave it empty for a record that is not censored.")
-    return np.append(censoring, 0)[column.codes]
+    """LEFT, RIGHT or UNCENSORED for each row, from a column that holds 'left', 'right' or nothing."""
+    by_label = np.array([_CENSORING_BY_LABEL.get(label.casefold(), UNCENSORED) for label in column.labels], int)
+    column.refuse(
+        by_label == UNCENSORED, "is neither 'left' nor 'right'. Leave it empty for a record that is not censored."
+    )
+    return np.append(by_label, UNCENSORED)[column.codes]  # an empty row has code −1, which reads the last entry
 
 
 def censored(response: np.ndarray, censoring: np.ndarray) -> Intervals:
-    lower, upper = np.where(censoring == LEFT, -FAR, response), np.where(censoring == LEFT, response, FAR)
-    return Intervals(lower, upper, exact=censoring == 0)
+    """The interval in which each censored record's true value lies. The other records are marked as exact."""
+    lower = np.where(censoring == LEFT, -FAR, response)
+    upper = np.where(censoring == LEFT, response, FAR)
+    return Intervals(lower, upper, exact=censoring == UNCENSORED)
