@@ -1,6 +1,6 @@
 """Tiny, awkward models that between them hold every pair of features.
 
-Each states its terms twice: as formulas for jaxgen, and as plain lists for the dense twin.
+Each states its terms twice: as formulas for jaxgen, and as plain lists for the dense versions in `dense.py`.
 """
 
 from collections.abc import Callable
@@ -38,7 +38,7 @@ class Case:
     keys: dict = field(default_factory=dict)  # trait -> its other keys
     top: dict = field(default_factory=dict)  # the model's other keys
     sections: dict = field(default_factory=dict)  # matrix -> its other keys
-    shape: Callable | None = None  # draws what `top` states of the first trait's shape
+    shape: Callable | None = None  # draws what `top` states of the first trait's family parameters
 
     def labels(self, columns):
         if not columns:
@@ -50,9 +50,13 @@ class Case:
 
     @property
     def orders(self):
-        own = {matrix: [name for name, *_ in components] for matrix, components in self.random.items()}
-        first = {trait: ".1" * ("residual" in self.keys.get(trait, {}).get("by_component", ())) for trait in self.fixed}
-        return own | {"residual": [f"{trait}{first[trait]}.residual" for trait in self.fixed]}
+        """The names of each covariance matrix's components."""
+        random = {matrix: [name for name, *_ in components] for matrix, components in self.random.items()}
+        return random | {"residual": [self._residual_name(trait) for trait in self.fixed]}
+
+    def _residual_name(self, trait):
+        by_component = self.keys.get(trait, {}).get("by_component", ())
+        return f"{trait}.1.residual" if "residual" in by_component else f"{trait}.residual"
 
     def typical(self, matrix):
         """A plausible value, with correlations of both signs."""
@@ -71,12 +75,13 @@ class Case:
             jaxgen.Trait(formula, weight=self.weights.get(trait), **self.keys.get(trait, {}))
             for formula, trait in zip(self.formulas, self.fixed, strict=True)
         ]
-        covariance = {
-            matrix: {"order": order} | ({"known": self.typical(matrix)} if known else {"prior": self.prior(matrix)})
-            for matrix, order in self.orders.items()
-            if matrix in self.priors
-        }
-        covariance |= {matrix: covariance.get(matrix, {}) | own for matrix, own in self.sections.items()}
+        covariance = {}
+        for matrix, order in self.orders.items():
+            if matrix in self.priors:
+                stated = {"known": self.typical(matrix)} if known else {"prior": self.prior(matrix)}
+                covariance[matrix] = {"order": order} | stated
+        for matrix, section in self.sections.items():
+            covariance[matrix] = covariance.get(matrix, {}) | section
         return jaxgen.Model(*traits, data=self.data, pedigree=self.pedigree, covariance=covariance, **self.top)
 
 
@@ -85,6 +90,16 @@ def _records(rng, rows, **columns):
     numbers = {name: 50 + 4 * rng.standard_normal(rows) for name in "ywv"}
     classes = {"sex": rng.choice(["F", "M"], rows), "herd": rng.choice(["h1", "h2", "h3"], rows)}
     return pd.DataFrame(numbers | classes | {"x": rng.normal(0.5, 1, rows), "wt": rng.uniform(0.3, 4, rows)} | columns)
+
+
+def _cows(rng, rows):
+    """An index into RECORDED for each row. Every animal has at least one row."""
+    return np.r_[np.arange(len(RECORDED)), rng.integers(len(RECORDED), size=rows - len(RECORDED))]
+
+
+def _remove_records(data, **rows_by_trait):
+    for trait, rows in rows_by_trait.items():
+        data.loc[rows, trait] = np.nan
 
 
 def animal(rng):
@@ -102,7 +117,8 @@ def animal(rng):
 
 def repeated(rng):
     """A permanent environment nested in herds, two large crossed factors, and a term nested in one of them."""
-    cow, rows = np.r_[np.arange(len(RECORDED)), rng.integers(len(RECORDED), size=106)], np.arange(120)
+    rows = np.arange(120)
+    cow = _cows(rng, 120)
     data = _records(
         rng, 120, id=np.array(RECORDED)[cow], herd=[f"h{k % 3}" for k in cow], sex=np.where(cow % 2, "F", "M")
     )
@@ -125,10 +141,11 @@ def repeated(rng):
 
 
 def maternal(rng):
-    """Two traits with their own terms, weights and gaps. Some calves have foster dams, and one has two records."""
-    calves, dams = [*RECORDED, "n", "o"], list("bbbfdeqipgddqgdj")
+    """Two traits with different terms, weights and gaps. Some calves have foster dams, and one has two records."""
+    calves = [*RECORDED, "n", "o"]
+    dams = list("bbbfdeqipgddqgdj")
     data = _records(rng, len(calves), id=calves, dam=[{"p": "p3"}.get(dam, dam) for dam in dams])
-    data.loc[[1, 6, 12], "y"], data.loc[[0, 3, 9, 10, 15], "w"] = np.nan, np.nan
+    _remove_records(data, y=[1, 6, 12], w=[0, 3, 9, 10, 15])
     return Case(
         ["y ~ sex + animal(id) + maternal(dam) + (1 | dam)", "w ~ x + animal(id) + (1 | dam)"],
         data,
@@ -144,7 +161,7 @@ def maternal(rng):
 def singles(rng):
     """Two traits with gaps, and one row for each animal."""
     data = _records(rng, len(RECORDED), id=RECORDED)
-    data.loc[[1, 6], "y"], data.loc[[0, 9, 10], "w"] = np.nan, np.nan
+    _remove_records(data, y=[1, 6], w=[0, 9, 10])
     return Case(
         ["y ~ sex + animal(id)", "w ~ animal(id)"],
         data,
@@ -160,7 +177,7 @@ def sires(rng):
     """A pedigree of males, bulls in both roles, and three traits of which two are never recorded together."""
     data = _records(rng, 30, sire=rng.choice(list("bcdefh"), 30), mgs=rng.choice(list("abcdeg"), 30))
     data.loc[:2, "mgs"] = data.loc[:2, "sire"]
-    data.loc[data["sex"] == "F", "w"], data.loc[data["sex"] == "M", "v"] = np.nan, np.nan
+    _remove_records(data, w=data["sex"] == "F", v=data["sex"] == "M")
     return Case(
         ["y ~ sex + sire(sire) + mgs(mgs)", "w ~ sire(sire)", "v ~ 0 + x"],
         data,
@@ -173,7 +190,8 @@ def sires(rng):
 
 def slopes(rng):
     """Random regressions on two complete, weighted traits, with a large factor that they share and slopes within it."""
-    cow, rows = np.r_[np.arange(len(RECORDED)), rng.integers(len(RECORDED), size=118)], np.arange(132)
+    rows = np.arange(132)
+    cow = _cows(rng, 132)
     data = _records(rng, 132, id=np.array(RECORDED)[cow], day=[f"d{k % 33}" for k in rows])
     return Case(
         ["y ~ day * x + animal(1 + x | id) + (1 + x | id)", "w ~ day + animal(id) + (1 | pen)"],
@@ -189,15 +207,18 @@ def slopes(rng):
 
 def _with_families(base, keys, formulas=None, **changes):
     """Another case's design, with scores 1 to 4 or 0 and 1 for its ordinal traits, and a column of censoring."""
-    data, rows = base.data.copy(), np.arange(len(base.data))
-    for trait, own in keys.items():
-        scores = rows % len(own["categories"]) + own["categories"][0] if "categories" in own else data[trait] / 4 - 12.5
-        data[trait] = pd.Series(scores).where(data[trait].notna())
+    data = base.data.copy()
+    rows = np.arange(len(data))
+    for trait, trait_keys in keys.items():
+        categories = trait_keys.get("categories")
+        values = rows % len(categories) + categories[0] if categories else data[trait] / 4 - 12.5
+        data[trait] = pd.Series(values).where(data[trait].notna())
     data["side"] = np.array(["", "left", "right"])[rows % 3]
     return replace(base, data=data, keys=keys, formulas=formulas or base.formulas, **changes)
 
 
-SCORES, BINARY = {"family": "ordinal", "categories": [1, 2, 3, 4]}, {"family": "ordinal", "categories": [0, 1]}
+SCORES = {"family": "ordinal", "categories": [1, 2, 3, 4]}
+BINARY = {"family": "ordinal", "categories": [0, 1]}
 
 
 def _with_one_large_factor(base):
@@ -223,7 +244,8 @@ def binary(rng):
     """A slash link in a sire and grandsire model, with two scaling factors."""
     keys = {"y": BINARY | {"tails": "slash", "variance": "scaling(herd) + scaling(sire)"}}
     random = {"genetic": [("y.sire", "sire", ""), ("y.mgs", "mgs", "")]}
-    formulas, priors = ["y ~ sex + x + sire(sire) + mgs(mgs)"], {"genetic": "inverse_wishart"}
+    formulas = ["y ~ sex + x + sire(sire) + mgs(mgs)"]
+    priors = {"genetic": "inverse_wishart"}
     return _with_families(sires(rng), keys, formulas, fixed={"y": []}, random=random, priors=priors)
 
 
@@ -310,22 +332,27 @@ def hybrids(rng):
     """Breeds with maternal effects, where a calf and its foster dam may have none in common, under a t link."""
     base = maternal(rng)
     random = {"genetic": base.random["genetic"][:2]}
-    keys, formulas = {"y": SCORES | {"tails": "t"}}, ["y ~ share(A) + animal(id) + maternal(dam)"]
+    keys = {"y": SCORES | {"tails": "t"}}
+    formulas = ["y ~ share(A) + animal(id) + maternal(dam)"]
     changes = {"fixed": {"y": []}, "random": random, "priors": {"genetic": "inverse_wishart"}, "weights": {}}
     top = {"breeds": ["A", "B"], "groups": "s"}
     return _with_families(base, keys, formulas, pedigree=_crossbred(base.pedigree), top=top, **changes)
 
 
 def _pairs(rng, formula, rows=40):
-    cow = np.r_[np.arange(len(RECORDED)), rng.integers(len(RECORDED), size=rows - len(RECORDED))]
+    """Traits w and y with one formula, repeated records and gaps."""
+    cow = _cows(rng, rows)
     data = _records(rng, rows, id=np.array(RECORDED)[cow], n=rng.integers(1, 5, rows))
-    data.loc[[2, 20], "y"], data.loc[[5, 21, 30], "w"] = np.nan, np.nan
+    _remove_records(data, y=[2, 20], w=[5, 21, 30])
     return Case(
         [f"{trait} ~ {formula}" for trait in "wy"],
         data,
         _pedigree(ANIMALS, "dam"),
         {trait: [("sex", "")] for trait in "wy"},
-        {matrix: [(f"{t}.{role}", "id", "") for t in "wy"] for matrix, role in (("id", "id"), ("genetic", "animal"))},
+        {
+            "id": [(f"{trait}.id", "id", "") for trait in "wy"],
+            "genetic": [(f"{trait}.animal", "id", "") for trait in "wy"],
+        },
         dict.fromkeys(["id", "genetic", "residual"], "inverse_wishart"),
     )
 
@@ -338,7 +365,7 @@ def recursive(rng):
 
 
 def chain(rng):
-    """Paths in a chain through an ordinal trait, a matrix with a prior for each parameter, and stated shapes."""
+    """A chain of paths through an ordinal trait, a matrix with single priors, and stated family parameters."""
     base = _pairs(rng, "sex + animal(id)")
     keys = {"w": SCORES | {"tails": "t", "variance": "sex + x + scaling(herd)"}, "y": {}, "v": {}}
     prior = {
@@ -349,12 +376,12 @@ def chain(rng):
     }
     known = {"var[y.animal]": 0.5, "alpha[w.herd]": 5, "ratio[w.x]": 1.2, "threshold[w.2]": 0.8}
 
-    def shape(shape, contrasts, rng):
-        count = len(shape.variance)
+    def draw_stated(parameters, contrasts, rng):
+        count = len(parameters.variance)
         ratios = np.log([rng.uniform(0.5, 3, count), np.full(count, 1.2)])
         nu = rng.gamma(8, size=2 * count)
-        return shape.replace(
-            thresholds=shape.thresholds - shape.thresholds[:, :1] + 0.8,
+        return parameters.replace(
+            thresholds=parameters.thresholds - parameters.thresholds[:, :1] + 0.8,
             log_nu=np.log(nu[nu > 2][:count, None]),
             variance=np.linalg.solve([contrasts["sex=M"], contrasts["x"]], ratios).T,
             log_excess=np.full((count, 1), np.log(4)),
@@ -368,7 +395,7 @@ def chain(rng):
         random={"genetic": [(f"{trait}.animal", "id", "") for trait in "wyv"]},
         priors={"residual": "inverse_wishart"},
         top={"recursion": {"paths": "y -> w -> v"}, "prior": prior, "known": known},
-        shape=shape,
+        shape=draw_stated,
     )
 
 
@@ -382,17 +409,20 @@ def sparse(rng):
     return replace(base, sections=sections | {"genetic": {"zero": ["y.maternal", "w.animal"]}})
 
 
-def _sided(base, keys, formulas, random, **changes):
+def _with_predictors(base, keys, formulas, random, **changes):
+    """A case with several linear predictors for a trait. `random` names the components, all of whose levels are ids."""
     priors = dict.fromkeys([*random, "residual"], "inverse_wishart")
     random = {matrix: [(name, "id", "") for name in names] for matrix, names in random.items()}
-    return _with_families(base, keys, formulas, random=random, priors=priors, fixed={t: [] for t in keys}, **changes)
+    return _with_families(
+        base, keys, formulas, random=random, priors=priors, fixed={trait: [] for trait in keys}, **changes
+    )
 
 
 def infected(rng):
-    """A mixture in which everything differs by component, and whose membership has effects of its own."""
+    """A mixture in which everything differs by component, and whose membership has genetic effects too."""
     keys = {"family": "mixture", "by_component": ["genetic", "id", "residual"], "membership": "sex + animal(id)"}
     random = {"id": ["y.1.id", "y.2.id"], "genetic": ["y.1.animal", "y.2.animal", "y.membership.animal"]}
-    return _sided(_pairs(rng, ""), {"y": keys}, ["y ~ sex + (1 | id) + animal(id)"], random)
+    return _with_predictors(_pairs(rng, ""), {"y": keys}, ["y ~ sex + (1 | id) + animal(id)"], random)
 
 
 def blended(rng):
@@ -400,14 +430,14 @@ def blended(rng):
     keys = {"family": "mixture", "components": 3, "by_component": "residual", "tails": "t", "censored": "side"}
     keys = {"y": keys | {"variance": "(1 | id)"}, "w": {"variance": "(1 | id)", "mean_of": "n"}}
     random = {"genetic": ["y.animal"], "logvar.id": ["y.logvar.id", "w.logvar.id"]}
-    return _sided(_pairs(rng, ""), keys, ["y ~ x + animal(id)", "w ~ 1"], random)
+    return _with_predictors(_pairs(rng, ""), keys, ["y ~ x + animal(id)", "w ~ 1"], random)
 
 
 def uniform(rng):
     """Genes for uniformity on an unknown Box-Cox scale."""
     keys = {"y": {"variance": "sex + (1 | id) + animal(id)", "boxcox": True}}
     random = {"id": ["y.id"], "genetic": ["y.animal", "y.logvar.animal"], "logvar.id": ["y.logvar.id"]}
-    case = _sided(_pairs(rng, ""), keys, ["y ~ sex + (1 | id) + animal(id)"], random)
+    case = _with_predictors(_pairs(rng, ""), keys, ["y ~ sex + (1 | id) + animal(id)"], random)
     return replace(case, data=case.data.assign(y=case.data["y"] + 9))
 
 
@@ -416,7 +446,9 @@ def steady(rng):
     keys = {"y": SCORES | {"variance": "animal(id)"}, "w": {"boxcox": True, "censored": "side"}}
     random = {"genetic": ["y.animal", "y.logvar.animal", "w.animal"]}
     sections = {"genetic": {"zero": ["y.animal", "y.logvar.animal"]}}
-    case = _sided(_pairs(rng, ""), keys, ["y ~ animal(id)", "w ~ sex + animal(id)"], random, sections=sections)
+    case = _with_predictors(
+        _pairs(rng, ""), keys, ["y ~ animal(id)", "w ~ sex + animal(id)"], random, sections=sections
+    )
     return replace(case, data=case.data.assign(w=case.data["w"] + 9))
 
 

@@ -1,4 +1,4 @@
-"""Slow, obvious twins of the fast code, built from the tables themselves."""
+"""Slow, obvious versions of the fast code, built from the tables themselves."""
 
 import graphlib
 
@@ -7,38 +7,53 @@ import pandas as pd
 from scipy import linalg, stats
 
 
+def _parents_first(parents):
+    known_parents = {animal: [parent for parent in pair if parent] for animal, pair in parents.items()}
+    return list(graphlib.TopologicalSorter(known_parents).static_order())
+
+
 def relationships(pedigree):
-    """The numerator relationship matrix by the tabular method. In a pedigree of males, each gets a dam of his own."""
+    """The numerator relationship matrix by the tabular method. In a pedigree of males, each gets a separate dam."""
     parents = {row["id"]: (row["sire"], row.get("dam", "")) for row in pedigree.to_dict("records")}
     if "mgs" in pedigree:
         parents = {row.id: (row.sire, f"dam of {row.id}") for row in pedigree.itertuples()}
         parents |= {f"dam of {row.id}": (row.mgs, "") for row in pedigree.itertuples()}
-    order = list(graphlib.TopologicalSorter({k: [p for p in v if p] for k, v in parents.items()}).static_order())
-    place, a = {name: at for at, name in enumerate(order)} | {"": -1}, np.zeros((len(order) + 1,) * 2)
-    for at, name in enumerate(order):
-        sire, dam = (place[parent] for parent in parents.get(name, ("", "")))
-        a[at, :at] = a[:at, at] = (a[sire, :at] + a[dam, :at]) / 2
-        a[at, at] = 1 + a[sire, dam] / 2
+    order = _parents_first(parents)
+    index = {name: animal for animal, name in enumerate(order)} | {"": -1}
+    a = np.zeros((len(order) + 1,) * 2)  # the last row and column stay 0, for unknown parents
+    for animal, name in enumerate(order):
+        sire, dam = (index[parent] for parent in parents.get(name, ("", "")))
+        a[animal, :animal] = a[:animal, animal] = (a[sire, :animal] + a[dam, :animal]) / 2
+        a[animal, animal] = 1 + a[sire, dam] / 2
     named = [name for name in order if not name.startswith("dam of ")]
     return pd.DataFrame(a[:-1, :-1], order, order).loc[named, named]
 
 
-def multibreed(pedigree, given, variances):
+def multibreed(pedigree, stated_shares, variances):
     """G of two breeds by Lo et al.'s tabular method, and each animal's parents' shares of the first.
 
-    `given` holds the first breed's share in founders and in any animal with one parent whose share is stated.
+    `stated_shares` holds the first breed's share in founders and in any animal with one parent whose share is stated.
     """
     parents = {row.id: (row.sire, row.dam) for row in pedigree.itertuples()}
-    order = list(graphlib.TopologicalSorter({k: [p for p in v if p] for k, v in parents.items()}).static_order())
-    g, lineage = pd.DataFrame(0.0, [*order, ""], [*order, ""]), {}
-    for at, name in enumerate(order):
-        known = [np.mean(lineage[parent]) for parent in parents[name] if parent]
-        missing = 2 * given[name] - known[0] if known and name in given else known[0] if known else given[name]
-        f = lineage[name] = np.array([np.mean(lineage[parent]) if parent else missing for parent in parents[name]])
+    order = _parents_first(parents)
+    g = pd.DataFrame(0.0, [*order, ""], [*order, ""])
+    parents_shares = {}
+    for index, name in enumerate(order):
+        known = [np.mean(parents_shares[parent]) for parent in parents[name] if parent]
+        if not known:
+            of_unknown = stated_shares[name]
+        elif name in stated_shares:
+            of_unknown = 2 * stated_shares[name] - known[0]
+        else:
+            of_unknown = known[0]
+        f = np.array([np.mean(parents_shares[parent]) if parent else of_unknown for parent in parents[name]])
+        parents_shares[name] = f
+
         sire, dam = parents[name]
-        g.loc[name, order[:at]] = g.loc[order[:at], name] = (g.loc[sire, order[:at]] + g.loc[dam, order[:at]]) / 2
+        earlier = order[:index]
+        g.loc[name, earlier] = g.loc[earlier, name] = (g.loc[sire, earlier] + g.loc[dam, earlier]) / 2
         g.loc[name, name] = variances @ [f.mean(), 1 - f.mean(), 2 * (f * (1 - f)).sum()] + g.loc[sire, dam] / 2
-    return g.loc[order, order], lineage
+    return g.loc[order, order], parents_shares
 
 
 def group_shares(pedigree, columns):
@@ -46,9 +61,9 @@ def group_shares(pedigree, columns):
     rows = pedigree.set_index("id")
 
     def shares(animal):
-        own = zip(rows.loc[animal, ["sire", "dam"]], rows.loc[animal, columns], strict=True)
-        first, second = (shares(parent) if parent else pd.Series({group: 1.0}) for parent, group in own)
-        return first.add(second, fill_value=0) / 2
+        pairs = zip(rows.loc[animal, ["sire", "dam"]], rows.loc[animal, columns], strict=True)
+        of_sire, of_dam = (shares(parent) if parent else pd.Series({group: 1.0}) for parent, group in pairs)
+        return of_sire.add(of_dam, fill_value=0) / 2
 
     return pd.DataFrame({animal: shares(animal) for animal in rows.index}).T.fillna(0).drop(columns="", errors="ignore")
 
@@ -57,9 +72,10 @@ class MixedModel:
     """y = Xβ + Zu + e for a `Case`, with the records stacked trait by trait."""
 
     def __init__(self, case, **structures):
-        self.case, self.structures, data = case, structures, case.data
-        self.rows = [(trait, row) for trait in case.fixed for row in np.flatnonzero(data[trait].notna())]
-        self.y = np.array([data[trait][row] for trait, row in self.rows])
+        self.case = case
+        self.structures = structures
+        self.rows = [(trait, row) for trait in case.fixed for row in np.flatnonzero(case.data[trait].notna())]
+        self.y = np.array([case.data[trait][row] for trait, row in self.rows])
 
     @property
     def x(self):
@@ -84,26 +100,30 @@ class MixedModel:
         """Z, with a block of columns for each component."""
         blocks = []
         for name, column, covariate in self.case.random[matrix]:
-            labels, values = self.case.labels(column), self.case.values(covariate)
-            own = [(trait == name.split(".")[0]) * values[row] * (labels[row] == levels) for trait, row in self.rows]
-            blocks.append(np.array(own))
+            labels = self.case.labels(column)
+            values = self.case.values(covariate)
+            its_trait = name.split(".")[0]
+            block = [(trait == its_trait) * values[row] * (labels[row] == levels) for trait, row in self.rows]
+            blocks.append(np.array(block))
         return np.hstack(blocks)
 
     def residual_covariance(self, r):
-        traits, data = list(self.case.fixed), self.case.data
+        traits = list(self.case.fixed)
         trait, row = np.array([(traits.index(trait), row) for trait, row in self.rows]).T
-        weight = np.array([data[self.case.weights[t]][j] if t in self.case.weights else 1 for t, j in self.rows])
+        weights = {trait: self.case.values(self.case.weights.get(trait)) for trait in traits}
+        weight = np.array([weights[trait][row] for trait, row in self.rows])
         return r[np.ix_(trait, trait)] * (row[:, None] == row) / np.sqrt(np.outer(weight, weight))
 
     def leave_one_out(self, covariances):
         """Each record's log density given all the others."""
         p = self._projection(covariances)[-1]
-        return pd.Series(
-            stats.norm.logpdf(p @ self.y / np.diag(p), 0, np.diag(p) ** -0.5), pd.MultiIndex.from_tuples(self.rows)
-        )
+        log_densities = stats.norm.logpdf(p @ self.y / np.diag(p), 0, np.diag(p) ** -0.5)
+        return pd.Series(log_densities, pd.MultiIndex.from_tuples(self.rows))
 
     def _projection(self, covariances):
-        r, parts = self.residual_covariance(covariances["residual"]), {}
+        """R, each random term's levels, Z and G, and the matrix P of REML."""
+        r = self.residual_covariance(covariances["residual"])
+        parts = {}
         for matrix in self.case.random:
             a = self.structure(matrix)
             parts[matrix] = a.index, self.incidence(matrix, a.index.to_numpy()), np.kron(covariances[matrix], a)
@@ -130,8 +150,11 @@ def log_prior(prior, g):
         return 0.0
     if "inverse_wishart" in prior:
         return stats.invwishart.logpdf(g, prior["inverse_wishart"]["df"], np.array(prior["inverse_wishart"]["scale"]))
-    p, df, scales = len(g), prior["half_t"]["df"], prior["half_t"]["scale"]
-    total, a = -(df + 2 * p) / 2 * np.linalg.slogdet(g)[1], np.exp(np.linspace(-30, 40, 20_001))
+    p = len(g)
+    df = prior["half_t"]["df"]
+    scales = prior["half_t"]["scale"]
+    total = -(df + 2 * p) / 2 * np.linalg.slogdet(g)[1]
+    a = np.exp(np.linspace(-30, 40, 20_001))
     for scale, inverse in zip(scales, np.diag(np.linalg.inv(g)), strict=True):
         mixing = stats.invgamma.pdf(a, 0.5, scale=scale**-2.0)
         total += np.log(np.sum(a * mixing * a ** (-(df + p - 1) / 2) * np.exp(-df * inverse / a)))
@@ -141,9 +164,11 @@ def log_prior(prior, g):
 def draw_prior(prior, rng, count):
     """Draws of a covariance matrix from the prior's definition."""
     if "inverse_wishart" in prior:
-        scale, df = np.array(prior["inverse_wishart"]["scale"]), prior["inverse_wishart"]["df"]
+        scale = np.array(prior["inverse_wishart"]["scale"])
+        df = prior["inverse_wishart"]["df"]
         return stats.invwishart.rvs(df, scale, count, rng).reshape(count, *scale.shape)
-    df, scales = prior["half_t"]["df"], np.array(prior["half_t"]["scale"])
+    df = prior["half_t"]["df"]
+    scales = np.array(prior["half_t"]["scale"])
     p = len(scales)
     root = np.sqrt(2 * df * rng.gamma(0.5, scales**2, (count, p)))
     standard = stats.invwishart.rvs(df + p - 1, np.eye(p), count, rng).reshape(count, p, p)

@@ -34,25 +34,32 @@ def on_a_grid(count, mean, sd):
 
 def test_probabilities_and_their_slopes_agree_with_a_fine_grid():
     counts, means, sds = np.float32(CASES).T
-    seen = on_device(counts)
-    found, back = jax.vjp(jax.jit(lambda mean, sd: seen.log_probability(mean, 1 / sd, None)), means, sds)
-    for case, value, by_mean, by_sd in zip(CASES, found, *back(np.ones_like(means)), strict=True):
+    observation = on_device(counts)
+    log_probability = jax.jit(lambda mean, sd: observation.log_probability(mean, 1 / sd, None))
+    values, pullback = jax.vjp(log_probability, means, sds)
+    for case, value, by_mean, by_sd in zip(CASES, values, *pullback(np.ones_like(means)), strict=True):
+        _, mean, sd = case
         grid, log_density = on_a_grid(*case)
-        weights, z = np.exp(log_density - log_density.max()), (grid - case[1]) / case[2]
+        weights = np.exp(log_density - log_density.max())
         assert value == pytest.approx(np.log(np.trapezoid(weights, grid)) + log_density.max(), rel=1e-5, abs=2e-5), case
-        expected = [np.average(own, weights=weights) for own in (z, z**2 - 1)]
-        np.testing.assert_allclose(np.array([by_mean, by_sd]) * case[2], expected, rtol=2e-4, atol=2e-4, err_msg=case)
+        z = (grid - mean) / sd
+        expected = [np.average(z, weights=weights), np.average(z**2 - 1, weights=weights)]
+        np.testing.assert_allclose(np.array([by_mean, by_sd]) * sd, expected, rtol=2e-4, atol=2e-4, err_msg=case)
 
 
 def test_log_rates_are_drawn_from_their_conditional():
     draws = 20_000
     counts, means, sds = np.repeat(np.float32(CASES), draws, axis=0).T
-    draw = jax.jit(lambda seen, key, mean, sd: seen.draw(Noise(key, "float32").uniform, mean, 1 / sd, None))
-    found = np.reshape(draw(on_device(counts), jax.random.key(0), means, sds), (-1, draws))
-    for case, own in zip(CASES, found, strict=True):
+
+    @jax.jit
+    def draw(observation, key, mean, sd):
+        return observation.draw(Noise(key, "float32").uniform, mean, 1 / sd, None)
+
+    by_case = np.reshape(draw(on_device(counts), jax.random.key(0), means, sds), (-1, draws))
+    for case, log_rates in zip(CASES, by_case, strict=True):
         grid, log_density = on_a_grid(*case)
         below = integrate.cumulative_trapezoid(np.exp(log_density - log_density.max()), initial=0)
-        assert stats.kstest(np.interp(own, grid, below / below[-1]), "uniform").pvalue > 1e-3 / len(CASES), case
+        assert stats.kstest(np.interp(log_rates, grid, below / below[-1]), "uniform").pvalue > 1e-3 / len(CASES), case
 
 
 @pytest.mark.parametrize(
@@ -72,20 +79,22 @@ def test_what_is_no_count_is_refused(values, keys, message):
 
 @pytest.mark.validation
 def test_simulated_counts_are_recovered_by_sampling_and_by_laplace(tmp_path):
-    new = jaxgen.simulate(FORMULA, TRUTH, family="poisson", herdbook={"births": 200, "years": 4})
-    keys = {"family": "poisson", "data": new.data, "pedigree": new.pedigree, "quiet": True}
-    fit, solution = jaxgen.fit(FORMULA, out=tmp_path, **keys), jaxgen.solve(FORMULA, variances="laplace", **keys)
+    simulated = jaxgen.simulate(FORMULA, TRUTH, family="poisson", herdbook={"births": 200, "years": 4})
+    keys = {"family": "poisson", "data": simulated.data, "pedigree": simulated.pedigree, "quiet": True}
+    fit = jaxgen.fit(FORMULA, out=tmp_path, **keys)
+    solution = jaxgen.solve(FORMULA, variances="laplace", **keys)
     for name in "var[y.animal]", "var[y.herd]", "var[y.residual]":
         mean, sd = fit.summary().loc[name, ["mean", "sd"]]
         assert abs(mean - TRUTH[name]) < 4 * sd
         assert abs(mean - solution.estimates()[name]) < sd
     assert fit.breeding_values()["mean"].corr(solution.breeding_values()["mean"]) > 0.99
     assert (fit.records()["kind"] == "count").all()
-    np.testing.assert_array_equal(fit.records()["observed"], new.data["y"])
+    np.testing.assert_array_equal(fit.records()["observed"], simulated.data["y"])
 
 
 def test_cases_of_mastitis_agree_with_mcmcglmm(shared):
-    folder, prior = shared / "data/mastitis", {"prior": {"inverse_wishart": {"scale": 0.8, "df": 4}}}
+    folder = shared / "data/mastitis"
+    prior = {"prior": {"inverse_wishart": {"scale": 0.8, "df": 4}}}
     fit = jaxgen.fit(
         "NCM ~ sire(sire) + (1 | herd)",
         family="poisson",
@@ -97,5 +106,6 @@ def test_cases_of_mastitis_agree_with_mcmcglmm(shared):
     )
     peer = json.loads((Path(__file__).parent / "peers/mastitis_counts.json").read_text())
     assert_parameters_agree(fit, peer, {name: f"var[NCM.{name}]" for name in ("sire", "herd", "residual")})
-    intercept, theirs = fit.effects().set_index("component").loc["NCM.intercept"], peer["intercept"]
+    intercept = fit.effects().set_index("component").loc["NCM.intercept"]
+    theirs = peer["intercept"]
     assert abs(intercept["mean"] - theirs["mean"]) < 4 * np.hypot(theirs["mcse_mean"], intercept["sd"] / 600**0.5)

@@ -19,54 +19,65 @@ class Dense:
     """A position in the user's terms, and each record's mean and residual scale worked out from the tables."""
 
     def __init__(self, case, posterior, position):
-        self.case, self.named, effects = case, posterior.parameters(position), posterior.effects(position)
-        values, self.means, self.scales = effects.set_index(["component", "level"])["value"], {}, {}
-        for trait, labelled, own in zip(case.fixed, posterior.problem.families, position.traits, strict=True):
-            self.means[trait] = fixed_part(case, effects, trait)
-            for name, column, _ in (c for own in case.random.values() for c in own if c[0].startswith(f"{trait}.")):
-                self.means[trait] += values[name].reindex(case.labels(column)).to_numpy()
-            variance = self.named.get(f"ratio[{trait}.sex=M]", 1) ** (case.data["sex"] == "M")
-            variance *= self.named.get(f"ratio[{trait}.x]", 1) ** case.data["x"] / case.values(case.weights.get(trait))
-            for (group, levels), logs in zip(labelled.scalings.items(), own.scalings, strict=True):
-                variance *= pd.Series(np.exp(logs), levels).reindex(case.labels(group)).to_numpy()
-            self.scales[trait] = np.sqrt(variance.to_numpy() * self.named[f"var[{trait}.residual]"])
+        self.case = case
+        self.named = posterior.parameters(position)
+        effects = posterior.effects(position)
+        self.means = {trait: self._means(trait, effects) for trait in case.fixed}
+        by_trait = zip(case.fixed, posterior.problem.families, position.traits, strict=True)
+        self.scales = {trait: self._scales(trait, labelled, state) for trait, labelled, state in by_trait}
+
+    def _means(self, trait, effects):
+        values = effects.set_index(["component", "level"])["value"]
+        means = fixed_part(self.case, effects, trait)
+        for components in self.case.random.values():
+            for name, column, _ in components:
+                if name.startswith(f"{trait}."):
+                    means += values[name].reindex(self.case.labels(column)).to_numpy()
+        return means
+
+    def _scales(self, trait, labelled, state):
+        case = self.case
+        variance = self.named.get(f"ratio[{trait}.sex=M]", 1) ** (case.data["sex"] == "M")
+        variance *= self.named.get(f"ratio[{trait}.x]", 1) ** case.data["x"] / case.values(case.weights.get(trait))
+        for (group, levels), log_scalings in zip(labelled.scalings.items(), state.scalings, strict=True):
+            variance *= pd.Series(np.exp(log_scalings), levels).reindex(case.labels(group)).to_numpy()
+        return np.sqrt(variance.to_numpy() * self.named[f"var[{trait}.residual]"])
 
     def bounds(self, trait):
-        y, keys = self.case.data[trait].to_numpy(), self.case.keys[trait]
+        y = self.case.data[trait].to_numpy()
+        keys = self.case.keys[trait]
         if "categories" in keys:
-            cuts = [
-                -np.inf,
-                0,
-                *(self.named[f"threshold[{trait}.{k}]"] for k in range(2, len(keys["categories"]))),
-                np.inf,
-            ]
-            place = np.nan_to_num(y - keys["categories"][0]).astype(int)
-            return np.take(cuts, place), np.take(cuts, place + 1)
+            from_second = [self.named[f"threshold[{trait}.{k}]"] for k in range(2, len(keys["categories"]))]
+            thresholds = [-np.inf, 0, *from_second, np.inf]
+            category = np.nan_to_num(y - keys["categories"][0]).astype(int)
+            return np.take(thresholds, category), np.take(thresholds, category + 1)
         side = self.case.data["side"].to_numpy() if "censored" in keys else ""
         return np.where(side == "left", -np.inf, y), np.where(side == "right", np.inf, y)
 
-    def probability(self, trait, row, pull=0.0, spread=1.0):
-        """With the weight integrated numerically."""
-        (lower, upper), nu = (bound[row] for bound in self.bounds(trait)), self.named[f"nu[{trait}]"]
+    def probability(self, trait, row, conditional_mean=0.0, conditional_sd=1.0):
+        """One record's probability, or its density if it is exact, with its weight integrated out numerically."""
+        lower, upper = (bound[row] for bound in self.bounds(trait))
+        nu = self.named[f"nu[{trait}]"]
         weights = stats.gamma(nu / 2, scale=2 / nu) if self.case.keys[trait]["tails"] == "t" else stats.beta(nu, 1)
-        share = np.linspace(-8, 8, 801)
-        scale = self.scales[trait][row] / np.sqrt(weights.ppf(stats.norm.cdf(share)))
-        law = stats.norm(self.means[trait][row] + pull * scale, spread * scale)
-        return integrate.trapezoid(
-            (law.pdf(lower) if lower == upper else law.cdf(upper) - law.cdf(lower)) * stats.norm.pdf(share), share
-        )
+        normal_scores = np.linspace(-8, 8, 801)
+        scale = self.scales[trait][row] / np.sqrt(weights.ppf(stats.norm.cdf(normal_scores)))
+        latent = stats.norm(self.means[trait][row] + conditional_mean * scale, conditional_sd * scale)
+        by_weight = latent.pdf(lower) if lower == upper else latent.cdf(upper) - latent.cdf(lower)
+        return integrate.trapezoid(by_weight * stats.norm.pdf(normal_scores), normal_scores)
 
 
 def somewhere(posterior):
-    rng, position = np.random.default_rng(4), jax.tree.map(np.asarray, posterior.start(2).position)
-    shapes = [
-        own._replace(parameters=own.parameters.replace(variance=rng.normal(0, 0.3, own.parameters.variance.shape)))
-        for own in position.traits
-    ]
+    """A position with effects on the residual variances, and with correlated residuals."""
+    rng = np.random.default_rng(4)
+    position = jax.tree.map(np.asarray, posterior.start(2).position)
+    states = []
+    for state in position.traits:
+        variance = rng.normal(0, 0.3, state.parameters.variance.shape)
+        states.append(state._replace(parameters=state.parameters.replace(variance=variance)))
     root = position.residual_root
     if len(root) > 1:
         root = np.linalg.cholesky(0.6 * np.eye(len(root)) + 0.4) * np.diag(root)[:, None]
-    return position._replace(traits=tuple(shapes), residual_root=root)
+    return position._replace(traits=tuple(states), residual_root=root)
 
 
 @pytest.mark.parametrize("name", ["scores", "binary", "limits", "robust"])
@@ -74,34 +85,41 @@ def test_the_likelihood_against_numerical_integration(name):
     case = cases.case(name)
     with jax.enable_x64(True):
         posterior = jaxgen.Posterior(case.model(), precision="float64")
-        position, design = somewhere(posterior), posterior.design
-        found = -0.5 * float(jax.jit(lambda own: design.deviance(design.errors(own)))(position))
-    dense, records = Dense(case, posterior, position), posterior.problem.records
+        design = posterior.design
+        position = somewhere(posterior)
+        deviance = float(jax.jit(lambda position: design.deviance(design.errors(position)))(position))
+    dense = Dense(case, posterior, position)
     expected = sum(np.log(dense.probability("y", row)) for row in range(len(case.data)))
-    assert found - (records.censoring == 0).sum() * np.log(records.units[0]) == pytest.approx(expected, abs=1e-3)
+    records = posterior.problem.records
+    in_users_units = -0.5 * deviance - (records.censoring == 0).sum() * np.log(records.units[0])
+    assert in_users_units == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_records_density_given_the_other_traits():
     case = cases.case("mixed")
     with jax.enable_x64(True):
         posterior = jaxgen.Posterior(case.model(), precision="float64")
-        position, design = somewhere(posterior), posterior.design
-        found = jax.jit(lambda own: design.conditional_likelihood(0, design.errors(own)).log_predictive(own.traits[0]))(
-            position
-        ).tolist()
-    dense, units = Dense(case, posterior, position), posterior.problem.records.units
-    r = covariance(dense.named, case.orders["residual"])
-    r /= np.sqrt(np.outer(np.diag(r), np.diag(r)))
-    latent = position.traits[1].latent * units[1]
-    w = (latent - dense.means["w"]) / dense.scales["w"] * np.exp(-position.traits[1].inflation / 2)
-    errors = np.array(
-        [np.where(case.data["w"].notna(), w, np.nan), (case.data["v"] - dense.means["v"]) / dense.scales["v"]]
-    )
+        design = posterior.design
+        position = somewhere(posterior)
+
+        def log_predictive(position):
+            return design.conditional_likelihood(0, design.errors(position)).log_predictive(position.traits[0])
+
+        computed = jax.jit(log_predictive)(position).tolist()
+    dense = Dense(case, posterior, position)
+    correlation = covariance(dense.named, case.orders["residual"])
+    correlation /= np.sqrt(np.outer(np.diag(correlation), np.diag(correlation)))
+    latent = position.traits[1].latent * posterior.problem.records.units[1]
+    errors_of_w = (latent - dense.means["w"]) / dense.scales["w"] * np.exp(-position.traits[1].inflation / 2)
+    errors_of_v = (case.data["v"] - dense.means["v"]) / dense.scales["v"]
+    errors = np.array([np.where(case.data["w"].notna(), errors_of_w, np.nan), errors_of_v])
     for row in np.flatnonzero(case.data["y"].notna()):
         others = 1 + np.flatnonzero(~np.isnan(errors[:, row]))
-        slopes = np.linalg.solve(r[np.ix_(others, others)], r[others, 0])
-        expected = dense.probability("y", row, slopes @ errors[others - 1, row], np.sqrt(1 - slopes @ r[others, 0]))
-        assert found[row] == pytest.approx(np.log(expected), abs=2e-3)
+        slopes = np.linalg.solve(correlation[np.ix_(others, others)], correlation[others, 0])
+        conditional_mean = slopes @ errors[others - 1, row]
+        conditional_sd = np.sqrt(1 - slopes @ correlation[others, 0])
+        expected = dense.probability("y", row, conditional_mean, conditional_sd)
+        assert computed[row] == pytest.approx(np.log(expected), abs=2e-3)
 
 
 def categories_of(values, **keys):
@@ -150,16 +168,14 @@ def test_counts_are_repeated_records():
 
 
 def test_classes_with_only_extreme_scores_converge_and_category_probabilities_follow_the_sires():
-    rng, rows = np.random.default_rng(1), 1500
+    rng = np.random.default_rng(1)
+    rows = 1500
     sire = rng.integers(30, size=rows)
     pen = rng.choice(list("abcd"), rows, p=[0.45, 0.45, 0.07, 0.03])
     herd = rng.integers(150, size=rows)
-    score = np.searchsorted(
-        [0, 1], rng.normal(0, 0.4, 30)[sire] + rng.normal(0, 0.7, 150)[herd] + rng.normal(size=rows)
-    )
-    data = pd.DataFrame(
-        {"y": np.select([pen == "c", pen == "d"], [0, 2], score), "pen": pen, "sire": sire + 1, "herd": herd}
-    )
+    liability = rng.normal(0, 0.4, 30)[sire] + rng.normal(0, 0.7, 150)[herd] + rng.normal(size=rows)
+    score = np.select([pen == "c", pen == "d"], [0, 2], np.searchsorted([0, 1], liability))
+    data = pd.DataFrame({"y": score, "pen": pen, "sire": sire + 1, "herd": herd})
     pedigree = {"id": np.arange(1, 31), "sire": [0] * 30, "dam": [0] * 30}
     fit = jaxgen.fit(
         "y ~ pen + factor(herd) + sire(sire)", family="ordinal", data=data, pedigree=pedigree, save="y.sire", quiet=True
@@ -168,14 +184,13 @@ def test_classes_with_only_extreme_scores_converge_and_category_probabilities_fo
     effects = fit.effects().set_index(["component", "level"])["mean"]
     assert -9 < effects["y.pen", "c"] < -2.5 < 2.5 < effects["y.pen", "d"] < 9
 
-    chances = fit.probabilities().pivot(index="id", columns="category", values="probability")
-    np.testing.assert_allclose(chances.sum(axis=1), 1, atol=1e-6)
-    values = fit.breeding_values("y.sire").set_index("id").loc[chances.index]
+    probabilities = fit.probabilities().pivot(index="id", columns="category", values="probability")
+    np.testing.assert_allclose(probabilities.sum(axis=1), 1, atol=1e-6)
+    values = fit.breeding_values("y.sire").set_index("id").loc[probabilities.index]
     average = fit.records()["fitted"].mean() - values.loc[data["sire"].astype(str), "mean"].mean()
     expected = stats.norm.cdf(-(average + values["mean"]) / np.sqrt(1 + values["sd"] ** 2))
-    np.testing.assert_allclose(
-        chances["0"], expected, atol=0.01
-    )  # the normal approximation leaves out the average's own error
+    # The normal approximation leaves out the error of the average.
+    np.testing.assert_allclose(probabilities["0"], expected, atol=0.01)
     assert fit.animals().set_index("id")["progeny"].to_dict() == data["sire"].astype(str).value_counts().to_dict()
 
 
@@ -192,7 +207,8 @@ def test_a_binary_animal_model_with_single_records_has_a_sound_heritability(seed
 
 
 def test_censored_regression_agrees_with_maximum_likelihood():
-    rng, rows = np.random.default_rng(2), 4000
+    rng = np.random.default_rng(2)
+    rows = 4000
     x = rng.normal(size=rows)
     y = 10 + 2 * x + rng.normal(0, 3, rows)
     side = np.select([y < 7, y > 12], ["left", "Right"], "")
@@ -200,12 +216,16 @@ def test_censored_regression_agrees_with_maximum_likelihood():
     fit = jaxgen.fit("y ~ x", censored="side", data={"y": y, "x": x, "side": side}, ess=4000, quiet=True)
 
     def deviance(values):
-        law = stats.norm(values[0] + values[1] * x, np.sqrt(values[2]))
-        return -2 * np.select([side == "left", side == "Right"], [law.logcdf(y), law.logsf(y)], law.logpdf(y)).sum()
+        intercept, slope, variance = values
+        latent = stats.norm(intercept + slope * x, np.sqrt(variance))
+        if_censored = [latent.logcdf(y), latent.logsf(y)]
+        return -2 * np.select([side == "left", side == "Right"], if_censored, latent.logpdf(y)).sum()
 
-    best, variance = optimize.minimize(deviance, [10, 2, 9]), fit.summary().loc["var[y.residual]"]
-    found = pd.concat([fit.effects()[["mean", "sd"]], variance[["mean", "sd"]].to_frame().T])
-    assert (np.abs(found["mean"] - best.x) < 0.2 * found["sd"]).all()  # a mean and a mode differ by O(1/√n) of an SD
+    best = optimize.minimize(deviance, [10, 2, 9])
+    variance = fit.summary().loc["var[y.residual]"]
+    estimates = pd.concat([fit.effects()[["mean", "sd"]], variance[["mean", "sd"]].to_frame().T])
+    # A mean and a mode differ by O(1/√n) of an SD.
+    assert (np.abs(estimates["mean"] - best.x) < 0.2 * estimates["sd"]).all()
     assert fit.run["criteria"]["dic"] == pytest.approx(best.fun + 6, abs=0.5)
     np.testing.assert_allclose(fit.records()["fitted"], best.x[0] + best.x[1] * x, atol=0.03)
 
@@ -224,9 +244,10 @@ def test_heritabilities_by_class_count_the_tails_and_the_ratios():
     case = cases.case("animal")
     keys = {"tails": "t", "nu": 4, "variance": "sex", "data": case.data, "pedigree": case.pedigree}
     parameters = read_problem("y ~ animal(id)", **keys).parameters
-    (shape,) = parameters.template.family_parameters
-    named = parameters(parameters.template._replace(family_parameters=[shape.replace(variance=np.array([0.4]))]))
-    genetic, residual = named["var[y.animal]"], named["var[y.residual]"] * 4 / (4 - 2)
+    (values,) = parameters.template.family_parameters
+    named = parameters(parameters.template._replace(family_parameters=[values.replace(variance=np.array([0.4]))]))
+    genetic = named["var[y.animal]"]
+    residual = named["var[y.residual]"] * 4 / (4 - 2)
     assert named["h2[y.sex=F]"] == pytest.approx(genetic / (genetic + residual))
     assert named["h2[y.sex=M]"] == pytest.approx(genetic / (genetic + residual * named["ratio[y.sex=M]"]))
     assert named["h2[y.sex=M]"] < named["h2[y]"] < named["h2[y.sex=F]"]
@@ -242,10 +263,11 @@ def test_an_infinite_cv_puts_no_nan_in_a_summary():
 
 @pytest.mark.validation
 def test_small_fixed_classes_bias_a_threshold_animal_model_and_it_says_so():
-    truth, herd = {"var[y.animal]": 0.4, "threshold[y.2]": 1, "mean[y]": 0.5}, {"classes": {"group": 500}}
-    own = jaxgen.simulate("y ~ group + animal(id)", truth, family="ordinal", herdbook=herd)
+    formula = "y ~ group + animal(id)"
+    truth = {"var[y.animal]": 0.4, "threshold[y.2]": 1, "mean[y]": 0.5}
+    simulated = jaxgen.simulate(formula, truth, family="ordinal", herdbook={"classes": {"group": 500}})
     fit = jaxgen.fit(
-        "y ~ group + animal(id)", family="ordinal", data=own.data, pedigree=own.pedigree, ess=50, chains=2, quiet=True
+        formula, family="ordinal", data=simulated.data, pedigree=simulated.pedigree, ess=50, chains=2, quiet=True
     )
-    assert fit.summary().loc["h2[y]", "q2.5"] > own.truth["h2[y]"]
+    assert fit.summary().loc["h2[y]", "q2.5"] > simulated.truth["h2[y]"]
     assert "Fit group as a random term" in fit.run["warnings"][0]

@@ -14,7 +14,8 @@ from benchmarks.awkward.study import MERIT, errors, methods, summarised
 from tests import cases
 from tests.test_known_variances import bound
 
-ANIMAL, SIRE = "sex + herd + animal(id)", "sex + herd + sire(sire)"
+ANIMAL = "sex + herd + animal(id)"
+SIRE = "sex + herd + sire(sire)"
 MCMC = {"chains": 2, "ess": 100, "quiet": True}
 
 
@@ -47,32 +48,29 @@ def test_records_that_say_nothing_leave_the_prior_as_it_was():
 def test_thousands_of_classes_of_four_leave_the_heritability_sound(family, terms, sires, widest):
     """A posterior SD above `widest` would hold the truth by its width alone."""
     design = progeny_test(sires, 16_000, 4000, terms)
-    new = records.simulate(design, records.FAMILIES[family], np.random.default_rng(0))
-    fit = jaxgen.fit(new.formula, **new.keys, **MCMC)
+    simulated = records.simulate(design, records.FAMILIES[family], np.random.default_rng(0))
+    fit = jaxgen.fit(simulated.formula, **simulated.keys, **MCMC)
     h2 = fit.summary().loc["h2[y]"]
     assert fit.converged
-    assert abs(h2["mean"] - new.truth["h2[y]"]) < bound(3) * h2["sd"]
+    assert abs(h2["mean"] - simulated.truth["h2[y]"]) < bound(3) * h2["sd"]
     assert h2["sd"] < widest
 
-    values = (
-        fit.breeding_values("y.sire" if design.is_sire_model else "y.animal")
-        .set_index("id")
-        .loc[design.rows["sire"].unique()]
-    )
-    z = (values["mean"] - new.merit[values.index]) / values["sd"]
+    component = "y.sire" if design.is_sire_model else "y.animal"
+    values = fit.breeding_values(component).set_index("id").loc[design.rows["sire"].unique()]
+    z = (values["mean"] - simulated.merit[values.index]) / values["sd"]
     assert abs(z.std() - 1) < bound(3) / np.sqrt(2 * sires)
 
 
 def test_the_levels_of_pooled_classes_say_nothing_about_the_sires_in_them():
-    """Two regions use their own sires, and one has far better herds. As random effects, they would lift its sires."""
+    """Two regions use different sires, and one has far better herds. As random effects, they would lift its sires."""
     design = progeny_test(40, 2000, 200, SIRE, sires_by_herd=True)
     rng = np.random.default_rng(0)
     in_north = np.arange(2000) < 1000
     shuffled = np.concatenate([rng.permutation(1000), 1000 + rng.permutation(1000)])
     rows = design.rows.assign(herd=design.rows["herd"].to_numpy()[shuffled])
     design = replace(design, rows=rows, fixed_part=1.5 * in_north - 0.75)
-    new = records.simulate(design, records.ordinal, rng)
-    fit = jaxgen.fit(new.formula, **new.keys, save="genetic", quiet=True)
+    simulated = records.simulate(design, records.ordinal, rng)
+    fit = jaxgen.fit(simulated.formula, **simulated.keys, save="genetic", quiet=True)
 
     draws = fit.posterior["y.sire"]
     north = draws.sel({"y.sire_label": rows["sire"][in_north].unique()}).mean("y.sire_label")
@@ -81,7 +79,8 @@ def test_the_levels_of_pooled_classes_say_nothing_about_the_sires_in_them():
 
 def test_many_classes_of_membership_leave_its_variance_sound():
     rng = np.random.default_rng(0)
-    cow, herd = np.arange(1200) // 2, rng.integers(60, size=1200)
+    cow = np.arange(1200) // 2
+    herd = rng.integers(60, size=1200)
     is_infected = rng.normal(-0.6, 0.4, 60)[herd] + rng.normal(0, 0.7, 600)[cow] + rng.normal(size=1200) > 0
     data = {"y": 6 * is_infected + rng.normal(size=1200), "cow": cow, "herd": [f"h{k}" for k in herd]}
     fit = jaxgen.fit("y ~ 1", family="mixture", membership="herd + (1 | cow)", data=data, **MCMC)
@@ -93,7 +92,8 @@ def test_many_classes_of_membership_leave_its_variance_sound():
 @pytest.mark.parametrize("herds", [8, 100])
 def test_a_class_whose_records_are_all_censored_has_a_bounded_effect(herds):
     """Under a flat prior it would drift without end."""
-    rng, herd = np.random.default_rng(0), np.arange(800) % herds
+    rng = np.random.default_rng(0)
+    herd = np.arange(800) % herds
     values = 50 + rng.normal(0, 5, herds)[herd] + rng.normal(0, 10, 800)
     limits = np.where(herd == 1, values - 5, 70)
     data = {"y": np.minimum(values, limits), "side": np.where(values > limits, "right", ""), "herd": herd}
@@ -109,11 +109,11 @@ def test_the_density_of_pooled_classes_is_a_multivariate_t():
     with jax.enable_x64(True):
         (classes,) = jaxgen.Posterior(case.model(), precision="float64").design.families[0].pooled
         predictors = np.random.default_rng(0).normal(size=(2, len(case.data)))
-        found = [float(classes.log_density(row, 1)) for row in predictors]
+        computed = [float(classes.log_density(row, 1)) for row in predictors]
     centre = np.log(case.data["y"].mean())
-    law = stats.multivariate_t(np.full(40, centre), 0.05 * (np.eye(40) + 100), df=1)
-    expected = [law.logpdf(case.data.assign(x=row).groupby("day")["x"].mean()) for row in predictors]
-    assert found[1] - found[0] == pytest.approx(expected[1] - expected[0])
+    prior = stats.multivariate_t(np.full(40, centre), 0.05 * (np.eye(40) + 100), df=1)
+    expected = [prior.logpdf(case.data.assign(x=row).groupby("day")["x"].mean()) for row in predictors]
+    assert computed[1] - computed[0] == pytest.approx(expected[1] - expected[0])
 
 
 @pytest.mark.validation
@@ -123,12 +123,12 @@ def test_the_density_of_pooled_classes_is_a_multivariate_t():
 )
 def test_no_method_is_off_by_more_than_its_standard_error_in_an_awkward_design(design, family, method):
     """Nor are its standard errors too wide. Few records leave a posterior that is mostly the prior, and so wider."""
-    found = errors(design, family, method, replicates=20)
-    if found["refusal"].count() > 10:
+    replicates = errors(design, family, method, replicates=20)
+    if replicates["refusal"].count() > 10:
         assert method != "fit"
         return
-    table = summarised(found).drop(MERIT)
+    table = summarised(replicates).drop(MERIT)
     assert (table["bias"].abs() < table["se"] * (1 + bound(4) / np.sqrt(table["replicates"]))).all()
-    spread = found.groupby("parameter")["error"].std()[table.index]
+    spread = replicates.groupby("parameter")["error"].std()[table.index]
     least = np.sqrt(stats.chi2.ppf(1e-5, table["replicates"] - 1) / (table["replicates"] - 1))
     assert design == "few_records" or (spread > least * table["se"]).all()

@@ -18,28 +18,35 @@ def test_the_likelihood_against_a_plain_sum_over_components():
     case = cases.case("infected")
     with jax.enable_x64(True):
         posterior = jaxgen.Posterior(case.model(), precision="float64")
-        position, design = jax.tree.map(np.asarray, posterior.start(1).position), posterior.design
-        (own,) = position.traits
-        shape = own.parameters.replace(log_ratios=np.array([0.4]), membership=np.array([0.3]))
-        position = position._replace(traits=(own._replace(parameters=shape),))
-        found = -0.5 * float(design.deviance(design.errors(position)))
-    named, effects, seen = posterior.parameters(position), posterior.effects(position), case.data["y"].notna()
-    value = lambda name: effects.set_index(["component", "level"])["value"][name].reindex(case.data["id"]).to_numpy()  # noqa: E731
+        design = posterior.design
+        position = jax.tree.map(np.asarray, posterior.start(1).position)
+        (state,) = position.traits
+        parameters = state.parameters.replace(log_ratios=np.array([0.4]), membership=np.array([0.3]))
+        position = position._replace(traits=(state._replace(parameters=parameters),))
+        deviance = float(design.deviance(design.errors(position)))
+    named = posterior.parameters(position)
+    effects = posterior.effects(position)
+    is_recorded = case.data["y"].notna()
+
+    def by_row(component):
+        return effects.set_index(["component", "level"])["value"][component].reindex(case.data["id"]).to_numpy()
+
     male = (case.data["sex"] == "M").to_numpy()
-    liability = named["membership[y.sex=M]"] * (male - male[seen].mean()) + value("y.membership.animal")
-    total = 0
+    liability = named["membership[y.sex=M]"] * (male - male[is_recorded].mean()) + by_row("y.membership.animal")
+    density = 0
     for k, sign in (1, -1), (2, 1):
-        mean = (
-            fixed_part(case, effects, "y") + value(f"y.{k}.id") + value(f"y.{k}.animal") + named.get(f"shift[y.{k}]", 0)
-        )
-        share = stats.norm.cdf(sign * (liability - shape.cuts))
-        total += share * stats.norm.pdf(case.data["y"], mean, named[f"var[y.{k}.residual]"] ** 0.5)
-    assert found - seen.sum() * np.log(posterior.problem.records.units[0]) == pytest.approx(np.log(total[seen]).sum())
+        shift = named.get(f"shift[y.{k}]", 0)
+        mean = fixed_part(case, effects, "y") + by_row(f"y.{k}.id") + by_row(f"y.{k}.animal") + shift
+        share = stats.norm.cdf(sign * (liability - parameters.cuts))
+        density += share * stats.norm.pdf(case.data["y"], mean, named[f"var[y.{k}.residual]"] ** 0.5)
+    in_users_units = -0.5 * deviance - is_recorded.sum() * np.log(posterior.problem.records.units[0])
+    assert in_users_units == pytest.approx(np.log(density[is_recorded]).sum())
 
 
 def test_the_cells_example_its_memberships_and_its_theory(tmp_path):
     fit = fit_example("cells", tmp_path, cycles=300)
-    records, share = fit.records(), fit.summary().loc["proportion[scs.2]"]
+    records = fit.records()
+    share = fit.summary().loc["proportion[scs.2]"]
     assert not fit.run["warnings"]
     assert abs(records["membership"].mean() - share["mean"]) < share["sd"]
     assert records["membership"].corr(records["observed"], method="spearman") > 0.7
@@ -78,8 +85,10 @@ def test_bad_mixtures_are_refused(keys, message):
         jaxgen.check("y ~ 1", data={"y": [1, 2, 4.5], "x": [0.5, 1, 3]}, **keys)
 
 
-GENES, RESIDUALS = Mixture([0.3, 0.7], [-0.7, 0.3], [0.2, 0.9]), Mixture([0.8, 0.15, 0.05], [0, 2, 5], [1, 0.5, 2])
-TRAIT, ANIMALS = MixtureTrait.independent(GENES, RESIDUALS), 2_000_000
+GENES = Mixture([0.3, 0.7], [-0.7, 0.3], [0.2, 0.9])
+RESIDUALS = Mixture([0.8, 0.15, 0.05], [0, 2, 5], [1, 0.5, 2])
+TRAIT = MixtureTrait.independent(GENES, RESIDUALS)
+ANIMALS = 2_000_000
 
 
 def draw(mixture, rng):
@@ -93,8 +102,10 @@ def assert_mean(values, expected):
 
 def test_the_theory_against_simulation():
     rng = np.random.default_rng(0)
-    (a, component), (e, _) = draw(GENES, rng), draw(RESIDUALS, rng)
-    y, phenotype = a + e, TRAIT.phenotype
+    a, component = draw(GENES, rng)
+    e, _ = draw(RESIDUALS, rng)
+    y = a + e
+    phenotype = TRAIT.phenotype
     assert_mean(y, phenotype.mean)
     assert_mean((y - phenotype.mean) ** 2, phenotype.variance)
     assert_mean((a - GENES.mean) ** 2, theory.heritability(TRAIT) * phenotype.variance)
@@ -105,9 +116,9 @@ def test_the_theory_against_simulation():
         assert_mean(errors, 0)
         assert_mean(errors**2 - theory.prediction_variance(TRAIT, y[near]), 0)
 
-    offspring = (
-        (a + draw(GENES, rng)[0]) / 2 + rng.normal(0, (GENES.variance / 2) ** 0.5, ANIMALS) + draw(RESIDUALS, rng)[0]
-    )
+    parent_average = (a + draw(GENES, rng)[0]) / 2
+    mendelian = rng.normal(0, (GENES.variance / 2) ** 0.5, ANIMALS)
+    offspring = parent_average + mendelian + draw(RESIDUALS, rng)[0]
     assert_mean((y - phenotype.mean) * offspring, theory.offspring_parent_regression(TRAIT) * phenotype.variance)
     selection = theory.truncation_selection(TRAIT, 2.5)
     assert_mean(y > 2.5, selection.proportion)
@@ -115,17 +126,15 @@ def test_the_theory_against_simulation():
     assert_mean(a[y > 2.5] - GENES.mean, selection.realised * selection.differential)
 
     slopes = np.array([0.2, 0.5]) / GENES.variances
-    other = slopes[component] * (a - GENES.means[component]) + rng.normal(
-        0, (2 - slopes**2 * GENES.variances)[component] ** 0.5
-    )
+    unexplained_sds = (2 - slopes**2 * GENES.variances) ** 0.5
+    other = slopes[component] * (a - GENES.means[component]) + rng.normal(0, unexplained_sds[component])
     assert_mean(other * a / (2 * GENES.variance) ** 0.5, theory.correlation_with_gaussian(GENES, [0.2, 0.5], 2))
 
 
 def test_the_papers_figures():
     def regression(variance, distance):
-        return theory.offspring_parent_regression(
-            MixtureTrait.independent(Mixture(1, 0, variance), Mixture([0.5] * 2, [0, distance], 1))
-        )
+        trait = MixtureTrait.independent(Mixture(1, 0, variance), Mixture([0.5] * 2, [0, distance], 1))
+        return theory.offspring_parent_regression(trait)
 
     np.testing.assert_allclose([regression(1, distance) for distance in (0, 1, 2)], [0.25, 0.222, 0.167], atol=5e-4)
     falls = [1 - regression(0.1, distance) / regression(0.1, 0) for distance in (1, 2)]

@@ -20,23 +20,30 @@ def test_the_likelihood_against_the_papers():
     case = cases.case("uniform")
     with jax.enable_x64(True):
         posterior = jaxgen.Posterior(case.model(), precision="float64")
-        position, design = jax.tree.map(np.asarray, posterior.start(1).position), posterior.design
-        shape = position.traits[0].parameters.replace(power=np.array([0.03]), variance=np.array([0.2]))
-        position = position._replace(traits=(position.traits[0]._replace(parameters=shape),))
-        found = -0.5 * float(design.deviance(design.errors(position)))
-    named, effects, records = posterior.parameters(position), posterior.effects(position), posterior.problem.records
-    values, y, power = effects.set_index(["component", "level"])["value"], case.data["y"], records.powers[0]
-    mean, logvar = (
-        sum(values[f"y.{part}{role}"].reindex(case.data["id"]).to_numpy() for role in ("id", "animal"))
-        for part in ("", "logvar.")
-    )
-    mean = special.boxcox(power.geometric_mean, 0.03) + (mean + fixed_part(case, effects, "y")) * power.factor(0.03)
+        design = posterior.design
+        position = jax.tree.map(np.asarray, posterior.start(1).position)
+        (state,) = position.traits
+        parameters = state.parameters.replace(power=np.array([0.03]), variance=np.array([0.2]))
+        position = position._replace(traits=(state._replace(parameters=parameters),))
+        deviance = float(design.deviance(design.errors(position)))
+    named = posterior.parameters(position)
+    effects = posterior.effects(position)
+    records = posterior.problem.records
+    scale = records.powers[0]
+    y = case.data["y"]
+
+    def by_row(component):
+        return effects.set_index(["component", "level"])["value"][component].reindex(case.data["id"]).to_numpy()
+
+    on_held_scale = by_row("y.id") + by_row("y.animal") + fixed_part(case, effects, "y")
+    mean = special.boxcox(scale.geometric_mean, 0.03) + on_held_scale * scale.factor(0.03)
+    logvar = by_row("y.logvar.id") + by_row("y.logvar.animal")
     variance = named["var[y.residual]"] * named["ratio[y.sex=M]"] ** (case.data["sex"] == "M") * np.exp(logvar)
     expected = np.nansum(stats.norm.logpdf(special.boxcox(y, 0.03), mean, variance**0.5) + (0.03 - 1) * np.log(y))
-    assert found - y.count() * np.log(records.units[0] / power.stretch) == pytest.approx(expected)
+    assert -0.5 * deviance - y.count() * np.log(records.units[0] / scale.stretch) == pytest.approx(expected)
 
 
-def test_estimating_lambda_finds_the_correlation_that_the_records_own_scale_distorts(tmp_path):
+def test_estimating_lambda_finds_the_correlation_that_the_recorded_scale_distorts(tmp_path):
     fit = fit_example("uniformity", tmp_path, cycles=400)
     assert fit.checks()["p_value"].between(0.001, 0.999).all()
     assert "born.logvar.animal" in set(fit.breeding_values()["component"])
@@ -66,7 +73,9 @@ def skewed():
 
 def test_lambda_against_quadrature_in_any_units(skewed):
     """Under flat priors on the regression and, nearly, on σ, λ's posterior is a power of a sum of squares."""
-    grid, y, x = np.linspace(-1, 2, 601), skewed["y"].to_numpy(), np.c_[np.ones(300), skewed["x"]]
+    grid = np.linspace(-1, 2, 601)
+    y = skewed["y"].to_numpy()
+    x = np.c_[np.ones(300), skewed["x"]]
     mean = stats.gmean(y)
     squares = np.linalg.lstsq(x, (mean * special.boxcox(y / mean, grid[:, None])).T)[1]
     density = special.softmax(-(300 - 2 - 1) / 2 * np.log(squares))
@@ -74,34 +83,38 @@ def test_lambda_against_quadrature_in_any_units(skewed):
         jaxgen.fit("y ~ x", boxcox=True, data=skewed.assign(y=y * unit), ess=4000, quiet=True) for unit in (1, 1000)
     ]
     for fit in fits:
-        found = fit.summary().loc["boxcox[y]"]
-        assert abs(found["mean"] - density @ grid) < bound(2) * found["mcse"]
+        estimate = fit.summary().loc["boxcox[y]"]
+        assert abs(estimate["mean"] - density @ grid) < bound(2) * estimate["mcse"]
     small, large = (fit.run["criteria"]["loo"] for fit in fits)
     assert small - large == pytest.approx(300 * np.log(1000), abs=0.5)
 
-    fit, power = fits[0], fits[0].summary().loc["boxcox[y]", "mean"]
-    best, effects, records = np.linalg.lstsq(x, special.boxcox(y, power))[0], fit.effects(), fit.records()
+    fit = fits[0]
+    power = fit.summary().loc["boxcox[y]", "mean"]
+    best = np.linalg.lstsq(x, special.boxcox(y, power))[0]
+    effects = fit.effects()
+    records = fit.records()
     assert (abs(effects["mean"] - best) < 0.25 * effects["sd"]).all()
     np.testing.assert_allclose(records["fitted"] + records["residual"], special.boxcox(y, power))
 
 
 def test_a_given_lambda_is_the_transformed_trait_with_its_jacobian(skewed):
     options = {"cycles": 2000, "quiet": True}
-    given = jaxgen.fit("y ~ x", boxcox=0, data=skewed, **options)
-    logged = jaxgen.fit("y ~ x", data=skewed.assign(y=np.log(skewed["y"])), **options)
-    np.testing.assert_allclose(given.draws("var[y.residual]"), logged.draws("var[y.residual]"), rtol=1e-3)
-    np.testing.assert_allclose(given.effects()["mean"], logged.effects()["mean"], rtol=1e-4)
-    np.testing.assert_allclose(given.records()["log_cpo"], logged.records()["log_cpo"] - np.log(skewed["y"]), atol=1e-3)
-    assert given.run["criteria"]["dic"] == pytest.approx(
-        logged.run["criteria"]["dic"] + 2 * np.log(skewed["y"]).sum(), abs=0.01
-    )
+    boxcox = jaxgen.fit("y ~ x", boxcox=0, data=skewed, **options)
+    logs = np.log(skewed["y"])
+    logged = jaxgen.fit("y ~ x", data=skewed.assign(y=logs), **options)
+    np.testing.assert_allclose(boxcox.draws("var[y.residual]"), logged.draws("var[y.residual]"), rtol=1e-3)
+    np.testing.assert_allclose(boxcox.effects()["mean"], logged.effects()["mean"], rtol=1e-4)
+    np.testing.assert_allclose(boxcox.records()["log_cpo"], logged.records()["log_cpo"] - logs, atol=1e-3)
+    assert boxcox.run["criteria"]["dic"] == pytest.approx(logged.run["criteria"]["dic"] + 2 * logs.sum(), abs=0.01)
 
 
 @pytest.mark.parametrize("power", [-1, 0, 0.8, 1.39])
 def test_the_original_scale_against_quadrature(power):
     """The expansion's error is of the order of the squared coefficient of variation, here 0.01."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(9)
-    deviation, genetic, weights = 0.1 * 12**power, 0.05 * 12**power, weights / weights.sum()
+    weights = weights / weights.sum()
+    deviation = 0.1 * 12**power
+    genetic = 0.05 * 12**power
     y = special.inv_boxcox(special.boxcox(12, power) + genetic + deviation * nodes, power)
     mean, variance = theory.original_scale(power, 12, genetic, deviation**2)
     assert mean == pytest.approx(weights @ y, rel=1e-3)
