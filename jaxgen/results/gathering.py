@@ -1,4 +1,7 @@
-"""The tables and the record that every run has, however it was made."""
+"""The tables and the record that every run has, however it was made, and those that a fit adds.
+
+A run's record is what goes into run.json.
+"""
 
 import platform
 from importlib.metadata import version
@@ -10,8 +13,9 @@ import pandas as pd
 import xarray as xr
 
 from jaxgen import __version__
+from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.estimands.effects.magnitudes import in_users_units
-from jaxgen.estimands.effects.report import Averages, ReportedEffects
+from jaxgen.estimands.effects.recorded import Averages, EffectEstimates, ReportedEffects
 from jaxgen.estimands.parameters.heritability import NamedValues
 from jaxgen.mcmc.chains.placement import Placement
 from jaxgen.mcmc.run import Run
@@ -23,38 +27,84 @@ from jaxgen.results.description import sections
 from jaxgen.results.fit import Fit
 from jaxgen.results.result import RUN_FORMAT
 from jaxgen.results.tables.animals import animals_table
-from jaxgen.results.tables.draws import checks_dataset, posterior_dataset
+from jaxgen.results.tables.draws import checks_dataset, posterior_dataset, saved_effects
 from jaxgen.results.tables.effects import EffectTables
-from jaxgen.results.tables.findings import mixture_warnings, typical_records
+from jaxgen.results.tables.mixtures import mixture_warnings
 from jaxgen.results.tables.priors import prior_dataset
 from jaxgen.results.tables.records import records_table
 from jaxgen.results.tables.scales import Scales
 from jaxgen.results.tables.summary import checks_table, summary_table
+from jaxgen.results.tables.typical_records import typical_records
 
 
 def common_tables(
     problem: Problem,
     parameters: NamedValues,
-    effects: tuple[ReportedEffects, ReportedEffects, ReportedEffects],
+    effects: EffectEstimates,
     averages: Averages,
     pointwise: dict[str, np.ndarray],
 ) -> dict[str, pd.DataFrame]:
-    tables = EffectTables(problem, effects, parameters)
+    """The tables of both `fit` and `solve`. `pointwise` holds further columns for the table of records."""
+    effect_tables = EffectTables(problem, effects, parameters)
+    scales = Scales(problem.records, problem.model.names, parameters)
     return {
-        "breeding_values": tables.breeding_values(),
-        "animals": animals_table(problem),
-        "probabilities": tables.probabilities(averages),
-        "effects": tables.effects(),
-        "records": records_table(problem, averages, Scales(problem, parameters), pointwise),
-        "trend": tables.trend(),
+        "breeding_values": effect_tables.breeding_values(),
+        "animals": animals_table(problem.terms, problem.population, problem.links),
+        "probabilities": effect_tables.probabilities(averages),
+        "effects": effect_tables.effects(),
+        "records": records_table(problem.records, problem.model.names, problem.design, averages, scales, pointwise),
+        "trend": effect_tables.trend(),
     }
+
+
+def common_record(
+    problem: Problem,
+    parameters: NamedValues,
+    means: ReportedEffects,
+    averages: Averages,
+    device: Any,
+    precision: str,
+    seconds: dict[str, float],
+) -> dict[str, Any]:
+    """The part of the record that both `fit` and `solve` write."""
+    return {
+        "format": RUN_FORMAT,
+        "seed": problem.model.mcmc.seed,
+        "seconds": {phase: round(spent, 4) for phase, spent in seconds.items()},
+        "device": device.platform,
+        "device_kind": device.device_kind,
+        "precision": precision,
+        "versions": _versions(),
+        "model": problem.model.model_dump(mode="json"),
+        "inputs": inputs(problem),
+        "covariances": {matrix.name: _matrix_record(matrix) for matrix in problem.parameters.matrices},
+        BASIS: basis_record(problem, parameters),
+        "dropped": problem.records.dropped,
+        "aliased": problem.fixed.contrasts.aliasing,
+        "warnings": list(mixture_warnings(problem.families, parameters)),
+        "boxcox": typical_records(problem, means, averages, parameters),
+    }
+
+
+def inputs(problem: Problem) -> list[str]:
+    """The absolute paths of the files that the model reads."""
+    return [str(Path(source.path).absolute()) for source in problem.model.sources if isinstance(source.path, str)]
+
+
+def _versions() -> dict[str, str]:
+    libraries = {name: version(name) for name in ("jax", "jaxlib", "numpy")}
+    return {"jaxgen": __version__, **libraries, "python": platform.python_version()}
+
+
+def _matrix_record(matrix: CovarianceMatrix) -> dict[str, Any]:
+    return {"components": [component.name for component in matrix.components], "prior": matrix.description}
 
 
 class PosteriorSummary(NamedTuple):
     """What a fit keeps of its run. The rest can go before the tables are made, which need as much memory again."""
 
     parameters: NamedValues
-    effects: tuple[ReportedEffects, ReportedEffects, ReportedEffects]
+    effects: EffectEstimates
     averages: Averages
     pointwise: dict[str, np.ndarray]
     checks: np.ndarray
@@ -63,66 +113,50 @@ class PosteriorSummary(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, run: Run) -> Self:
-        criteria, estimates = Criteria(problem, run), run.estimates
-        record = {"method": "mcmc", "converged": bool(run.converged), "mixing": run.mixing._asdict()}
-        record |= {"chains": problem.model.mcmc.chains, "warmup": run.warmup, "cycles": run.cycles, "thin": run.thin}
-        record["modes"] = run.obstacle and run.obstacle._asdict()
-        draws = run.checks, posterior_dataset(problem, run)
+        criteria = Criteria(problem, run)
+        scales = Scales(problem.records, problem.model.names, run.parameters)
+        saved = saved_effects(run.saved, problem.saved, problem.reporting.random, scales.factors)
+        posterior = posterior_dataset(run.parameters, saved)
         return cls(
-            run.parameters,
-            in_users_units(estimates.effects(), problem.fixed.contrasts.matrix),
-            estimates.averages(),
-            criteria.pointwise,
-            *draws,
-            record | criteria.record,
+            parameters=run.parameters,
+            effects=in_users_units(run.estimates.effects(), problem.fixed.contrasts.matrix),
+            averages=run.estimates.averages(),
+            pointwise=criteria.pointwise,
+            checks=run.checks,
+            posterior=posterior,
+            record=_sampling_record(run, problem.model.mcmc.chains) | criteria.record,
         )
 
 
-def gather_fit(
-    problem: Problem, own: PosteriorSummary, placement: Placement, seconds: dict[str, float], identity: Any
-) -> Fit:
-    tables = {"summary": summary_table(own.parameters), "checks": checks_table(problem.reporting.checks, own.checks)}
-    tables |= common_tables(problem, own.parameters, own.effects, own.averages, own.pointwise)
-    setting = placement.devices[0], placement.precision, seconds
-    record = own.record | common_record(problem, own.parameters, own.effects[0], own.averages, *setting)
-    record |= {"devices": len(placement.devices), "predicted_bytes": round(placement.host_bytes)}
-    record |= {"identity": identity, "description": sections(problem, with_priors=True)}
-    return Fit(
-        tables, record, own.posterior, checks_dataset(problem.reporting.checks, own.checks), prior_dataset(problem)
-    )
-
-
-def inputs(problem: Problem) -> list[str]:
-    return [str(Path(source.path).absolute()) for source in problem.model.sources if isinstance(source.path, str)]
-
-
-def common_record(
-    problem: Problem,
-    parameters: NamedValues,
-    effects: ReportedEffects,
-    averages: Averages,
-    device: Any,
-    precision: str,
-    seconds: dict[str, float],
-) -> dict[str, Any]:
-    versions = {"jaxgen": __version__} | {name: version(name) for name in ("jax", "jaxlib", "numpy")}
-    matrices = problem.parameters.matrices
+def _sampling_record(run: Run, chains: int) -> dict[str, Any]:
     return {
-        "format": RUN_FORMAT,
-        "seed": problem.model.mcmc.seed,
-        "seconds": {phase: round(spent, 4) for phase, spent in seconds.items()},
-        "device": device.platform,
-        "device_kind": device.device_kind,
-        "precision": precision,
-        "versions": versions | {"python": platform.python_version()},
-        "model": problem.model.model_dump(mode="json"),
-        "inputs": inputs(problem),
-        "covariances": {
-            m.name: {"components": [c.name for c in m.components], "prior": m.description} for m in matrices
-        },
-        BASIS: basis_record(problem, parameters),
-        "dropped": problem.records.dropped,
-        "aliased": problem.fixed.contrasts.aliasing,
-        "warnings": list(mixture_warnings(problem, parameters)),
-        "boxcox": typical_records(problem, effects, averages, parameters),
+        "method": "mcmc",
+        "converged": bool(run.converged),
+        "mixing": run.mixing._asdict(),
+        "chains": chains,
+        "warmup": run.warmup,
+        "cycles": run.cycles,
+        "thin": run.thin,
+        "modes": run.obstacle._asdict() if run.obstacle else None,
     }
+
+
+def gather_fit(
+    problem: Problem, summary: PosteriorSummary, placement: Placement, seconds: dict[str, float], identity: Any
+) -> Fit:
+    """A fit's tables, record and draws."""
+    check_names = problem.reporting.checks
+    tables = {"summary": summary_table(summary.parameters), "checks": checks_table(check_names, summary.checks)}
+    tables |= common_tables(problem, summary.parameters, summary.effects, summary.averages, summary.pointwise)
+
+    means, _, _ = summary.effects
+    record = summary.record | common_record(
+        problem, summary.parameters, means, summary.averages, placement.devices[0], placement.precision, seconds
+    )
+    record |= {
+        "devices": len(placement.devices),
+        "predicted_bytes": round(placement.host_bytes),
+        "identity": identity,
+        "description": sections(problem, with_priors=True),
+    }
+    return Fit(tables, record, summary.posterior, checks_dataset(check_names, summary.checks), prior_dataset(problem))

@@ -14,6 +14,8 @@ from jaxgen.model.joint import Design
 from jaxgen.model.position import Errors, Position
 from jaxgen.relationships.completion import NormalSource
 
+_OF_A_NORMAL = {3: 0, 4: 3}  # its standardised moments, by power
+
 
 class Replicate(NamedTuple):
     """The real residuals and then the replicated ones, as they are and as standard normal scores."""
@@ -23,36 +25,46 @@ class Replicate(NamedTuple):
 
     @classmethod
     def draw(cls, normal: NormalSource, errors: Errors, design: Design) -> Replicate:
-        residuals, real = design.scaled(errors), design.deviations(errors)
-        roots = residuals.by_row(residuals.patterns.roots(errors.root))
-        drawn, deviation = blocks.times(roots, normal(real.shape)), jnp.sqrt((roots**2).sum(axis=1))
-        scores = list(real * residuals.scale / deviation)
-        for trait, (family, own) in enumerate(zip(design.families, errors.traits, strict=True)):
-            if family.tails is not None and own.inflation is not None:  # the weights would hide what does not fit
-                scores[trait] = family.tails.distribution(own.nu).score(scores[trait] * jnp.exp(0.5 * own.inflation))
-        replicated = drawn / (residuals.scale + (residuals.scale == 0))
-        return cls(jnp.stack([real, replicated]), jnp.stack([jnp.stack(scores), drawn / deviation]))
+        distribution = design.scaled(errors)
+        inverse_scale = distribution.scale  # 0 for a missing record
+        real = design.deviations(errors)
+        roots = distribution.by_row(distribution.patterns.roots(errors.root))
+        drawn = blocks.times(roots, normal(real.shape))
+        sd = jnp.sqrt((roots**2).sum(axis=1))
 
+        real_scores = list(real * inverse_scale / sd)
+        for trait, (family, state) in enumerate(zip(design.families, errors.traits, strict=True)):
+            if family.tails is not None and state.inflation is not None:
+                # The records' weights would hide what does not fit, so the scores are those of the heavy tails.
+                error_distribution = family.tails.distribution(state.nu)
+                unweighted = real_scores[trait] * jnp.exp(0.5 * state.inflation)
+                real_scores[trait] = error_distribution.score(unweighted)
 
-def _centred(values: Float[Array, "*sets row"], rows: Float[Array, " row"]) -> Float[Array, "*sets row"]:
-    return (values - (values * rows).sum(axis=-1, keepdims=True) / rows.sum()) * rows
+        is_missing = inverse_scale == 0
+        replicated = drawn / (inverse_scale + is_missing)
+        return cls(jnp.stack([real, replicated]), jnp.stack([jnp.stack(real_scores), drawn / sd]))
 
 
 class Moment(eqx.Module):
-    """The skewness, or the excess kurtosis, of a trait's standardised residuals."""
+    """The skewness (`power` 3) or the excess kurtosis (4) of a trait's standardised residuals."""
 
     trait: int = eqx.field(static=True)
     power: int = eqx.field(static=True)
 
     def __call__(self, replicate: Replicate, position: Position, design: Design) -> Float[Array, "2"]:
-        rows = design.families[self.trait].count
-        centred = _centred(replicate.scores[:, self.trait], rows)
-        moment, variance = ((centred**power).sum(axis=1) / rows.sum() for power in (self.power, 2))
-        return moment / variance ** (self.power / 2) - 3 * (self.power == 4)
+        count = design.families[self.trait].count
+        centred = _centred(replicate.scores[:, self.trait], count)
+        moment = (centred**self.power).sum(axis=1) / count.sum()
+        variance = (centred**2).sum(axis=1) / count.sum()
+        return moment / variance ** (self.power / 2) - _OF_A_NORMAL[self.power]
 
 
 class Regression(eqx.Module):
-    """Of a trait on another's effects at one level (Varona et al. 2007): these terms' components, or the residuals."""
+    """The regression of a trait's records on one random effect of a `cause` (Varona et al. 2007).
+
+    That effect is the sum of the `components`, each given as the indices of a term and of a component in it. With none,
+    it is the cause's residual. `unit` carries the slope to the user's units.
+    """
 
     cause: int = eqx.field(static=True)
     trait: int = eqx.field(static=True)
@@ -60,20 +72,30 @@ class Regression(eqx.Module):
     unit: Float[Data, ""]
 
     def __call__(self, replicate: Replicate, position: Position, design: Design) -> Float[Array, "2"]:
-        rows, effects = design.families[self.trait].count, replicate.residuals[:, self.cause]
+        regressor = replicate.residuals[:, self.cause]
         if self.components:
-            effects = jnp.stack([_by_row(position, design, *own) for own in self.components]).sum(axis=0)
+            effects = [_effects_by_row(position, design, term, component) for term, component in self.components]
+            regressor = jnp.stack(effects).sum(axis=0)
+
         residuals = replicate.residuals[:, self.trait]
-        records = design.latent(position.traits)[self.trait] - residuals[0] + residuals
-        centred = _centred(effects, rows * design.families[self.cause].count)
+        fitted = design.latent(position.traits)[self.trait] - residuals[0]
+        records = fitted + residuals
+        has_both_traits = design.families[self.trait].count * design.families[self.cause].count
+        centred = _centred(regressor, has_both_traits)
         return self.unit * (centred * records).sum(axis=-1) / (centred**2).sum(axis=-1)
 
 
-def _by_row(position: Position, design: Design, at: int, component: int) -> Float[Array, " row"]:
-    term = design.random[at]
-    return term.grouping.read(
-        term.linked(position.random[at].values)[term.links[component]][component], term.grouping.cell
-    )
-
-
 Check = Moment | Regression
+
+
+def _centred(values: Float[Array, "*sets row"], count: Float[Array, " row"]) -> Float[Array, "*sets row"]:
+    """Deviations from the mean of the rows that hold a record, and 0 in the other rows."""
+    mean = (values * count).sum(axis=-1, keepdims=True) / count.sum()
+    return (values - mean) * count
+
+
+def _effects_by_row(position: Position, design: Design, term_index: int, component: int) -> Float[Array, " row"]:
+    term = design.random[term_index]
+    by_link = term.linked(position.random[term_index].values)
+    by_cell = by_link[term.links[component]][component]
+    return term.grouping.read(by_cell, term.grouping.cell)

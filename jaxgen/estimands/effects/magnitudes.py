@@ -1,33 +1,35 @@
 """Fixed effects whose squares float32 cannot hold, such as the coefficients of a date's powers.
 
-The sampler averages these in units of their own size.
+The sampler averages each of these in a unit of about its size.
 """
 
 import numpy as np
 from scipy import sparse
 
-from jaxgen.estimands.effects.report import ReportedEffects
+from jaxgen.estimands.effects.recorded import EffectEstimates
 
-_SMALLEST = 1e-13
-_LARGEST = 1e15
+_SMALLEST_SIZE = 1e-13
+_LARGEST_SIZE = 1e15
 
 
 def within_float32(to_effects: sparse.csr_array, contrasts: sparse.csr_array) -> sparse.csr_array:
-    """A matrix with the same rows as the contrasts, in those rows' units."""
+    """A matrix that has the same rows as the contrasts, with each row divided by the unit of its effect."""
+    entries_by_row = np.diff(to_effects.indptr)
     scaled = to_effects.copy()
-    scaled.data /= np.repeat(_units(contrasts), np.diff(to_effects.indptr))
+    scaled.data /= np.repeat(_units(contrasts), entries_by_row)
     return scaled
 
 
-def in_users_units(
-    effects: tuple[ReportedEffects, ReportedEffects, ReportedEffects], contrasts: sparse.csr_array
-) -> tuple[ReportedEffects, ReportedEffects, ReportedEffects]:
-    """The sampler's means, SDs and Monte Carlo errors."""
+def in_users_units(effects: EffectEstimates, contrasts: sparse.csr_array) -> EffectEstimates:
+    """The sampler's estimates, with the fixed effects multiplied by their units again."""
     units = _units(contrasts)
     mean, sd, error = (moment._replace(fixed=moment.fixed * units) for moment in effects)
     return mean, sd, error
 
 
 def _units(contrasts: sparse.csr_array) -> np.ndarray:
+    """Each effect's unit, which is 1 unless its size is extreme."""
     sizes = abs(contrasts).sum(axis=1)
-    return np.where((sizes > _LARGEST) | ((sizes > 0) & (sizes < _SMALLEST)), sizes, 1)
+    is_huge = sizes > _LARGEST_SIZE
+    is_tiny = (sizes > 0) & (sizes < _SMALLEST_SIZE)
+    return np.where(is_huge | is_tiny, sizes, 1)

@@ -1,4 +1,4 @@
-"""What a run reports of the effects, and the sample of them that its stop rule follows."""
+"""Planning what a run reports of the effects, and the labels under which it does so."""
 
 from dataclasses import dataclass
 
@@ -6,35 +6,31 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxgen.design.covariances.components import reported_components
+from jaxgen.design.covariances.components import Component, reported_components
 from jaxgen.design.families import LabelledFamily
-from jaxgen.design.fixed.effects import Contrasts, FixedEffects
+from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
 from jaxgen.estimands.checks.plan import plan_checks
 from jaxgen.estimands.effects.magnitudes import within_float32
-from jaxgen.estimands.effects.origins import common_level, into_average_record, into_fixed_effects
-from jaxgen.estimands.effects.report import (
-    CategoryProbabilities,
-    MonitoredEffects,
-    Report,
-    SingleRecordEffect,
-    TermReport,
-)
+from jaxgen.estimands.effects.monitoring import monitored_effects, monitored_fixed_effects, monitored_names
+from jaxgen.estimands.effects.origins import common_levels, into_average_record, into_fixed_effects
+from jaxgen.estimands.effects.probabilities import CategoryProbabilities
+from jaxgen.estimands.effects.report import Report
+from jaxgen.estimands.effects.single_records import SingleRecordEffect, single_record_effects
+from jaxgen.estimands.effects.term_report import TermReport
 from jaxgen.estimands.publishing import base_weights, cohorts, indices
 from jaxgen.linalg.arrays import linear_map
-from jaxgen.linalg.ordering import at_ranks, tally
 from jaxgen.records.population import Population
 from jaxgen.records.records import Records
 from jaxgen.spec.model import Model
-
-_WATCHED = 8  # effects of each term, and twice as many fixed ones
 
 
 @dataclass(frozen=True)
 class Reported:
     """The effects of one covariance matrix or, with several breeds, the sums of those of all genetic ones.
 
-    `components` holds each reported one's weights on a term's own.
+    `terms` are those that are summed, by their indices. `components` holds each reported component's weights on a
+    term's components. Those come first, and then any that a sire model or a selection index adds.
     """
 
     terms: dict[int, LabelledTerm]
@@ -42,17 +38,26 @@ class Reported:
 
     @property
     def first(self) -> LabelledTerm:
+        """The first term, whose levels are those of all."""
         return next(iter(self.terms.values()))
+
+    def leading_components(self, term: LabelledTerm) -> list[Component]:
+        """For each reported component, that of the term on which it has the greatest weight."""
+        return [term.matrix.components[abs(weights).argmax()] for weights in self.components.values()]
 
     def scales(self, factors: np.ndarray) -> np.ndarray:
         """What carries each component to its trait's final Box-Cox scale, given each trait's factor."""
-        own = [factors[c.trait] if c.is_on_mean else 1 for c in self.first.matrix.components]
-        return np.array([own[abs(weights).argmax()] for weights in self.components.values()])
+        leading = self.leading_components(self.first)
+        return np.array([factors[component.trait] if component.is_on_mean else 1 for component in leading])
 
 
 @dataclass(frozen=True)
 class Reporting:
-    """A `Report` with the labels of its random effects, its trend, its checks and what it watches."""
+    """A `Report` with what only the host needs.
+
+    `random` labels the report's random effects, and `cohorts` its trend. `checks` names its predictive checks, and
+    `watched` the effects that the stop rule follows. `base_to_fixed` is in the user's units.
+    """
 
     report: Report
     random: list[Reported]
@@ -71,98 +76,117 @@ def plan_reporting(
     population: Population | None,
     traced: int,
 ) -> Reporting:
-    random, reports, trend = _reported(model, terms), [], None
-    base_to_fixed = None
-    for own in random:
-        first, base = own.first, None
-        if first.is_genetic:
-            base = base_weights(model, first.levels, first.size, population)
-            trend = cohorts(model, first.size, population)
-        if base is not None:
-            base_to_fixed = into_fixed_effects(first.matrix.components, fixed, records)
-            base_to_fixed.resize(base_to_fixed.shape[0], len(own.components))  # indices and the like add nothing
-        common_levels = {at: level for at, term in own.terms.items() if (level := common_level(term))}
-        completions = {at: term.relationship.completion for at, term in own.terms.items()}
-        combinations = np.array(list(own.components.values())) * first.matrix.units
-        by_year = linear_map(trend[1]) if trend and first.is_genetic else None
-        reports.append(TermReport(completions, common_levels, combinations, base, by_year))
+    """`traced` counts the first fixed effects, which the summary reads."""
+    random = _reported_by_matrix(model, terms)
+    genetic = _plan_genetic(model, random, records, fixed, families, population)
+    checks = plan_checks(model, terms, records)
 
-    rows, watched = _watched_fixed(fixed.contrasts)
-    watches = tuple(_watch(term, trend and trend[1]) for term in terms)
-    for term, watch in zip(terms, watches, strict=True):
-        labels = [*term.levels[term.held[watch.levels]], *([] if watch.trend is None else ["trend"])]
-        watched += [f"{component.name}[{label}]" for component in term.matrix.components for label in labels]
+    monitored_rows, names = monitored_fixed_effects(fixed.contrasts)
+    monitored_random = tuple(monitored_effects(term, genetic.cohort_averages) for term in terms)
+    for term, monitored in zip(terms, monitored_random, strict=True):
+        names += monitored_names(term, monitored)
 
-    single_record_effects, category_probabilities = {}, {}
-    for at, own in ((at, own) for at, own in enumerate(random) if own.first.is_genetic):
-        for trait, family in enumerate(families):
-            components = enumerate(own.first.matrix.components)
-            intercepts = tuple(k for k, c in components if c.trait == trait and not c.slope and not c.part)
-            single_record_effects[trait] = [
-                *filter(
-                    None, (_single_record_effect(*part, intercepts, family.arrays.count) for part in own.terms.items())
-                )
-            ]
-            if intercepts and family.arrays.is_liability:
-                additions = into_average_record(trait, own.first.matrix.components, records)
-                category_probabilities[trait] = CategoryProbabilities(
-                    at, intercepts, fixed.average(trait), family.variance.classes[""], additions
-                )
-
-    checks, contrasts = plan_checks(model, terms, records), fixed.contrasts.matrix
-    matrix = within_float32(contrasts, contrasts)
-    of_base = None if base_to_fixed is None else linear_map(within_float32(base_to_fixed, contrasts))
-    maps = linear_map(matrix), of_base, linear_map(matrix[rows])
+    contrasts = fixed.contrasts.matrix
+    to_fixed = within_float32(contrasts, contrasts)
+    base_to_fixed = genetic.base_to_fixed
     report = Report(
-        *maps, watches, tuple(reports), single_record_effects, category_probabilities, tuple(checks.values()), traced
+        fixed=linear_map(to_fixed),
+        base_to_fixed=None if base_to_fixed is None else linear_map(within_float32(base_to_fixed, contrasts)),
+        monitored_fixed=linear_map(to_fixed[monitored_rows]),
+        monitored_random=monitored_random,
+        random=tuple(_term_report(reported, genetic) for reported in random),
+        single_record_effects=genetic.single_record_effects,
+        category_probabilities=genetic.category_probabilities,
+        checks=tuple(checks.values()),
+        traced=traced,
     )
-    return Reporting(report, random, trend and trend[0], list(checks), watched, base_to_fixed)
+    return Reporting(report, random, genetic.cohort_table, list(checks), names, base_to_fixed)
 
 
-def _reported(model: Model, terms: list[LabelledTerm]) -> list[Reported]:
-    found = []
-    for level in dict.fromkeys(term.matrix.level for term in terms):
-        own = Reported({at: term for at, term in enumerate(terms) if term.matrix.level == level}, {})
-        own.components.update(reported_components(own.first.matrix.components, model.names))
-        own.components.update(indices(model, own.components) if own.first.is_genetic else {})
-        found.append(own)
-    return found
+def genetic_index(random: list[Reported]) -> int | None:
+    """The place of the genetic effects among the reported ones, if the model has any."""
+    return next((index for index, reported in enumerate(random) if reported.first.is_genetic), None)
 
 
-def _watched_fixed(contrasts: Contrasts) -> tuple[np.ndarray, list[str]]:
-    """Every small term comes before a second level of any large one."""
-    table = contrasts.table
-    turn = table[np.diff(contrasts.matrix.indptr) > 0].groupby("component", sort=False).cumcount()
-    rows = turn.sort_values(kind="stable").index[: 2 * _WATCHED].to_numpy()
-    return rows, [f"{component}[{level}]" for component, level in table.loc[rows, ["component", "level"]].to_numpy()]
+def _reported_by_matrix(model: Model, terms: list[LabelledTerm]) -> list[Reported]:
+    terms_by_level: dict[str, dict[int, LabelledTerm]] = {}
+    for term_index, term in enumerate(terms):
+        terms_by_level.setdefault(term.matrix.level, {})[term_index] = term
+
+    random = []
+    for summed_terms in terms_by_level.values():
+        first = next(iter(summed_terms.values()))
+        components = reported_components(first.matrix.components, model.names)
+        if first.is_genetic:
+            components |= indices(model, components)
+        random.append(Reported(summed_terms, components))
+    return random
 
 
-def _single_record_effect(
-    at: int, term: LabelledTerm, intercepts: tuple[int, ...], count: np.ndarray
-) -> SingleRecordEffect | None:
-    if term.estimates_parameters:
-        return None
-    for component in (k for k in intercepts if term.matrix.components[k].role == "animal"):
-        level = term.by_row(component)
-        only = (np.bincount(level + 1, count)[level + 1] == 1) & (count == 1) & (level >= 0)
-        if only.any():
-            return SingleRecordEffect(at, component, level, only / term.diagonal[level])
-    return None
+@dataclass
+class _GeneticPlan:
+    """What is reported of the genetic effects and of no others. The dicts go by trait."""
+
+    single_record_effects: dict[int, list[SingleRecordEffect]]
+    category_probabilities: dict[int, CategoryProbabilities]
+    base: np.ndarray | None = None
+    base_to_fixed: sparse.csr_array | None = None
+    cohort_table: pd.DataFrame | None = None
+    cohort_averages: sparse.csr_array | None = None
 
 
-def _watch(term: LabelledTerm, years: sparse.csr_array | None) -> MonitoredEffects:
-    """Levels from the best connected to the least, leaning to the former, which mix slowest and matter most."""
-    named = np.flatnonzero(term.held < len(term.levels))
-    reached = np.concatenate([level[term.arrays.grouping.cell] for level in term.arrays.levels])
-    connections = term.diagonal + tally(reached, len(term.held))
-    count = max(2, _WATCHED // len(term.matrix.components))
-    ranks = np.unique(np.geomspace(1, max(len(named), 1), count).astype(int) - 1)[: len(named)]
-    sample = named[at_ranks(-connections[named], ranks)]
-    generations = term.relationship.generations()
-    if generations is None:
-        return MonitoredEffects(sample, None)
-    # The trend is the regression of genetic value on birth year, or else on generation.
-    time = generations if years is None else np.arange(1, years.shape[0] + 1) @ (years > 0)
-    time, dated = time[term.held], years is None or time[term.held] > 0
-    centred = (time - np.mean(time, where=dated)) * dated if np.any(dated) else 0 * time
-    return MonitoredEffects(sample, centred / (centred @ centred) if centred.any() else None)
+def _plan_genetic(
+    model: Model,
+    random: list[Reported],
+    records: Records,
+    fixed: FixedEffects,
+    families: list[LabelledFamily],
+    population: Population | None,
+) -> _GeneticPlan:
+    plan = _GeneticPlan({}, {})
+    report_index = genetic_index(random)
+    if report_index is None:
+        return plan
+    genetic = random[report_index]
+    components = genetic.first.matrix.components
+
+    plan.base = base_weights(model, genetic.first.levels, genetic.first.size, population)
+    birth_cohorts = cohorts(model, genetic.first.size, population)
+    if birth_cohorts is not None:
+        plan.cohort_table, plan.cohort_averages = birth_cohorts
+    if plan.base is not None:
+        plan.base_to_fixed = into_fixed_effects(components, fixed, records)
+        # Components that a sire model or an index adds have empty columns.
+        plan.base_to_fixed.resize(plan.base_to_fixed.shape[0], len(genetic.components))
+
+    for trait, family in enumerate(families):
+        intercepts = _intercepts(trait, components)
+        plan.single_record_effects[trait] = single_record_effects(genetic.terms, intercepts, family.arrays.count)
+        if intercepts and family.arrays.is_liability:
+            plan.category_probabilities[trait] = CategoryProbabilities(
+                report=report_index,
+                components=intercepts,
+                average_fixed=fixed.average(trait),
+                average_variance=family.variance.classes[""],
+                of_base=into_average_record(trait, components, records),
+            )
+    return plan
+
+
+def _intercepts(trait: int, components: list[Component]) -> tuple[int, ...]:
+    """The indices of the components that add to a trait's mean without a slope."""
+    return tuple(
+        index
+        for index, component in enumerate(components)
+        if component.trait == trait and not component.slope and not component.part
+    )
+
+
+def _term_report(reported: Reported, genetic: _GeneticPlan) -> TermReport:
+    completions = {term_index: term.relationship.completion for term_index, term in reported.terms.items()}
+    levels = common_levels(reported.terms)
+    combinations = np.array(list(reported.components.values())) * reported.first.matrix.units
+    if not reported.first.is_genetic:
+        return TermReport(completions, levels, combinations)
+    cohort_averages = None if genetic.cohort_averages is None else linear_map(genetic.cohort_averages)
+    return TermReport(completions, levels, combinations, genetic.base, cohort_averages)

@@ -1,32 +1,34 @@
-"""The parameters of the summary, as functions of the covariance matrices and the traits' shapes."""
+"""The parameters of the summary, as functions of the covariance matrices and the families' parameters."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations
 
 import jax
 import numpy as np
 
-from jaxgen.design.covariances.components import reported_components
+from jaxgen.design.covariances.components import Component
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.random import LabelledTerm
 from jaxgen.errors import suggest
 from jaxgen.estimands.parameters.heritability import Heritability, NamedValues
+from jaxgen.estimands.parameters.matrix_entries import matrix_entries, total_entries
 from jaxgen.estimands.parameters.recursion import ObservedRecursion
-from jaxgen.estimands.publishing import indices
 from jaxgen.model.covariances import forms
 from jaxgen.model.covariances.priors import Structured
 from jaxgen.model.position import Dispersion
 from jaxgen.spec.arithmetic import Expression, parse_expression
-from jaxgen.spec.model import GENETIC, Model
+from jaxgen.spec.model import Model
 from jaxgen.spec.section import KeyProblem
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Turns draws of a `Dispersion` into named draws in the user's units. The residual's matrix is the last."""
+    """Turns a `Dispersion`, or draws of one, into named parameters in the user's units.
+
+    The residual's matrix is the last of the `matrices`. `observed` is any recursion on observed values, and `known`
+    holds the parameters that the model fixes.
+    """
 
     model: Model
     matrices: list[CovarianceMatrix]
@@ -38,19 +40,21 @@ class Summary:
 
     @cached_property
     def template(self) -> Dispersion:
+        """A valid dispersion, which shows the size of each of its arrays."""
         roots = [np.eye(len(matrix.components)) for matrix in self.matrices]
-        of_families = [family.parameters.initial for family in self.families]
-        of_terms = {at: term.parameters.initial for at, term in enumerate(self.terms) if term.estimates_parameters}
-        return Dispersion(roots, of_families, np.zeros(self.observed.weights.shape[1]), of_terms)
-
-    @cached_property
-    def _derived(self) -> dict[str, Expression]:
-        return {name: parse_expression(text) for name, text in self.model.derived.items()}
+        family_parameters = [family.parameters.initial for family in self.families]
+        fixed = np.zeros(self.observed.weights.shape[1])
+        term_parameters = {
+            index: term.parameters.initial for index, term in enumerate(self.terms) if term.estimates_parameters
+        }
+        return Dispersion(roots, family_parameters, fixed, term_parameters)
 
     @cached_property
     def names(self) -> list[str]:
+        """The names of all parameters. A derived one is refused if its name is taken, or it uses an unknown name."""
         names = list(self.basic(self.template))
-        reserved = {"chain", "draw", "h2", *(name.partition("[")[0] for name in names)}
+        kinds = {name.partition("[")[0] for name in names}
+        reserved = {"chain", "draw", "h2", *kinds}
         for name, expression in self._derived.items():
             if name.removesuffix("_label") in reserved:
                 raise KeyProblem(("derived", name), "jaxgen uses this name itself. Choose another.")
@@ -60,92 +64,104 @@ class Summary:
             names.append(name)
         return names
 
+    @cached_property
+    def _derived(self) -> dict[str, Expression]:
+        return {name: parse_expression(text) for name, text in self.model.derived.items()}
+
     def __call__(self, dispersion: Dispersion) -> NamedValues:
-        named, shape = self.basic(dispersion), dispersion.roots[-1].shape[:-2]
+        named = self.basic(dispersion)
         for name, expression in self._derived.items():
-            named[name] = expression.evaluate(named) + np.zeros(shape)
+            named[name] = _for_every_draw(expression.evaluate(named), dispersion)
         return named
 
     def basic(self, dispersion: Dispersion) -> NamedValues:
         """All but the derived parameters. What is known is reported as it was given, not as float32 holds it."""
-        dispersion, named = jax.tree.map(lambda x: np.array(x, float), dispersion), NamedValues()
+        dispersion = jax.tree.map(lambda array: np.array(array, float), dispersion)
+        named = NamedValues()
         with np.errstate(all="ignore"):
             covariances = self.covariances(dispersion)
             for matrix, covariance in zip(self.matrices, covariances, strict=True):
-                named |= self._entries(matrix, covariance)
-            named |= self._of_relationships(dispersion)
-            for family, heritability, shape in zip(
-                self.families, self.heritabilities, dispersion.family_parameters, strict=True
-            ):
-                named |= family.parameters.named(shape) | heritability(covariances, shape)
-            named |= self._through_observed(dispersion, covariances)
-        return named | {name: np.full_like(named[name], value) for name, value in self.known.items()}
+                named |= matrix_entries(self.model, matrix, covariance)
+            named |= self._relationship_parameters(dispersion)
+            for trait, family in enumerate(self.families):
+                family_parameters = dispersion.family_parameters[trait]
+                named |= family.parameters.named(family_parameters)
+                named |= self.heritabilities[trait](covariances, family_parameters)
+            slopes = self.observed.slopes(dispersion.fixed)
+            named |= self.observed.named(slopes)
+            named |= self._totals(slopes, covariances, dispersion)
+        for name, value in self.known.items():
+            named[name] = np.full_like(named[name], value)
+        return named
 
-    def _of_relationships(self, dispersion: Dispersion) -> Iterator[tuple[str, np.ndarray]]:
-        draws = dispersion.roots[-1].shape[:-2]
+    def covariances(self, dispersion: Dispersion) -> list[np.ndarray]:
+        """The covariance matrices in the user's units, and on each draw's Box-Cox scale."""
+        by_trait = zip(self.families, dispersion.family_parameters, strict=True)
+        boxcox_factors = [family.factor(parameters) for family, parameters in by_trait]
+        covariances = []
+        for matrix, root in zip(self.matrices, dispersion.roots, strict=True):
+            units = np.stack([_unit(component, boxcox_factors) for component in matrix.components], axis=-1)
+            covariances.append(_covariance(matrix, root) * units[..., None] * units[..., None, :])
+
+        liabilities = [trait for trait, family in enumerate(self.families) if family.arrays.is_liability]
+        covariances[-1][..., liabilities, liabilities] = 1
+        return covariances
+
+    def _relationship_parameters(self, dispersion: Dispersion) -> NamedValues:
+        named = NamedValues()
         for index, term in enumerate(self.terms):
             values = dispersion.term_parameters[index] if term.estimates_parameters else term.parameters.central()
             for name, value in term.parameters.named(values).items():
-                yield name, value + np.zeros(draws)
+                named[name] = _for_every_draw(value, dispersion)
+        return named
 
-    def covariances(self, dispersion: Dispersion) -> list[np.ndarray]:
-        """In the user's units."""
-        factors = [
-            family.factor(shape) for family, shape in zip(self.families, dispersion.family_parameters, strict=True)
-        ]
-        found = []
-        for matrix, root in zip(self.matrices, dispersion.roots, strict=True):
-            root = np.tril(root) if matrix.known_root is None else matrix.known_root + 0 * root
-            covariance = root @ root.mT
-            if isinstance(matrix.prior, Structured) and np.isfinite(covariance).all():
-                covariance = matrix.prior.form.covariance(matrix.prior.form.coordinates(covariance))
-            units = np.stack([c.unit * factors[c.trait] ** c.is_on_mean for c in matrix.components], axis=-1)
-            found.append(covariance * units[..., None] * units[..., None, :])
-        ordinal = [at for at, family in enumerate(self.families) if family.arrays.is_liability]
-        found[-1][..., ordinal, ordinal] = 1
-        return found
+    def _totals(self, slopes: np.ndarray, covariances: list[np.ndarray], dispersion: Dispersion) -> NamedValues:
+        """The ordinary model's parameters, under recursion on observed values.
 
-    def _entries(self, matrix: CovarianceMatrix, covariance: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-        reported, p = reported_components(matrix.components, self.model.names), len(matrix.components)
-        pairs = [*matrix.pattern.correlated(), *combinations(range(p, len(reported)), 2)]
-        reported |= indices(self.model, reported) if matrix.level == GENETIC else {}
-        names = [".".join(filter(None, (stem, matrix.components[0].source))) for stem in reported]
-        yield from _of_matrix("", names, forms.sandwich(np.array(list(reported.values())), covariance), pairs)
+        They are those of the total effects, which include all that reaches a trait along the paths.
+        """
+        named = NamedValues()
+        affected_traits = {effect for _, effect in self.observed.paths}
+        if not affected_traits or not self.observed.is_linear:
+            return named
+        if any(self.families[trait].power is not None for trait in affected_traits):
+            return named
 
-        slopes, own = forms.regress(covariance, paths := matrix.pattern.paths)
-        yield from ((f"lambda[{names[a]},{names[b]}]", slopes[..., k]) for k, (a, b) in enumerate(paths))
-        yield from ((f"var_own[{names[b]}]", own[..., b, b]) for _, b in paths)
-
-    def _through_observed(
-        self, dispersion: Dispersion, covariances: list[np.ndarray]
-    ) -> Iterator[tuple[str, np.ndarray]]:
-        """Each λ, and the ordinary model's parameters: those of the effects with all that reaches them by the paths."""
-        observed, slopes = self.observed, self.observed.slopes(dispersion.fixed)
-        yield from observed.named(slopes)
-        if not observed.paths or not observed.is_linear or any(self.families[t].power for _, t in observed.paths):
-            return
-        effects, totals = {effect for _, effect in observed.paths}, []
+        totals = []
         for matrix, covariance in zip(self.matrices, covariances, strict=True):
-            if (carry := observed.carry(slopes, matrix)) is not None:
-                totals.append(forms.sandwich(carry, covariance))
-                names, reached = [c.name for c in matrix.components], [c.trait in effects for c in matrix.components]
-                if any(reached):
-                    pairs = [(a, b) for a, b in combinations(range(len(names)), 2) if reached[a] or reached[b]]
-                    yield from _of_matrix("_total", names, totals[-1], pairs, np.flatnonzero(reached).tolist())
-        for trait in effects if len(totals) == len(covariances) else ():
-            own, name = self.families[trait].trait, self.model.names[trait]
-            if (
-                not own.mean_of
-                and (h2 := self.heritabilities[trait](totals, dispersion.family_parameters[trait]).get(f"h2[{name}]"))
-                is not None
-            ):
-                yield f"h2_total[{name}]", h2
+            to_totals = self.observed.to_totals(slopes, matrix)
+            if to_totals is not None:
+                totals.append(forms.sandwich(to_totals, covariance))
+                named |= total_entries(matrix, totals[-1], affected_traits)
+        if len(totals) < len(covariances):  # a heritability needs them all
+            return named
+
+        for trait in affected_traits:
+            if self.families[trait].trait.mean_of:
+                continue
+            name = self.model.names[trait]
+            ratios = self.heritabilities[trait](totals, dispersion.family_parameters[trait])
+            if f"h2[{name}]" in ratios:
+                named[f"h2_total[{name}]"] = ratios[f"h2[{name}]"]
+        return named
 
 
-def _of_matrix(
-    suffix: str, names: list[str], values: np.ndarray, pairs: list[tuple[int, int]], variances: list[int] | None = None
-) -> Iterator[tuple[str, np.ndarray]]:
-    yield from ((f"var{suffix}[{names[k]}]", values[..., k, k]) for k in variances or range(len(names)))
-    yield from ((f"cov{suffix}[{names[a]},{names[b]}]", values[..., a, b]) for a, b in pairs)
-    for a, b in pairs:
-        yield f"cor{suffix}[{names[a]},{names[b]}]", values[..., a, b] / np.sqrt(values[..., a, a] * values[..., b, b])
+def _for_every_draw(value: np.ndarray | float, dispersion: Dispersion) -> np.ndarray:
+    """The value as an array with an entry for each draw, even if it is a constant."""
+    return value + np.zeros(dispersion.roots[-1].shape[:-2])
+
+
+def _covariance(matrix: CovarianceMatrix, root: np.ndarray) -> np.ndarray:
+    """G = LL′ in the sampler's units. Whatever is known of it is exact, in spite of the sampler's rounding."""
+    root = np.tril(root) if matrix.known_root is None else matrix.known_root + 0 * root  # one for every draw
+    covariance = root @ root.mT
+    if isinstance(matrix.prior, Structured) and np.isfinite(covariance).all():
+        form = matrix.prior.form
+        return form.covariance(form.coordinates(covariance))
+    return covariance
+
+
+def _unit(component: Component, boxcox_factors: list[np.ndarray]) -> np.ndarray:
+    """The user's measure of 1 in the sampler, by draw. Only effects on the mean change with a Box-Cox scale."""
+    factor = boxcox_factors[component.trait]
+    return component.unit * (factor if component.is_on_mean else np.ones_like(factor))

@@ -1,45 +1,87 @@
 """A run's draws in ArviZ's layout."""
 
+from typing import NamedTuple
+
 import numpy as np
 import xarray as xr
 
+from jaxgen.estimands.effects.reporting import Reported
 from jaxgen.estimands.parameters.heritability import NamedValues
-from jaxgen.mcmc.run import Run
 from jaxgen.mcmc.schedule import superchain_count
-from jaxgen.problem.problem import Problem
-from jaxgen.results.tables.scales import Scales
 
 
-def posterior_dataset(problem: Problem, run: Run) -> xr.Dataset:
-    """`kind[label]` of the summary is variable `kind` at `label`. Others keep their names."""
-    kinds: dict[str, NamedValues] = {}
+class LabelledDraws(NamedTuple):
+    """Draws by chain, draw and label."""
+
+    labels: list[str]
+    draws: np.ndarray
+
+
+def saved_effects(
+    draws: NamedValues, places: dict[str, tuple[int, int]], random: list[Reported], boxcox_factors: np.ndarray
+) -> dict[str, LabelledDraws]:
+    """The saved draws of random components, for their named levels and on the reported scale.
+
+    `places` gives the index of each among the `random` effects, and among the components there.
+    """
+    effects = {}
+    for name, component_draws in draws.items():
+        report_index, component = places[name]
+        reported = random[report_index]
+        levels = reported.first.levels
+        scale = float(reported.scales(boxcox_factors)[component])
+        effects[name] = LabelledDraws(list(levels), scale * component_draws[..., : len(levels)])
+    return effects
+
+
+def posterior_dataset(parameters: NamedValues, effects: dict[str, LabelledDraws]) -> xr.Dataset:
+    """The draws of parameters and of saved effects.
+
+    `kind[label]` of the summary is the variable `kind` at `label`. The others keep their names.
+    """
+    unlabelled, labelled = _by_kind(parameters)
+    for name, saved in effects.items():
+        labelled[name.replace("/", "_")] = saved  # netCDF keeps / for groups
+
+    chains, length = next(iter(parameters.values())).shape
+    coordinates = {"chain": np.arange(chains), "draw": np.arange(length)}
     variables: dict[str, tuple[tuple[str, ...], np.ndarray]] = {}
-    for name, draws in run.parameters.items():
+    for name, draws in unlabelled.items():
+        variables[name] = ("chain", "draw"), draws
+    for kind, (labels, draws) in labelled.items():
+        variables[kind] = ("chain", "draw", f"{kind}_label"), draws
+        coordinates[f"{kind}_label"] = np.array(labels, object)
+    posterior = xr.Dataset(variables, coordinates)
+
+    superchains = superchain_count(chains)
+    if superchains < chains:
+        return posterior.assign_coords(superchain=("chain", np.arange(chains) % superchains))
+    return posterior
+
+
+def _by_kind(parameters: NamedValues) -> tuple[NamedValues, dict[str, LabelledDraws]]:
+    """The parameters that have no label in brackets, and the others stacked by their kind."""
+    unlabelled = NamedValues()
+    kinds: dict[str, NamedValues] = {}
+    for name, draws in parameters.items():
         kind, bracket, label = name.partition("[")
         if bracket:
             kinds.setdefault(kind, {})[label[:-1]] = draws
         else:
-            variables[name] = ("chain", "draw"), draws
-    labelled = {kind: (list(own), np.stack(list(own.values()), axis=-1)) for kind, own in kinds.items()}
-    for name, draws in run.saved.items():
-        at, row = problem.saved[name]
-        own = problem.reporting.random[at]
-        levels, scale = own.first.levels, float(own.scales(Scales(problem, run.parameters).factors)[row])
-        labelled[name.replace("/", "_")] = list(levels), scale * draws[..., : len(levels)]  # netCDF keeps / for groups
+            unlabelled[name] = draws
 
-    chains, length = next(iter(run.parameters.values())).shape
-    coordinates = {"chain": np.arange(chains), "draw": np.arange(length)}
-    for kind, (labels, draws) in labelled.items():
-        variables[kind] = (("chain", "draw", f"{kind}_label"), draws)
-        coordinates[f"{kind}_label"] = np.array(labels, object)
-    posterior = xr.Dataset(variables, coordinates)
-    if superchain_count(chains) < chains:
-        return posterior.assign_coords(superchain=("chain", np.arange(chains) % superchain_count(chains)))
-    return posterior
+    labelled = {}
+    for kind, by_label in kinds.items():
+        labelled[kind] = LabelledDraws(list(by_label), np.stack(list(by_label.values()), axis=-1))
+    return unlabelled, labelled
 
 
 def checks_dataset(names: list[str], draws: np.ndarray) -> xr.Dataset:
-    """From draws of (chain, draw, check, real or replicated)."""
-    variables = {name: (("chain", "draw", "check"), draws[..., k]) for k, name in enumerate(("observed", "replicated"))}
-    coordinates = {"chain": np.arange(len(draws)), "draw": np.arange(draws.shape[1]), "check": np.array(names, object)}
-    return xr.Dataset(variables, coordinates) if names else xr.Dataset()
+    """The statistics of the predictive checks, from draws of (chain, draw, check, real or replicated)."""
+    if not names:
+        return xr.Dataset()
+    dimensions = "chain", "draw", "check"
+    variables = {"observed": (dimensions, draws[..., 0]), "replicated": (dimensions, draws[..., 1])}
+    chains, length = draws.shape[:2]
+    coordinates = {"chain": np.arange(chains), "draw": np.arange(length), "check": np.array(names, object)}
+    return xr.Dataset(variables, coordinates)

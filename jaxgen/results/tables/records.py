@@ -3,61 +3,119 @@
 import numpy as np
 import pandas as pd
 
-from jaxgen.estimands.effects.report import Averages
+from jaxgen.estimands.effects.recorded import Averages
 from jaxgen.io.text.labels import as_labels
-from jaxgen.problem.problem import Problem
+from jaxgen.model.joint import Design
+from jaxgen.records.records import Records
 from jaxgen.results.tables.scales import Scales
 
+_CENSORED_KINDS = ("right", "left")  # for a `censoring` of 1 and of −1
 
-def fitted_and_residual(problem: Problem, averages: Averages, scales: Scales) -> tuple[np.ndarray, np.ndarray]:
-    """By trait and row, on the reported scale. A censored record's residual is that of its true value."""
-    records, errors = problem.records, averages.errors
-    residual = np.array([averages.deviations.get(at, errors.residual[at]) for at in range(len(errors.traits))])
-    latent, units = scales.response(), (records.units * scales.factors)[:, None]
-    for at, (family, own) in enumerate(zip(problem.design.families, errors.traits, strict=True)):
-        if at in records.hidden:
-            latent[at] = own.latent
-        elif own.latent is not None:
-            held = np.asarray(family.transformed(own.parameters, problem.design.response[at]))
-            latent[at] += (own.latent - held) * units[at] * (records.censoring[at] != 0)
-    return latent - residual * units, residual * units
+
+def fitted_and_residual(
+    records: Records, design: Design, averages: Averages, scales: Scales
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both by trait and row, on the reported scale. A censored record's residual is that of its true value."""
+    errors = averages.errors
+    units = (records.units * scales.factors)[:, None]
+    traits = range(len(errors.traits))
+    residual = np.array([averages.deviations.get(trait, errors.residual[trait]) for trait in traits]) * units
+
+    latent = scales.response()
+    for trait, (family, state) in enumerate(zip(design.families, errors.traits, strict=True)):
+        if trait in records.hidden:
+            latent[trait] = state.latent
+        elif state.latent is not None:
+            limit = np.asarray(family.transformed(state.parameters, design.response[trait]))
+            is_censored = records.censoring[trait] != 0
+            latent[trait] += (state.latent - limit) * units[trait] * is_censored
+    return latent - residual, residual
+
+
+class _TableRows:
+    """The rows of the table: one for each `input_row` that is used, and each `trait` that is recorded in it.
+
+    An input row that counts several records may have become several rows of the model. These repeats follow each
+    other, from its entry of `starts`.
+    """
+
+    def __init__(self, records: Records) -> None:
+        self._model_rows = len(records)
+        self.starts = np.flatnonzero(np.diff(records.input_rows, prepend=0))
+        self.input_row, self.trait = np.nonzero(records.observed.take(self.starts, axis=1).T)
+        self._flat_places = self.trait * self._model_rows + self.starts[self.input_row]
+
+    def first_of_repeats(self, values: np.ndarray) -> np.ndarray:
+        """A column of the table, from values by trait and row of the model."""
+        return values.take(self._flat_places)
+
+    def mean_of_repeats(self, values: np.ndarray) -> np.ndarray:
+        """A column of the table, from values by trait and row of the model."""
+        if len(self.starts) == self._model_rows:
+            return self.first_of_repeats(values).astype(float, copy=False)
+        repeats = np.diff(self.starts, append=self._model_rows)
+        means = np.add.reduceat(values, self.starts, axis=1, dtype=float) / repeats
+        return means[self.trait, self.input_row]
 
 
 def records_table(
-    problem: Problem, averages: Averages, scales: Scales, pointwise: dict[str, np.ndarray]
+    records: Records,
+    trait_names: list[str],
+    design: Design,
+    averages: Averages,
+    scales: Scales,
+    pointwise: dict[str, np.ndarray],
 ) -> pd.DataFrame:
-    """One row stands for all the records that an input row counts."""
-    records = problem.records
-    traits = range(len(problem.families))
-    first = np.flatnonzero(np.diff(records.input_rows, prepend=0))  # a row's repeats follow it
-    row, trait = np.nonzero(records.observed.take(first, 1).T)
-    places = trait * len(records) + first[row]
+    """Each record with its fit. One row stands for all the records that an input row counts.
+
+    `pointwise` holds any further columns, by trait and row.
+    """
+    rows = _TableRows(records)
+    traits = range(len(trait_names))
+    fitted, residual = fitted_and_residual(records, design, averages, scales)
     ones = np.ones(len(records))
+    weights = np.array([averages.weights.get(trait, ones) for trait in traits])
+    averaged = {"fitted": fitted, "residual": residual, "outlier_weight": weights}
+    averaged |= _memberships(averages, len(trait_names), len(records))
 
-    def at_first(values: np.ndarray) -> np.ndarray:
-        return values.take(places)
-
-    def mean_of_repeats(values: np.ndarray) -> np.ndarray:
-        if len(first) == len(records):
-            return at_first(values).astype(float, copy=False)
-        return (np.add.reduceat(values, first, axis=1, dtype=float) / np.diff(first, append=len(records)))[trait, row]
-
-    averaged = dict(zip(("fitted", "residual"), fitted_and_residual(problem, averages, scales), strict=True))
-    averaged["outlier_weight"] = np.array([averages.weights.get(at, ones) for at in traits])
-    shares = [averages.memberships.get(at, np.nan * ones[None]) for at in traits]
-    averaged["membership"] = np.array([own.sum(axis=0) for own in shares])
-    for k in range(most) if (most := max(map(len, shares))) > 1 else ():
-        averaged[f"membership_{k + 2}"] = np.array([own[k] if k < len(own) else 0 * own[0] for own in shares])
-
-    is_ordinal = np.array([at in records.categories for at in traits])
-    kinds = as_labels([kind for outcome in records.outcomes for kind in (outcome.kind, "right", "left")])  # by side
+    is_ordinal = np.array([trait in records.categories for trait in traits])
     columns = {
-        "row": records.input_rows[first][row].astype(int),
-        "trait": as_labels(problem.model.names)[trait],
-        "observed": at_first(records.response) + is_ordinal[trait],
-        "kind": kinds[3 * trait + at_first(records.censoring) % 3],
-        "count": np.add.reduceat(records.count, first).astype(int)[row],
+        "row": records.input_rows[rows.starts][rows.input_row].astype(int),
+        "trait": as_labels(trait_names)[rows.trait],
+        "observed": rows.first_of_repeats(records.response) + is_ordinal[rows.trait],  # categories count from 1
+        "kind": _kinds(records, rows),
+        "count": np.add.reduceat(records.count, rows.starts).astype(int)[rows.input_row],
     }
-    columns |= {name: mean_of_repeats(values) for name, values in averaged.items()}
-    columns |= {name: at_first(values) for name, values in pointwise.items()}
+    columns |= {name: rows.mean_of_repeats(values) for name, values in averaged.items()}
+    columns |= {name: rows.first_of_repeats(values) for name, values in pointwise.items()}
     return pd.DataFrame(columns, copy=False)
+
+
+def _kinds(records: Records, rows: _TableRows) -> pd.Index:
+    """Each record's kind: that of its trait's outcome, or the side on which it is censored."""
+    labels = []
+    for outcome in records.outcomes:
+        labels += [outcome.kind, *_CENSORED_KINDS]
+    per_trait = 1 + len(_CENSORED_KINDS)
+    return as_labels(labels)[per_trait * rows.trait + rows.first_of_repeats(records.censoring) % per_trait]
+
+
+def _memberships(averages: Averages, traits: int, rows: int) -> dict[str, np.ndarray]:
+    """By trait and row, the probability of any component but the first. It is NaN for a trait that is no mixture.
+
+    If a mixture has more than two components, those from the second on also have a column each.
+    """
+    no_mixture = np.full((1, rows), np.nan)
+    by_trait = [averages.memberships.get(trait, no_mixture) for trait in range(traits)]
+    columns = {"membership": np.array([probabilities.sum(axis=0) for probabilities in by_trait])}
+    most_components = 1 + max(len(probabilities) for probabilities in by_trait)
+    if most_components > 2:
+        for number in range(2, most_components + 1):
+            columns[f"membership_{number}"] = np.array([_of_component(number, of_trait) for of_trait in by_trait])
+    return columns
+
+
+def _of_component(number: int, from_second: np.ndarray) -> np.ndarray:
+    """One component's probabilities. They are 0 in a mixture that lacks it, and stay NaN where there is no mixture."""
+    index = number - 2
+    return from_second[index] if index < len(from_second) else 0 * from_second[0]

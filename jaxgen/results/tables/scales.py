@@ -4,28 +4,36 @@ import numpy as np
 from scipy import special
 
 from jaxgen.estimands.parameters.heritability import NamedValues
-from jaxgen.problem.problem import Problem
+from jaxgen.records.records import Records
 
 
 class Scales:
-    """By trait, a reported value is its `origin` plus its `factor` times the value on the sampler's scale."""
+    """By trait, a reported value is its entry of `origins` plus that of `factors` times the sampler's value.
 
-    def __init__(self, problem: Problem, parameters: NamedValues) -> None:
-        self._records, names = problem.records, problem.model.names
-        self._draws = {at: parameters[f"boxcox[{names[at]}]"] for at in self._records.powers}
-        self.powers = {at: float(draws.mean()) for at, draws in self._draws.items()}
-        self.factors, self.origins = np.ones(len(names)), np.zeros(len(names))
-        for at, own in self._records.powers.items():
-            self.factors[at] = own.factor(self.powers[at])
-            self.origins[at] = special.boxcox(own.geometric_mean, self.powers[at])
+    `powers` holds the reported λ of each trait that has a Box-Cox scale.
+    """
 
-    def from_own_scales(self, trait: int) -> np.ndarray | float:
-        """What carries each draw's effects from its own scale to this one."""
-        power = self._records.powers.get(trait)
-        return 1.0 if power is None else self.factors[trait] / power.factor(self._draws[trait])
+    def __init__(self, records: Records, trait_names: list[str], parameters: NamedValues) -> None:
+        self._records = records
+        self._power_draws = {trait: parameters[f"boxcox[{trait_names[trait]}]"] for trait in records.powers}
+        self.powers = {trait: float(draws.mean()) for trait, draws in self._power_draws.items()}
+        self.factors = np.ones(len(trait_names))
+        self.origins = np.zeros(len(trait_names))
+        for trait, scale in records.powers.items():
+            self.factors[trait] = scale.factor(self.powers[trait])
+            self.origins[trait] = special.boxcox(scale.geometric_mean, self.powers[trait])
+
+    def factor_by_draw(self, trait: int) -> np.ndarray | float:
+        """What carries each draw's effects from the scale of that draw's λ to the reported one."""
+        scale = self._records.powers.get(trait)
+        if scale is None:
+            return 1.0
+        return self.factors[trait] / scale.factor(self._power_draws[trait])
 
     def response(self) -> np.ndarray:
+        """A copy of the records on the reported scales, by trait and row."""
         response = self._records.response.copy()
-        for at, power in self.powers.items():
-            response[at] = special.boxcox(np.where(self._records.observed[at], response[at], 1), power)
+        for trait, power in self.powers.items():
+            positive = np.where(self._records.observed[trait], response[trait], 1)
+            response[trait] = special.boxcox(positive, power)
         return response

@@ -1,0 +1,39 @@
+"""The reliabilities of breeding values: 1 − PEV / var(u), where PEV is the prediction error variance."""
+
+import numpy as np
+
+from jaxgen.estimands.effects.reporting import Reported
+from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.parameters.matrix_entries import with_source
+from jaxgen.results.tables.scales import Scales
+
+
+def reliabilities(genetic: Reported, error_sds: np.ndarray, parameters: NamedValues, scales: Scales) -> np.ndarray:
+    """By component and then by named animal. It is 0 where an effect has no prior variance.
+
+    `error_sds` are the SDs of the prediction errors on the sampler's scale, by component and level.
+    """
+    prior_variances = _prior_variances(genetic, parameters, scales)
+    named = len(genetic.first.levels)
+    error_variances = (error_sds[:, :named] * genetic.scales(scales.factors)[:, None]).ravel() ** 2
+    unexplained = np.divide(
+        error_variances, prior_variances, out=np.ones(len(prior_variances)), where=prior_variances != 0
+    )
+    del error_variances  # as large as the table's columns
+    return np.maximum(1 - unexplained, 0)
+
+
+def _prior_variances(genetic: Reported, parameters: NamedValues, scales: Scales) -> np.ndarray:
+    """var(u) by component and then by named animal, at the parameters' posterior means, summed over any breeds."""
+    means = {name: float(np.mean(draws)) for name, draws in parameters.items()}
+    total = np.zeros(1)
+    for term in genetic.terms.values():
+        variances = []
+        for name, component in zip(genetic.components, genetic.leading_components(term), strict=True):
+            draws = parameters[f"var[{with_source(name, component.source)}]"]
+            if component.is_on_mean:
+                draws = draws * scales.factor_by_draw(component.trait) ** 2
+            variances.append(np.mean(draws))
+        diagonal = term.relationship_at(means).variances()
+        total = total + np.outer(variances, diagonal[: len(term.levels)]).ravel()
+    return total
