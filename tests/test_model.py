@@ -107,23 +107,23 @@ def known_parameters(formula, case, **matrices):
 
 def test_heritabilities_of_a_maternal_model():
     genetic = [[30, -8], [-8, 20]], ["y.animal", "y.maternal"]
-    found = known_parameters(
+    named = known_parameters(
         "y ~ animal(id) + maternal(dam) + (1 | dam) + (1 | id)",
         cases.case("maternal"),
         genetic=genetic, dam=(5, None), id=(3, None), residual=(50, None),
     )  # fmt: skip
     total = 30 + 20 - 8 + 5 + 3 + 50
-    assert (found["h2[y]"], found["h2_maternal[y]"]) == pytest.approx((30 / total, 20 / total))
-    assert found["repeatability[y]"] == pytest.approx(33 / total)
-    assert found["cor_direct_maternal[y]"] == pytest.approx(-8 / 600**0.5)
+    assert (named["h2[y]"], named["h2_maternal[y]"]) == pytest.approx((30 / total, 20 / total))
+    assert named["repeatability[y]"] == pytest.approx(33 / total)
+    assert named["cor_direct_maternal[y]"] == pytest.approx(-8 / 600**0.5)
 
 
 def test_heritabilities_of_a_sire_and_grandsire_model():
     genetic = [[5, 2], [2, 3]], ["y.sire", "y.mgs"]
-    found = known_parameters("y ~ sire(sire) + mgs(mgs)", cases.case("sires"), genetic=genetic, residual=(72, None))
-    assert (found["var[y.direct]"], found["var[y.maternal]"]) == pytest.approx((20, 5 - 8 + 12))
-    assert found["cov[y.direct,y.maternal]"] == pytest.approx(8 - 10)
-    assert (found["h2[y]"], found["h2_maternal[y]"]) == pytest.approx((20 / 80, 9 / 80))
+    named = known_parameters("y ~ sire(sire) + mgs(mgs)", cases.case("sires"), genetic=genetic, residual=(72, None))
+    assert (named["var[y.direct]"], named["var[y.maternal]"]) == pytest.approx((20, 5 - 8 + 12))
+    assert named["cov[y.direct,y.maternal]"] == pytest.approx(8 - 10)
+    assert (named["h2[y]"], named["h2_maternal[y]"]) == pytest.approx((20 / 80, 9 / 80))
 
 
 def test_an_independent_term_whose_name_would_clash_is_marked():

@@ -22,17 +22,25 @@ def relationships(problem):
     """Each term's matrix among the named levels that the chain holds."""
     for term in problem.terms:
         named = term.held < len(term.levels)
-        ids, matrix = term.levels[term.held[named]], np.linalg.inv(term.arrays.precision.as_sparse().toarray())
+        ids = term.levels[term.held[named]]
+        matrix = np.linalg.inv(term.arrays.precision.as_sparse().toarray())
         yield term.matrix.components[0].source, pd.DataFrame(matrix[np.ix_(named, named)], ids, ids)
 
 
 @st.composite
 def crossbred_pedigrees(draw):
     size = draw(st.integers(4, 12))
-    parents = [[draw(st.sampled_from(["", *map(str, range(1, k))])) for _ in range(2)] for k in range(3, size + 1)]
-    table = pd.DataFrame([["", ""]] * 2 + parents, columns=["sire", "dam"])
-    first = [1, 0, *(draw(st.sampled_from([0, 0.25, 1])) if own == ["", ""] else np.nan for own in parents)]
-    return table.assign(id=[str(k + 1) for k in range(size)], A=first, B=1 - np.array(first))
+    ids = [str(number) for number in range(1, size + 1)]
+    unknown = ["", ""]
+    parents = [unknown, unknown]
+    shares_of_a = [1, 0]
+    for animal in range(2, size):
+        older_or_unknown = st.sampled_from(["", *ids[:animal]])
+        parents.append([draw(older_or_unknown), draw(older_or_unknown)])
+        is_founder = parents[-1] == unknown
+        shares_of_a.append(draw(st.sampled_from([0, 0.25, 1])) if is_founder else np.nan)
+    table = pd.DataFrame(parents, columns=["sire", "dam"])
+    return table.assign(id=ids, A=shares_of_a, B=1 - np.array(shares_of_a))
 
 
 @given(crossbred_pedigrees())
@@ -42,7 +50,7 @@ def test_the_parts_of_breeds_add_up_to_the_tabular_method(pedigree):
     problem = read_problem("y ~ animal(id)", data=data, pedigree=source, breeds=["B", "A"])
     shares = pedigree.set_index("id")["A"].dropna().to_dict()
     expected = dense.multibreed(pedigree, shares, np.array(list(SOURCES.values())))[0]
-    total = sum(SOURCES[source] * own.reindex_like(expected).fillna(0) for source, own in relationships(problem))
+    total = sum(SOURCES[source] * part.reindex_like(expected).fillna(0) for source, part in relationships(problem))
     np.testing.assert_allclose(total, expected, atol=1e-9)
 
 
@@ -55,22 +63,26 @@ def test_breeds_give_blup_and_their_covariates():
     case = replace(case, top={"breeds": ["A", "B"]}, sections=sections, priors=priors)
     fit = run(case)
     assert_matches_dense_solve(fit, case, genetic=g / case.typical("genetic").item())
-    found = fit.breeding_values().set_index("id")
+    ebvs = fit.breeding_values().set_index("id")
     np.testing.assert_allclose(
-        found["reliability"], (1 - found["sd"] ** 2 / np.diag(g.loc[found.index, found.index])).clip(0)
+        ebvs["reliability"], (1 - ebvs["sd"] ** 2 / np.diag(g.loc[ebvs.index, ebvs.index])).clip(0)
     )
 
     formula = "y ~ share(a) + heterozygosity() + epistasis() + animal(id)"
     records = read_problem(formula, data=case.data, pedigree=case.pedigree, breeds=["A", "B"]).records
     sire, dam = np.array([lineage[animal] for animal in case.data["id"]]).T
-    expected = (sire + dam) / 2, sire * (1 - dam) + dam * (1 - sire), (sire + dam) / 2 * (1 - (sire + dam) / 2)
-    np.testing.assert_allclose([values for own in records.variables.values() for values in own.values()], expected)
+    share = (sire + dam) / 2
+    heterozygosity = sire * (1 - dam) + dam * (1 - sire)
+    expected = share, heterozygosity, share * (1 - share)
+    covariates = [values for reading in records.variables.values() for values in reading.values()]
+    np.testing.assert_allclose(covariates, expected)
 
 
 @pytest.mark.parametrize("method", ["fit", "solve"])
 def test_mrodes_multibreed_example(shared, method):
     folder = shared / "data/mrode/multibreed"
-    book, pedigree = json.loads((folder / "reference.json").read_text()), pd.read_csv(folder / "pedigree.csv")
+    book = json.loads((folder / "reference.json").read_text())
+    pedigree = pd.read_csv(folder / "pedigree.csv")
     names = {"breed1": "animal.one", "breed2": "animal.two", "segregation": "animal.one:two", "residual": "residual"}
     result = getattr(jaxgen, method)(
         "y ~ factor(herd) + share(two) + animal(id)",
@@ -81,26 +93,33 @@ def test_mrodes_multibreed_example(shared, method):
         cycles=50_000,
         quiet=True,
     )
-    values, found = book["values"], result.breeding_values().set_index("id")
+    values = book["values"]
+    ebvs = result.breeding_values().set_index("id")
     expected = sum(pd.Series(values[part]) for part in ("a1", "a2", "a12"))
-    assert ((found["mean"] - expected).abs() < bound(14) * found["mcse"] + 3 * book["tolerance"]).all()
-    effects, breed = result.effects().drop(index=1), values["breed"]
-    error = (method == "fit") * bound(14) * effects["sd"] / np.sqrt(4 * 50_000 / 5) + 2 * book["tolerance"]
+    assert ((ebvs["mean"] - expected).abs() < bound(14) * ebvs["mcse"] + 3 * book["tolerance"]).all()
+    effects = result.effects().drop(index=1)
+    breed = values["breed"]
+    error = 2 * book["tolerance"]
+    if method == "fit":
+        error += bound(14) * effects["sd"] / np.sqrt(4 * 50_000 / 5)
     assert ((effects["mean"] - [breed["1"], values["herd"]["2"], breed["2"] - breed["1"]]).abs() < error).all()
 
 
 def test_the_crossbred_example_and_what_it_publishes(tmp_path):
     fit = fit_example("crossbred", tmp_path, cycles=300)
-    first, second, between = (fit.draws(f"var[gain.animal.{own}]") for own in ("Hereford", "Nelore", "Hereford:Nelore"))
-    np.testing.assert_allclose(fit.draws("genetic_variance[gain.F2]"), (first + second) / 2 + between)
+    hereford = fit.draws("var[gain.animal.Hereford]")
+    nelore = fit.draws("var[gain.animal.Nelore]")
+    segregation = fit.draws("var[gain.animal.Hereford:Nelore]")
+    np.testing.assert_allclose(fit.draws("genetic_variance[gain.F2]"), (hereford + nelore) / 2 + segregation)
     ratio = fit.draws("ratio[gain.share(Nelore)]") ** 0.5 * fit.draws("ratio[gain.heterozygosity()]")
     np.testing.assert_allclose(
         fit.draws("residual_variance[gain.F1]"), fit.draws("residual_variance[gain.Hereford]") * ratio
     )
-    phenotypic = second + fit.draws("residual_variance[gain.Nelore]") + fit.draws("var[gain.herd:year]")
-    np.testing.assert_allclose(fit.draws("h2[gain.Nelore]"), second / phenotypic)
+    phenotypic = nelore + fit.draws("residual_variance[gain.Nelore]") + fit.draws("var[gain.herd:year]")
+    np.testing.assert_allclose(fit.draws("h2[gain.Nelore]"), nelore / phenotypic)
 
-    born, trend = pd.read_csv(tmp_path / "pedigree.csv")["born"], fit.trend().set_index("level")
+    born = pd.read_csv(tmp_path / "pedigree.csv")["born"]
+    trend = fit.trend().set_index("level")
     np.testing.assert_allclose(trend["mean"], fit.breeding_values()["mean"].groupby(born).mean(), atol=1e-4)
     assert trend.loc["2019", ["mean", "sd"]].abs().max() < 1e-4 < trend["sd"].drop("2019").min()
 
@@ -108,7 +127,8 @@ def test_the_crossbred_example_and_what_it_publishes(tmp_path):
 def test_groups_give_blup_and_an_index_sums_components():
     case = cases.case("maternal")
     pedigree = cases.case("crosses").pedigree
-    q, a = dense.group_shares(pedigree, ["s", "d"]), dense.relationships(pedigree)
+    q = dense.group_shares(pedigree, ["s", "d"])
+    a = dense.relationships(pedigree)
     publish = {"index": {"total": {"y.animal": 2, "w.animal": -1}}}
     case = replace(case, pedigree=pedigree, top={"groups": ["s", "d"], "publish": publish})
     fit = run(case)
@@ -117,6 +137,11 @@ def test_groups_give_blup_and_an_index_sums_components():
     np.testing.assert_allclose(draws["total"], 2 * draws["y.animal"] - draws["w.animal"], atol=1e-4)
     assert fit.summary().loc["var[total]", "mean"] == pytest.approx([2, 0, -1] @ case.typical("genetic") @ [2, 0, -1])
     assert set(fit.effects().query("component == 'w.animal.group'")["level"]) == {"new", "old"}
+
+
+def as_digits(codes):
+    """Each parent's group, counted from 1, or a dash where it has none."""
+    return "".join(str(code + 1).replace("0", "-") for code in codes)
 
 
 FAMILY = {"id": list("abcde"), "sire": ["", "", "a", "", "c"], "dam": ["", "", "", "b", "x"]}
@@ -142,7 +167,7 @@ def test_each_form_of_groups(groups, columns, sires, dams):
         "y ~ animal(id)", data={"id": list("cde"), "y": [1, 2, 4]}, pedigree=FAMILY | columns, groups=groups
     )
     codes = problem.population.groups(problem.model).codes
-    assert ["".join(str(code + 1).replace("0", "-") for code in own) for own in codes] == [sires, dams]
+    assert [as_digits(of_parents) for of_parents in codes] == [sires, dams]
 
 
 def test_a_users_matrix_gives_blup_in_place_of_the_pedigree_and_beside_it():
@@ -159,14 +184,16 @@ def test_a_users_matrix_gives_blup_in_place_of_the_pedigree_and_beside_it():
 
 
 def test_the_random_regression_example_and_its_heritability_along_the_covariate(tmp_path):
-    fit, dim = fit_example("curves", tmp_path, cycles=600), pd.read_csv(tmp_path / "data.csv")["dim"]
-    for day, slope in (dim.min(), -(1.5**0.5)), (dim.max(), 1.5**0.5):
-        genetic, permanent = (
-            fit.draws(f"var[{a}]")
-            + 2 * slope * fit.draws(f"cov[{a},{a}.dim_1]")
-            + slope**2 * fit.draws(f"var[{a}.dim_1]")
-            for a in ("milk.animal", "milk.id")
-        )
+    fit = fit_example("curves", tmp_path, cycles=600)
+    dim = pd.read_csv(tmp_path / "data.csv")["dim"]
+
+    def variance_at(covariate, term):
+        covariance = fit.draws(f"cov[{term},{term}.dim_1]")
+        return fit.draws(f"var[{term}]") + 2 * covariate * covariance + covariate**2 * fit.draws(f"var[{term}.dim_1]")
+
+    for day, legendre in (dim.min(), -(1.5**0.5)), (dim.max(), 1.5**0.5):
+        genetic = variance_at(legendre, "milk.animal")
+        permanent = variance_at(legendre, "milk.id")
         np.testing.assert_allclose(fit.draws(f"genetic_variance[milk.dim={day}]"), genetic)
         np.testing.assert_allclose(
             fit.draws(f"h2[milk.dim={day}]"), genetic / (genetic + permanent + fit.draws("var[milk.residual]"))

@@ -20,18 +20,22 @@ PAIR = ("x ~ (1 | pen)", "y ~ (1 | pen)")
 
 @given(st.permutations(range(5)), st.lists(st.booleans(), min_size=6, max_size=6), st.integers(0, 99))
 def test_a_form_is_its_structural_equations(order, present, seed):
-    """Four components in any acyclic paths, and one outside them that is correlated with their own parts."""
-    rng, arrows = np.random.default_rng(seed), [(order[a], order[b]) for b in range(4) for a in range(b)]
-    paths = tuple(a for a, kept in zip(arrows, present, strict=True) if kept)
-    pairs = tuple((k, order[4]) for k in order[:4])
-    slopes, own, direct = rng.normal(size=len(paths)), np.eye(5), np.zeros((5, 5))
-    own[order[4], order[:4]] = own[order[:4], order[4]] = rng.uniform(-0.4, 0.4, 4)
-    own *= np.outer(*[rng.uniform(0.5, 2, 5)] * 2)
+    """Four components in any acyclic paths, and one outside them that is correlated with their unexplained parts."""
+    rng = np.random.default_rng(seed)
+    arrows = [(order[earlier], order[later]) for later in range(4) for earlier in range(later)]
+    paths = tuple(arrow for arrow, kept in zip(arrows, present, strict=True) if kept)
+    pairs = tuple((component, order[4]) for component in order[:4])
+    slopes = rng.normal(size=len(paths))
+    unexplained = np.eye(5)
+    unexplained[order[4], order[:4]] = unexplained[order[:4], order[4]] = rng.uniform(-0.4, 0.4, 4)
+    sds = rng.uniform(0.5, 2, 5)
+    unexplained *= np.outer(sds, sds)
+    direct = np.zeros((5, 5))
     for (cause, effect), slope in zip(paths, slopes, strict=True):
         direct[effect, cause] = slope
-    covariance = np.linalg.solve(np.eye(5) - direct, np.linalg.solve(np.eye(5) - direct, own).T)
-    for found, expected in zip(regress(covariance, paths), (slopes, own), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-8)
+    covariance = np.linalg.solve(np.eye(5) - direct, np.linalg.solve(np.eye(5) - direct, unexplained).T)
+    for recovered, expected in zip(regress(covariance, paths), (slopes, unexplained), strict=True):
+        np.testing.assert_allclose(recovered, expected, atol=1e-8)
     form = Form(np.zeros(9 + len(paths)), pairs, paths, tuple(range(9 + len(paths))), ())
     np.testing.assert_allclose(form.covariance(form.coordinates(covariance)), covariance, atol=1e-8)
 
@@ -42,39 +46,41 @@ def test_only_the_independent_part_of_a_mean_shrinks():
         posterior = jaxgen.Posterior(case.model(), precision="float64")
         position = posterior.start().position._replace(residual_root=np.array([[0.8, 0], [0.5, 0.6]]))
         errors = posterior.design.errors(position)
-        found = -0.5 * float(posterior.design.deviance(errors))
-    problem, expected = posterior.problem, 0.0
+        log_likelihood = -0.5 * float(posterior.design.deviance(errors))
+    problem = posterior.problem
     units = problem.parameters.matrices[-1].units / problem.records.units
     r = position.residual_root @ position.residual_root.T * np.outer(units, units)
-    for residual, seen, items in zip(
-        np.asarray(errors.residual).T, problem.records.observed.T, case.data["n"], strict=True
-    ):
-        own = r - np.diag([(1 - 1 / items) * (r[0, 0] - r[0, 1] ** 2 / r[1, 1]), 0])
-        expected += stats.multivariate_normal.logpdf(residual[seen], cov=own[np.ix_(seen, seen)])
-    assert found == pytest.approx(expected)
+    independent_part = r[0, 0] - r[0, 1] ** 2 / r[1, 1]
+    residuals = np.asarray(errors.residual).T
+    expected = 0.0
+    for residual, seen, items in zip(residuals, problem.records.observed.T, case.data["n"], strict=True):
+        of_mean = r - np.diag([(1 - 1 / items) * independent_part, 0])
+        expected += stats.multivariate_normal.logpdf(residual[seen], cov=of_mean[np.ix_(seen, seen)])
+    assert log_likelihood == pytest.approx(expected)
 
 
 def two_traits(rows=600):
     rng = np.random.default_rng(0)
     pen = rng.integers(60, size=rows)
     x = rng.normal(size=60)[pen] + rng.normal(size=rows)
-    return pd.DataFrame(
-        {"pen": [f"p{k}" for k in pen], "x": x, "y": 0.5 * x + rng.normal(size=60)[pen] + rng.normal(size=rows)}
-    )
+    y = 0.5 * x + rng.normal(size=60)[pen] + rng.normal(size=rows)
+    return pd.DataFrame({"pen": [f"p{number}" for number in pen], "x": x, "y": y})
 
 
 def test_the_recursive_and_the_ordinary_model_agree_under_matching_priors():
-    """A prior for one variance gives every parameter its own, so one chain moves correlations and the other λs."""
+    """A prior for one variance gives every parameter a prior, so one chain moves correlations and the other λs."""
     prior = {f"var[x.{level}]": {"half_t": {"scale": 1}} for level in ("pen", "residual")}
     ordinary, recursive = (
         jaxgen.fit(jaxgen.Model(*PAIR, data=two_traits(), prior=prior, recursion=recursion), ess=4000, quiet=True)
         for recursion in (None, {"paths": "x -> y"})
     )
-    one, other = ordinary.summary(), recursive.summary().loc[ordinary.summary().index]
+    one = ordinary.summary()
+    other = recursive.summary().loc[one.index]
     assert ((one["mean"] - other["mean"]) / np.hypot(one["mcse"], other["mcse"])).abs().max() < bound(len(one))
     for level in "pen", "residual":
         pair = f"[x.{level},y.{level}]"
-        slope, cause = recursive.draws(f"lambda{pair}"), recursive.draws(f"var[x.{level}]")
+        slope = recursive.draws(f"lambda{pair}")
+        cause = recursive.draws(f"var[x.{level}]")
         np.testing.assert_allclose(slope, recursive.draws(f"cov{pair}") / cause)
         np.testing.assert_allclose(
             recursive.draws(f"var_own[y.{level}]") + slope**2 * cause, recursive.draws(f"var[y.{level}]")
@@ -96,8 +102,9 @@ def test_recursion_on_observed_values_is_one_lambda_for_all_levels():
         "var_total[y.pen]": "var[y.pen]",
         "cor_total[x.pen,y.pen]": "cor[x.pen,y.pen]",
     }
-    for ours, theirs in names.items():
-        one, other = observed.summary().loc[ours], equal.summary().loc[theirs]
+    for name_if_observed, name_if_equal in names.items():
+        one = observed.summary().loc[name_if_observed]
+        other = equal.summary().loc[name_if_equal]
         assert abs(one["mean"] - other["mean"]) < 0.25 * one["sd"] + bound(3) * np.hypot(one["mcse"], other["mcse"])
     assert "cov[x.pen,y.pen]" not in observed.summary().index
 
@@ -142,24 +149,25 @@ def test_known_parameters_stay_and_a_single_prior_is_followed():
         quiet=True,
     )
     assert fit.summary().loc["ratio[y.sex=M]", ["mean", "sd"]].tolist() == [4, 0]
-    grid, weights = np.linspace(0.01, 20, 4000), np.where(sex == "M", 0.25, 1)
+    grid = np.linspace(0.01, 20, 4000)
+    weights = np.where(sex == "M", 0.25, 1)
     squares = weights @ (y - np.average(y, weights=weights)) ** 2
     density = stats.gamma.pdf(grid, 3, scale=0.5) * grid ** (-11 / 2) * np.exp(-squares / (2 * grid))
-    found = fit.summary().loc["var[y.residual]"]
-    assert abs(found["mean"] - np.average(grid, weights=density)) < bound(1) * found["mcse"]
+    variance = fit.summary().loc["var[y.residual]"]
+    assert abs(variance["mean"] - np.average(grid, weights=density)) < bound(1) * variance["mcse"]
 
 
 def test_zeros_leave_the_summary_however_they_are_stated(tmp_path):
-    model, names = write_example("maternal", tmp_path, scale=0.1), ["weaning.animal", "weaning.maternal"]
+    model = write_example("maternal", tmp_path, scale=0.1)
+    names = ["weaning.animal", "weaning.maternal"]
     known = {"known": {f"cov[{names[1]}, {names[0]}]": 0}}
     for keys in (
         {"covariance": {"genetic": {"structure": "diagonal"}}},
         {"covariance": {"genetic": {"zero": names}}},
         known,
     ):
-        assert not any(
-            name.startswith(("cov[", "cor[")) for name in jaxgen.Posterior(model, **keys).problem.parameters.names
-        )
+        in_summary = jaxgen.Posterior(model, **keys).problem.parameters.names
+        assert not any(name.startswith(("cov[", "cor[")) for name in in_summary)
 
 
 @pytest.mark.parametrize(
