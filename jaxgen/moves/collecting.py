@@ -1,4 +1,4 @@
-"""Summing what the rows say into the cells of a term."""
+"""Summing the rows' working weights and scores into the cells of a term: Z′DZ and Z′g."""
 
 from __future__ import annotations
 
@@ -16,7 +16,11 @@ from jaxgen.moves.move import State
 
 
 class Collector(eqx.Module):
-    """Where weights never change and rows are alike, a cell's precision is R⁻¹ times `products` summed once."""
+    """Gives the working likelihood of each cell.
+
+    If weights never change and all rows hold the same traits, a cell's working weights are R⁻¹ times the `products` of
+    its weighted covariates, which are summed only once. Otherwise `products` is None.
+    """
 
     products: Float[Data, "feature feature cell"] | None
 
@@ -25,16 +29,20 @@ class Collector(eqx.Module):
         is_constant = design.residuals.patterns.complete and all(family.has_fixed_weights for family in design.families)
         if not is_constant or grouping.only_row is not None:
             return cls(None)
-        scaled = design.residuals.scale[list(grouping.predictors)]
-        scaled = scaled if grouping.covariates is None else scaled * grouping.covariates
-        return cls(
-            np.array([[np.bincount(grouping.cell + 1, a * b, grouping.size + 1)[1:] for b in scaled] for a in scaled])
-        )
+
+        def sum_by_cell(by_row: np.ndarray) -> np.ndarray:
+            return np.bincount(grouping.cell + 1, by_row, grouping.size + 1)[1:]  # without the rows of cell −1
+
+        weighted = design.residuals.scale[list(grouping.predictors)]
+        if grouping.covariates is not None:
+            weighted = weighted * grouping.covariates
+        return cls(np.array([[sum_by_cell(first * second) for second in weighted] for first in weighted]))
 
     def __call__(self, grouping: Grouping, state: State, design: Design) -> WorkingLikelihood:
-        cells = grouping.to_cells(state.working_likelihood(design))
+        by_cell = grouping.to_cells(state.working_likelihood(design))
         if self.products is None:
-            return cells
+            return by_cell
+        by_trait = design.residuals.row_precisions(state.position.residual_root)
+        by_feature = pick(pick(by_trait, grouping.predictors), grouping.predictors, axis=1)
         # The compiler drops the sum over rows that this replaces.
-        inverse = design.residuals.row_precisions(state.position.residual_root)
-        return cells._replace(weights=self.products * pick(pick(inverse, grouping.predictors), grouping.predictors, 1))
+        return by_cell._replace(weights=self.products * by_feature)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
@@ -19,6 +19,9 @@ from jaxgen.model.working_likelihood import WorkingLikelihood
 RELAXATION = -0.75
 """The correlation of a new value with the old, about their conditional mean. 0 would be a plain Gibbs draw."""
 
+ROOT_RELAXATION = -0.9
+"""That correlation for the moves that rescale effects or residuals together with their covariance matrix."""
+
 
 class State(NamedTuple):
     """A position with its residuals, which each move keeps up to date."""
@@ -28,6 +31,7 @@ class State(NamedTuple):
 
     @classmethod
     def at(cls, position: Position, design: Design) -> State:
+        """The state with its residuals computed afresh."""
         return cls(position, design.residual(position))
 
     @property
@@ -35,6 +39,7 @@ class State(NamedTuple):
         return Errors(self.residual, self.position.residual_root, self.position.traits)
 
     def working_likelihood(self, design: Design) -> WorkingLikelihood:
+        """The working weights and score of each row."""
         return design.working_likelihood(self.errors)
 
 
@@ -49,7 +54,10 @@ class Move(eqx.Module):
 
 
 class Cycle(Move):
-    """Moves, one after another. The residuals are computed afresh, so that rounding cannot build up in them."""
+    """One iteration of the sampler. Each of its moves leaves the posterior unchanged, so they all do (Tierney 1994).
+
+    The residuals are first computed afresh, so that rounding cannot build up in them.
+    """
 
     moves: tuple[Move, ...]
 
@@ -58,7 +66,10 @@ class Cycle(Move):
 
 
 class Repeat(Move):
-    """Moves that are worth making several times for each turn of the dearer ones."""
+    """Makes its moves in turn, `count` times over, which leaves the posterior unchanged just as a `Cycle` does.
+
+    It holds the moves that are worth making several times for each turn of the more expensive ones.
+    """
 
     moves: tuple[Move, ...]
     count: int = eqx.field(static=True)
@@ -76,18 +87,29 @@ def _in_turn(moves: tuple[Move, ...], noise: Noise, state: State, design: Design
 def gaussian_step(
     normal: Float[Array, "n *batch"], conditional: WorkingLikelihood, relaxation: float = RELAXATION
 ) -> Array:
-    """The change that Adler's (1981) overrelaxation makes, given a Gaussian's precision and its gradient here.
+    """The change that Adler's (1981) overrelaxation makes, given a Gaussian's precision C and its gradient g here:
+
+        Δ ~ N((1 − α) C⁻¹g, (1 − α²) C⁻¹),    where α is the `relaxation`
 
     The step overshoots the mean, so that a chain keeps its direction where plain draws would wander back and forth.
-    It is reversible with respect to that Gaussian.
+    It is reversible with respect to that Gaussian. `normal` holds standard normal draws.
     """
     root = blocks.cholesky(conditional.weights)
     to_mean = blocks.solve_lower(root, conditional.score)
     return blocks.solve_upper(root, (1 - relaxation) * to_mean + math.sqrt(1 - relaxation**2) * normal)
 
 
+def restricted_step(
+    normal: Float[Array, "n batch"], conditional: WorkingLikelihood, is_free: Bool[Array, "n batch"]
+) -> Array:
+    """A `gaussian_step` in the free coordinates alone."""
+    precision = jnp.where(is_free[:, None] & is_free, conditional.weights, blocks.identity(conditional.weights))
+    step = gaussian_step(normal, WorkingLikelihood(precision, conditional.score * is_free))
+    return jnp.where(is_free, step, 0)
+
+
 class Overrelaxation(NamedTuple):
-    """`gaussian_step`, made ready before the gradient is known."""
+    """A `gaussian_step` that is made ready before the gradient is known. It is `gain` × gradient + `noise`."""
 
     gain: Float[Array, "n n batch"]
     noise: Float[Array, "n batch"]
@@ -102,17 +124,6 @@ class Overrelaxation(NamedTuple):
         return blocks.times(self.gain, gradient) + self.noise
 
 
-def with_standard_prior(working_likelihood: WorkingLikelihood, values: Float[Array, "n *batch"]) -> WorkingLikelihood:
-    """The full conditional of N(0, I) effects that now have these values."""
-    return WorkingLikelihood(
-        working_likelihood.weights + blocks.identity(working_likelihood.weights), working_likelihood.score - values
-    )
-
-
-def restricted_step(normal: Float[Array, "n batch"], conditional: WorkingLikelihood, free: Array) -> Array:
-    """A Gaussian step in the free coordinates alone."""
-    precision = jnp.where(free[:, None] & free, conditional.weights, blocks.identity(conditional.weights))
-    return jnp.where(free, gaussian_step(normal, WorkingLikelihood(precision, conditional.score * free)), 0)
-
-
-ROOT_RELAXATION = -0.9
+def with_standard_prior(likelihood: WorkingLikelihood, values: Float[Array, "n *batch"]) -> WorkingLikelihood:
+    """The precision and gradient of the full conditional of N(0, I) effects that now have these values."""
+    return WorkingLikelihood(likelihood.weights + blocks.identity(likelihood.weights), likelihood.score - values)

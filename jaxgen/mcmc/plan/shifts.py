@@ -1,116 +1,182 @@
-"""Finding the terms that are confounded, and the moves that free them."""
+"""Finding the terms that are confounded, and the moves that shift effects between them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxgen.design.random import Feature, LabelledTerm
+from jaxgen.design.fixed.basis import Basis
+from jaxgen.design.fixed.effects import FixedEffects
+from jaxgen.design.random import LabelledTerm
+from jaxgen.design.term_components import Feature
 from jaxgen.linalg.aliasing import independent_columns
 from jaxgen.model.grouping import Grouping
+from jaxgen.model.joint import Design
 from jaxgen.model.terms import Columns
 from jaxgen.moves.effects.shifts import ShiftAgainstColumns, ShiftNested
 from jaxgen.moves.move import Move
-from jaxgen.moves.terms.steps import AbsorbedPermanentEnvironment
-from jaxgen.problem.problem import Problem
-from jaxgen.spec.trait import LOGVAR
 
-_MOST_GROUP_PROFILES, _MOST_ENTRIES = 48, 2e7  # beyond these, neighbouring groups share a profile
-_NEARLY_MIMICKED = 0.5  # of a column's length
+# Beyond either limit, neighbouring unknown-parent groups share a profile.
+_MOST_GROUP_PROFILES = 48
+_MOST_PROFILE_ENTRIES = 2e7
 
+# A fit mimics a column if it leaves less than such a share of the column's length.
+_EXACTLY = 1e-9
+_NEARLY = 0.5
 
-def plan_shifts(problem: Problem) -> Iterator[Move]:
-    for at in range(len(problem.terms)):
-        yield from _nested_shifts(at, problem)
-        if not problem.terms[at].estimates_parameters:
-            yield from _column_shifts(at, problem)
+_LEAST_SUM_OF_SQUARES = 1e-300  # keeps a level without records from a division by 0
 
 
-def _within(inner: Grouping, outer: Grouping) -> np.ndarray | None:
-    """The outer cell of each inner cell, if none lies in two."""
-    both = (inner.cell >= 0) & (outer.cell >= 0)
-    within = np.zeros(inner.size, int)
-    within[inner.cell[both]] = outer.cell[both]
-    return within if (within[inner.cell[both]] == outer.cell[both]).all() else None
+def plan_shifts(terms: list[LabelledTerm], fixed: FixedEffects, design: Design) -> Iterator[Move]:
+    for term_index, term in enumerate(terms):
+        if term.is_independent:
+            yield from _nested_shifts(term_index, terms, fixed)
+        if not term.estimates_parameters:
+            yield from _shift_against_columns(term_index, term, fixed, design)
 
 
-def find_permanent_environment(related: LabelledTerm, terms: list[LabelledTerm]) -> AbsorbedPermanentEnvironment | None:
-    pairs, cells = zip(related.arrays.features, related.matrix.components, strict=True), related.arrays.grouping
-    features = [related.features[k] for k in sorted({feature for feature, c in pairs if c.part != LOGVAR})]
-    for at, term in enumerate(() if related.is_independent else terms):
-        levels = term.arrays.grouping
-        if term.is_independent and set(term.features) <= set(features) and (levels.cell >= 0).all():
-            if (level_of_cell := _within(cells, levels)) is None:
-                continue
-            cell_of_level = np.full(levels.size, -1)
-            cell_of_level[level_of_cell] = np.arange(cells.size)
-            if (cell_of_level[levels.cell] == cells.cell).all():
-                return AbsorbedPermanentEnvironment(
-                    at, tuple(map(features.index, term.features)), level_of_cell, cell_of_level
-                )
-    return None
+def outer_cells(inner: Grouping, outer: Grouping) -> np.ndarray | None:
+    """The outer cell that each inner cell lies within, or None if any lies in two."""
+    is_in_both = (inner.cell >= 0) & (outer.cell >= 0)
+    outer_cell = np.zeros(inner.size, int)
+    outer_cell[inner.cell[is_in_both]] = outer.cell[is_in_both]
+    is_nested = (outer_cell[inner.cell[is_in_both]] == outer.cell[is_in_both]).all()
+    return outer_cell if is_nested else None
 
 
-def _nested_shifts(at: int, problem: Problem) -> Iterator[Move]:
-    inner, fixed = problem.terms[at], problem.fixed
-    if not inner.is_independent:
-        return
-    outers: list[tuple[int, bool, Grouping, list[Feature]]] = [
-        *((k, True, factor.grouping, fixed.factor_features[k]) for k, factor in enumerate(fixed.factors)),
-        *(
-            (k, False, t.arrays.grouping, t.features)
-            for k, t in enumerate(problem.terms)
-            if t.is_independent and k != at
-        ),
-    ]
-    for outer, is_fixed, grouping, features in outers:
-        shared = [feature for feature in inner.features if feature in features and not feature[1]]
-        if shared and (within := _within(inner.arrays.grouping, grouping)) is not None:
-            components = (tuple(map(own.index, shared)) for own in (inner.features, features))
-            members = 1.0 * np.bincount(within, minlength=grouping.size)
-            yield ShiftNested(at, outer, is_fixed, next(components), next(components), within, members)
+class _OuterTerm(NamedTuple):
+    """A large fixed factor or an independent term, within which an independent term may be nested."""
+
+    number: int
+    is_fixed: bool
+    grouping: Grouping
+    features: list[Feature]
 
 
-def _column_shifts(at: int, problem: Problem) -> Iterator[Move]:
-    term, fixed, rows = problem.terms[at], problem.fixed, len(problem.records)
-    grouping, groups, profiles, directions = term.arrays.grouping, _group_profiles(term), [], []
-    left: list[list[np.ndarray]] = [[] for _ in fixed.bases]
-    for k, (feature, component) in enumerate(zip(term.arrays.features, term.matrix.components, strict=True)):
+def _outer_terms(inner_index: int, terms: list[LabelledTerm], fixed: FixedEffects) -> Iterator[_OuterTerm]:
+    for factor_index, factor in enumerate(fixed.factors):
+        yield _OuterTerm(factor_index, True, factor.grouping, fixed.factor_features[factor_index])
+    for term_index, term in enumerate(terms):
+        if term.is_independent and term_index != inner_index:
+            yield _OuterTerm(term_index, False, term.arrays.grouping, term.features)
+
+
+def _nested_shifts(inner_index: int, terms: list[LabelledTerm], fixed: FixedEffects) -> Iterator[ShiftNested]:
+    """A shift against each term that holds this one's levels, and has an intercept in the same linear predictor."""
+    inner = terms[inner_index]
+    intercepts = [(predictor, slope) for predictor, slope in inner.features if not slope]
+    for outer in _outer_terms(inner_index, terms, fixed):
+        shared = [feature for feature in intercepts if feature in outer.features]
+        if not shared:
+            continue
+        outer_level = outer_cells(inner.arrays.grouping, outer.grouping)
+        if outer_level is None:
+            continue
+        yield ShiftNested(
+            inner=inner_index,
+            outer=outer.number,
+            outer_is_fixed=outer.is_fixed,
+            inner_components=tuple(inner.features.index(feature) for feature in shared),
+            outer_components=tuple(outer.features.index(feature) for feature in shared),
+            outer_level=outer_level,
+            inner_counts=np.bincount(outer_level, minlength=outer.grouping.size).astype(float),
+        )
+
+
+class _Incidence(NamedTuple):
+    """How one component of a term enters its trait's records: through a `level`, times a `covariate`."""
+
+    level: np.ndarray
+    covariate: np.ndarray
+
+    @classmethod
+    def of(cls, term: LabelledTerm, component: int, rows: np.ndarray) -> "_Incidence":
+        level = term.by_row(component)[rows]
+        covariates = term.arrays.grouping.covariates
+        covariate = 1.0 if covariates is None else covariates[term.arrays.features[component], rows]
+        return cls(level, (level >= 0) * covariate)
+
+    def columns(self, profiles: np.ndarray) -> np.ndarray:
+        """What each profile adds to the records' fitted values."""
+        return profiles[..., self.level] * self.covariate
+
+
+def _shift_against_columns(
+    term_index: int, term: LabelledTerm, fixed: FixedEffects, design: Design
+) -> Iterator[ShiftAgainstColumns]:
+    """The shift along the profiles that fixed effects mimic and those of unknown-parent groups, if there are any."""
+    row_count = design.response.shape[1]
+    group_profiles = _group_profiles(term)
+    profiles_by_component = []
+    mimics = []
+    leftovers_by_trait: list[list[np.ndarray]] = [[] for _ in fixed.bases]
+    for component_index, component in enumerate(term.matrix.components):
         basis = fixed.bases[component.trait]
-        level = term.by_row(k)[basis.rows]
-        covariate = (level >= 0) * (1.0 if grouping.covariates is None else grouping.covariates[feature, basis.rows])
+        incidence = _Incidence.of(term, component_index, basis.rows)
         if component.part:
-            candidates = np.zeros((0, term.arrays.precision.size))
+            profiles = np.zeros((0, term.arrays.precision.size))
         else:
-            candidates = _candidates(term, [covariate, *basis.natural], covariate, level)
-            columns, limit = candidates[:, level] * covariate, 1e-9 if term.is_independent else _NEARLY_MIMICKED
-            mimicked = [_is_below(basis.fit(column)[1], limit, column) for column in columns]
-            candidates = np.concatenate([candidates[mimicked], groups])
-        profiles.append(np.linalg.qr(candidates[independent_columns(candidates)].T)[0].T)
-        for column in profiles[-1][:, level] * covariate:
-            coordinates, rest = basis.fit(column)
-            directions.append(fixed.placed(component.trait, coordinates))
-            left[component.trait].append(np.zeros(rows))
-            left[component.trait][-1][basis.rows] = 0 if _is_below(rest, 1e-9, column) else rest
-    if directions:
-        leftover = Columns.of(np.reshape(own, (-1, rows)) for own in left) if any(map(np.any, left)) else None
-        yield ShiftAgainstColumns.plan(at, profiles, np.array(directions).T, leftover, problem.design)
+            profiles = np.concatenate([_mimicked_profiles(term, incidence, basis), group_profiles])
+        profiles = _orthonormal(profiles)
+        profiles_by_component.append(profiles)
+
+        for column in incidence.columns(profiles):
+            coordinates, remainder = basis.fit(column)
+            mimics.append(fixed.placed(component.trait, coordinates))
+            leftovers_by_trait[component.trait].append(np.zeros(row_count))
+            if not _is_small(remainder, column, _EXACTLY):
+                leftovers_by_trait[component.trait][-1][basis.rows] = remainder
+    if mimics:
+        leftover = _as_columns(leftovers_by_trait, row_count)
+        yield ShiftAgainstColumns.plan(term_index, profiles_by_component, np.array(mimics).T, leftover, design)
 
 
-def _candidates(term: LabelledTerm, columns: list[np.ndarray], covariate: np.ndarray, level: np.ndarray) -> np.ndarray:
-    """For related levels, their shares of the genes. For independent ones, any effects that reproduce a column."""
-    size = term.arrays.precision.size
-    if not term.is_independent:
-        return term.relationship.common_profiles()
-    squares = np.maximum(np.bincount(level, covariate**2, size), 1e-300)
-    fits = ((column, np.bincount(level, covariate * column, size) / squares) for column in columns)
-    return np.reshape([fit for x, fit in fits if _is_below(x - fit[level] * covariate, 1e-9, x)], (-1, size))
+def _as_columns(leftovers_by_trait: list[list[np.ndarray]], row_count: int) -> Columns | None:
+    """None if nothing is left over."""
+    if not any(np.any(leftovers) for leftovers in leftovers_by_trait):
+        return None
+    return Columns.of(np.reshape(leftovers, (-1, row_count)) for leftovers in leftovers_by_trait)
+
+
+def _mimicked_profiles(term: LabelledTerm, incidence: _Incidence, basis: Basis) -> np.ndarray:
+    """The profiles that a trait's fixed effects mimic: exactly for independent levels, or nearly for related ones."""
+    if term.is_independent:
+        candidates = _reproducing([incidence.covariate, *basis.natural], incidence, term.arrays.precision.size)
+        tolerance = _EXACTLY
+    else:
+        candidates = term.relationship.common_profiles()
+        tolerance = _NEARLY
+    is_mimicked = []
+    for column in incidence.columns(candidates):
+        _, remainder = basis.fit(column)
+        is_mimicked.append(_is_small(remainder, column, tolerance))
+    return candidates[is_mimicked]
+
+
+def _reproducing(columns: list[np.ndarray], incidence: _Incidence, levels: int) -> np.ndarray:
+    """For each of these columns that the effects of independent levels can reproduce, the effects that do so."""
+    level, covariate = incidence
+    squares = np.maximum(np.bincount(level, covariate**2, levels), _LEAST_SUM_OF_SQUARES)
+    profiles = []
+    for column in columns:
+        profile = np.bincount(level, covariate * column, levels) / squares
+        if _is_small(column - incidence.columns(profile), column, _EXACTLY):
+            profiles.append(profile)
+    return np.reshape(profiles, (-1, levels))
 
 
 def _group_profiles(term: LabelledTerm) -> np.ndarray:
     """Each animal's share of the genes of each unknown-parent group."""
-    entries_of_each = len(term.matrix.components) * (term.arrays.precision.size + len(term.arrays.grouping.cell))
-    return term.relationship.group_profiles(int(np.clip(_MOST_ENTRIES / entries_of_each, 1, _MOST_GROUP_PROFILES)))
+    entries_per_profile = len(term.matrix.components) * (term.arrays.precision.size + len(term.arrays.grouping.cell))
+    most_profiles = int(np.clip(_MOST_PROFILE_ENTRIES / entries_per_profile, 1, _MOST_GROUP_PROFILES))
+    return term.relationship.group_profiles(most_profiles)
 
 
-def _is_below(left: np.ndarray, share: float, column: np.ndarray) -> bool:
-    return bool(np.linalg.norm(left) < share * np.linalg.norm(column))
+def _orthonormal(profiles: np.ndarray) -> np.ndarray:
+    """Orthonormal profiles that span the same changes as these."""
+    orthonormal_columns, _ = np.linalg.qr(profiles[independent_columns(profiles)].T)
+    return orthonormal_columns.T
+
+
+def _is_small(remainder: np.ndarray, column: np.ndarray, tolerance: float) -> bool:
+    return bool(np.linalg.norm(remainder) < tolerance * np.linalg.norm(column))

@@ -7,22 +7,27 @@ from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
 from jaxgen.moves.move import Cycle
 from jaxgen.moves.traits.hamiltonian import HamiltonianStep, Trials, Tuning
-from jaxgen.moves.traits.latent import DistinctRows, DrawTrait
+from jaxgen.moves.traits.latent import DrawTrait
+from jaxgen.moves.traits.steps import DistinctRows
 
 
-def _tunable(cycle: Cycle) -> list[tuple[HamiltonianStep, DistinctRows]]:
-    moves = [move for move in cycle.moves if isinstance(move, DrawTrait)]
-    return [(step, move.distinct) for move in moves for step in move.steps if isinstance(step, HamiltonianStep)]
+def tunable_steps(cycle: Cycle) -> list[tuple[HamiltonianStep, DistinctRows]]:
+    """Each trait's Hamiltonian step, with the rows on which it works."""
+    steps = []
+    for move in cycle.moves:
+        if isinstance(move, DrawTrait):
+            steps += [(step, move.distinct) for step in move.steps if isinstance(step, HamiltonianStep)]
+    return steps
 
 
 def tunings(cycle: Cycle) -> list[Tuning]:
-    return [step.tuning for step, _ in _tunable(cycle)]
+    return [step.tuning for step, _ in tunable_steps(cycle)]
 
 
-def with_tunings(cycle: Cycle, new: list[Tuning]) -> Cycle:
-    return eqx.tree_at(tunings, cycle, new) if new else cycle
+def with_tunings(cycle: Cycle, new_tunings: list[Tuning]) -> Cycle:
+    return eqx.tree_at(tunings, cycle, new_tunings) if new_tunings else cycle
 
 
 def fitted(key: Array, cycle: Cycle, positions: Position, design: Design, trials: Trials) -> list[Tuning]:
-    """`positions` is a stack of a few chains' positions."""
-    return [step.tune(key, distinct, positions, design, trials) for step, distinct in _tunable(cycle)]
+    """The tunings that suit a stack of a few chains' positions."""
+    return [step.tune(key, distinct, positions, design, trials) for step, distinct in tunable_steps(cycle)]

@@ -10,10 +10,10 @@ from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.model.covariances.priors import Conjugate
 from jaxgen.model.joint import Design
-from jaxgen.moves.metropolis import chisquare_step, normal_step
+from jaxgen.moves.covariances.bartlett import chisquare_step, normal_step
 from jaxgen.moves.move import Move, State
 
-COVARIANCE_RELAXATION = -0.95
+_BARTLETT_RELAXATION = -0.95
 
 
 def draw_root_factor(
@@ -22,27 +22,38 @@ def draw_root_factor(
     """Move G under its inverse-Wishart conditional. The result is the lower K for which the new root is `root` K.
 
     `scatter` sums the products of `count` independent vectors, each premultiplied by the old root's inverse. It is
-    well conditioned even where G is nearly singular. In those units the old G is I, so its Bartlett factor is the
-    scale's own root. That factor's entries are independent normals and roots of chi-squares, and each is overrelaxed.
-    """
-    p = len(root)
-    added = np.array([np.zeros(p), count - np.arange(p)[::-1]], root.dtype)
-    freedom = prior.freedom(p)[:, None] + added
-    mixing, fresh = noise.chisquare(freedom)
-    scale_root = blocks.cholesky(scatter + blocks.square(blocks.solve_lower(root, prior.scale_given(root, mixing))))
+    well conditioned even where G is nearly singular. In those units the old G is I, so its Bartlett factor is the root
+    of the conditional's scale. That factor's entries are independent normals and roots of chi-squares, and each is
+    overrelaxed.
 
-    pivots = chisquare_step(noise, blocks.diagonal(scale_root) ** 2, fresh, freedom[1], COVARIANCE_RELAXATION)
-    normals = normal_step(noise, scale_root, COVARIANCE_RELAXATION)
-    bartlett = blocks.identity(root) * jnp.sqrt(pivots) + np.tri(p, k=-1, dtype=root.dtype) * normals
+    A half-t prior is a mixture of inverse Wisharts (Huang and Wand 2013), so the scale of one of them is drawn first.
+    """
+    size = len(root)
+    df_from_vectors = np.array([np.zeros(size), count - np.arange(size)[::-1]], root.dtype)
+    df = prior.freedom(size)[:, None] + df_from_vectors  # a row for the prior's scale, and one for the pivots
+    scale_chisquares, fresh_pivots = noise.chisquare(df)
+    prior_scale = blocks.square(blocks.solve_lower(root, prior.scale_given(root, scale_chisquares)))
+    scale_root = blocks.cholesky(scatter + prior_scale)
+
+    pivots = chisquare_step(noise, blocks.diagonal(scale_root) ** 2, fresh_pivots, df[1], _BARTLETT_RELAXATION)
+    normals = normal_step(noise, scale_root, _BARTLETT_RELAXATION)
+    below_diagonal = np.tri(size, k=-1, dtype=root.dtype)
+    bartlett = blocks.identity(root) * jnp.sqrt(pivots) + below_diagonal * normals
     return blocks.product(scale_root, blocks.inverse_root(bartlett))
 
 
 class DrawResidual(Move):
-    """The conjugate draw of R, for rows that are all alike."""
+    """Overrelaxes R under its full conditional, where all n rows hold the same traits (Sorensen and Gianola 2002):
+
+        R | e ~ IW(S + Σ eᵢeᵢ′, ν + n)
+
+    The prior has scale S and ν degrees of freedom. Each row's residuals eᵢ are multiplied by their weights' roots.
+    """
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        root, residuals = state.position.residual_root, design.scaled(state.errors)
+        root = state.position.residual_root
+        residuals = design.scaled(state.errors)
         assert isinstance(residuals.prior, Conjugate)
-        white = blocks.times(blocks.inverse_root(root), design.deviations(state.errors) * residuals.scale)
-        factor = draw_root_factor(noise, residuals.prior, root, blocks.inner(white, white), white.shape[1])
+        whitened = blocks.times(blocks.inverse_root(root), design.deviations(state.errors) * residuals.scale)
+        factor = draw_root_factor(noise, residuals.prior, root, blocks.inner(whitened, whitened), whitened.shape[1])
         return State(state.position._replace(residual_root=blocks.product(root, factor)), state.residual)

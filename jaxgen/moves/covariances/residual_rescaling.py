@@ -1,4 +1,4 @@
-"""The move that trades residuals against the effects that records have to themselves."""
+"""The move that trades residuals against genetic effects, where no animal has more than one record."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, gather_rows, pick, sum_by, take_or_zero
-from jaxgen.model.covariances.priors import rescaled
+from jaxgen.model.covariances.priors import Prior, rescaled
 from jaxgen.model.joint import Design
+from jaxgen.model.precision import Precision
 from jaxgen.model.terms import Effects
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.move import ROOT_RELAXATION, Move, State, gaussian_step
@@ -18,10 +19,18 @@ from jaxgen.runtime.control_flow import only_if
 
 
 class RescaleResiduals(Move):
-    """Multiply some traits' residuals and their SDs, while each record's own genetic effect makes up the difference.
+    """Passes a share c of each trait's residuals e to the animals' effects, and shrinks its residual SD σ to match.
 
-    Residuals that are small beside those effects fix their variance tightly, and this frees it. Elsewhere it gains
-    little, so it is neither tried from there nor allowed to end there.
+    The standardised residuals e/σ stay as they are, as in Yu and Meng's (2011) interweaving, so
+
+        p(c) ∝ p(u + ce | G) × p((1 − c) σ)
+
+    The first factor is Gaussian in c and makes the proposal. The second, R's prior, decides by Metropolis's rule.
+
+    Residuals that are small beside the genetic effects fix their variance tightly, and this move frees it. Elsewhere
+    it gains little, so it is neither tried from there nor allowed to end there.
+
+    For each of the `traits`, `components` gives its direct effect in the term, and `levels` each row's animal.
     """
 
     term: int = eqx.field(static=True)
@@ -30,36 +39,63 @@ class RescaleResiduals(Move):
     levels: tuple[Int[Data, " row"], ...]  # −1 where the trait is missing
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        position, normal, log_uniform = state.position, noise.normal((len(self.traits),)), noise.log_uniform()
-        z, root = position.random[self.term]
+        normal = noise.normal((len(self.traits),))
+        log_uniform = noise.log_uniform()
+        position = state.position
+        z, genetic_root = position.random[self.term]
 
-        def move(z: Array, residual_root: Array, residual: Array) -> tuple[Array, Array, Array]:
-            structure, loading = (
-                design.precision(self.term, position),
-                pick(blocks.inverse_root(root), self.components, 1),
-            )
-            deviations = pick(design.deviations(state.errors), self.traits)
-            own = jnp.stack([sum_by(*pair, structure.size) for pair in zip(self.levels, deviations, strict=True)])
-            products, k = structure.quadratic_form(jnp.concatenate([own, blocks.times(loading.T, z)])), len(own)
-            genes = WorkingLikelihood(blocks.square(loading.T) * products[:k, :k], -blocks.diagonal(products[:k, k:]))
-            given_up = gaussian_step(normal, genes, ROOT_RELAXATION)
+        def rescale(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            z, residual_root, residual = carry
+            precision = design.precision(self.term, position)
+            loading = pick(blocks.inverse_root(genetic_root), self.components, axis=1)
+            residual_by_animal = self._by_animal(design.deviations(state.errors), precision.size)
+            genetic_prior = _prior_of_shares(precision, residual_by_animal, z, loading)
+            shares = gaussian_step(normal, genetic_prior, ROOT_RELAXATION)
 
-            logs, prior = gather_rows(jnp.log(1 - given_up), self.traits, len(residual_root)), design.residuals.prior
-            (proposal, after), (_, before) = (rescaled(residual_root, own, prior) for own in (logs, 0 * logs))
-            is_accepted = (log_uniform < after - before - logs.sum()) & self._pays(root, proposal)
-            change = jnp.where(is_accepted, given_up, 0)[:, None] * own
-            by_row = jnp.stack(list(map(take_or_zero, change, self.levels)))
-            return (
-                z + blocks.times(loading, change),
-                jnp.where(is_accepted, proposal, residual_root),
-                residual - gather_rows(by_row, self.traits, len(residual)),
-            )
+            proposal, log_ratio = self._shrunk_root(residual_root, shares, design.residuals.prior)
+            is_accepted = (log_uniform < log_ratio) & self._is_worthwhile(genetic_root, proposal)
+            change = jnp.where(is_accepted, shares, 0)[:, None] * residual_by_animal
+            change_by_row = jnp.stack(list(map(take_or_zero, change, self.levels)))
+            z = z + blocks.times(loading, change)
+            residual_root = jnp.where(is_accepted, proposal, residual_root)
+            return z, residual_root, residual - gather_rows(change_by_row, self.traits, len(residual))
 
-        now = z, position.residual_root, state.residual
-        z, residual_root, residual = only_if(self._pays(root, now[1]), lambda carry: move(*carry), now)
-        return State(position.with_effects(self.term, Effects(z, root))._replace(residual_root=residual_root), residual)
+        is_tried = self._is_worthwhile(genetic_root, position.residual_root)
+        z, residual_root, residual = only_if(is_tried, rescale, (z, position.residual_root, state.residual))
+        position = position.with_effects(self.term, Effects(z, genetic_root))
+        return State(position._replace(residual_root=residual_root), residual)
 
-    def _pays(self, genetic: Float[Array, "p p"], residual: Float[Array, "trait trait"]) -> Bool[Array, ""]:
-        return (
-            (pick(residual, self.traits) ** 2).sum(axis=1) < (pick(genetic, self.components) ** 2).sum(axis=1)
-        ).any()
+    def _by_animal(self, residual: Float[Array, "trait row"], animals: int) -> Float[Array, "rescaled level"]:
+        levels_and_residuals = zip(self.levels, pick(residual, self.traits), strict=True)
+        return jnp.stack([sum_by(level, of_trait, animals) for level, of_trait in levels_and_residuals])
+
+    def _shrunk_root(
+        self, root: Float[Array, "trait trait"], shares: Float[Array, " rescaled"], prior: Prior | None
+    ) -> tuple[Float[Array, "trait trait"], Float[Array, ""]]:
+        """R's root after the residuals have given up these shares, and the log of Metropolis's ratio."""
+        log_scales = gather_rows(jnp.log(1 - shares), self.traits, len(root))
+        no_change = 0 * log_scales
+        proposal, log_prior_after = rescaled(root, log_scales, prior)
+        _, log_prior_before = rescaled(root, no_change, prior)
+        # Those are densities of the log scales. The last term makes them densities of the shares.
+        return proposal, log_prior_after - log_prior_before - log_scales.sum()
+
+    def _is_worthwhile(
+        self, genetic_root: Float[Array, "component component"], residual_root: Float[Array, "trait trait"]
+    ) -> Bool[Array, ""]:
+        residual_variances = (pick(residual_root, self.traits) ** 2).sum(axis=1)
+        genetic_variances = (pick(genetic_root, self.components) ** 2).sum(axis=1)
+        return (residual_variances < genetic_variances).any()
+
+
+def _prior_of_shares(
+    precision: Precision,
+    residual_by_animal: Float[Array, "rescaled level"],
+    z: Float[Array, "component level"],
+    loading: Float[Array, "component rescaled"],
+) -> WorkingLikelihood:
+    """The precision and gradient of log p(u + ce | G) at c = 0. `loading` holds the rescaled traits' columns of L⁻¹."""
+    count = len(residual_by_animal)
+    products = precision.quadratic_form(jnp.concatenate([residual_by_animal, blocks.times(loading.T, z)]))
+    weights = blocks.square(loading.T) * products[:count, :count]
+    return WorkingLikelihood(weights, -blocks.diagonal(products[:count, count:]))

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -19,71 +17,22 @@ from jaxgen.model.covariances.residuals import Patterns
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
 from jaxgen.model.terms import Effects
-from jaxgen.moves.metropolis import hamiltonian_step
+from jaxgen.moves.covariances.sample import CovarianceSample
+from jaxgen.moves.hamiltonian import hamiltonian_step
 from jaxgen.moves.move import Move, State
 
 _LEAPFROG_STEPS = 3
-_STEP_SIZE = 0.5  # the median, in posterior standard deviations
-_SQUARINGS = 10
-_RETREATS = (0, 0.1, 0.5, 1)  # towards a valid point, from a rough one that may not be
-
-
-class Sample(NamedTuple):
-    """All that a matrix's effects or residuals say about it."""
-
-    patterns: Patterns
-    scatter: Float[Array, "p p pattern"]
-
-    def rough(self) -> Float[Array, "p p"]:
-        """Pairwise covariances, shrunk as far as their rows are few and as far as a proper matrix needs."""
-        patterns, eye = self.patterns, blocks.identity(self.scatter[..., 0])
-        together = patterns.observed[:, None] & patterns.observed
-        squares, rows = ((x * together).sum(axis=-1) for x in (blocks.diagonal(self.scatter)[:, None], patterns.counts))
-        deviation = jnp.sqrt(squares + 1e-20)
-        pairwise = self.scatter.sum(axis=-1) / (deviation * deviation.T) * rows / (rows + 2 * len(eye))
-        correlation = jnp.where(eye, 1, pairwise)
-        correlation += eye * jnp.maximum(1e-4 - 2 * _below_least_eigenvalue(correlation), 0)
-        deviation = blocks.diagonal(deviation) / jnp.sqrt(blocks.diagonal(rows))
-        covariance = correlation * deviation[:, None] * deviation
-        if patterns.shrinkage is None:
-            return covariance
-        typical = (patterns.shrinkage.T**2 * patterns.observed * patterns.counts).sum(axis=1) / blocks.diagonal(rows)
-        return forms.shrunk(covariance, patterns.paths, typical**-0.5)
-
-    def information(
-        self, covariance: Float[Array, "p p"], slopes: Float[Array, "p p free"]
-    ) -> Float[Array, "free free"]:
-        """Fisher's ½ Σ n tr(R⁻¹ ∂R R⁻¹ ∂R), with a few complete rows for the prior."""
-
-        def by_pattern(covariance: Array) -> Array:
-            return jnp.concatenate([self.patterns.covariances(covariance), covariance[..., None]], axis=-1)
-
-        matrices, linear = jax.linearize(by_pattern, covariance)
-        inverse = blocks.inverse_root(blocks.cholesky(matrices))
-        turned = jnp.einsum(
-            "ijp,jkpa,lkp->ilpa", inverse, jax.vmap(linear, -1, -1)(slopes), inverse, precision="highest"
-        )
-        counts = jnp.append(self.patterns.counts, len(covariance) + 1)
-        return 0.5 * jnp.einsum("ijpa,ijpb,p->ab", turned, turned, counts, precision="highest")
-
-
-def _below_least_eigenvalue(correlation: Float[Array, "p p"]) -> Float[Array, ""]:
-    """Just below it. Each squaring of I − C / p brings its largest eigenvalue further to the fore."""
-
-    def squared(turn: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        power, log_largest = blocks.square(carry[0]), carry[1]
-        trace = blocks.diagonal(power).sum()
-        return power / trace, log_largest + jnp.log(trace) * 0.5 ** (turn + 1).astype(trace.dtype)
-
-    size = len(correlation)
-    if size <= 2:
-        return 1 - jnp.abs(correlation[0, 1:]).sum()
-    start = blocks.identity(correlation) - correlation / size, jnp.zeros((), correlation.dtype)
-    return -size * jnp.expm1(jax.lax.fori_loop(0, _SQUARINGS, squared, start)[1])
+_MEDIAN_STEP_SIZE = 0.5  # in posterior standard deviations
+_LOG_STEP_SIZE_SD = 0.4
+_RETREATS = (0, 0.1, 0.5, 1)  # shares of the way to a valid point, from a rough estimate that may not be valid
 
 
 class MovedMatrix(eqx.Module):
-    """A term's matrix, or without one the residual's. Its free coordinates are `factors` times a point's `places`."""
+    """A matrix that `HamiltonianCovariances` moves: that of a random `term`, or R if that is None.
+
+    A point holds the free coordinates of all the matrices that move together. This matrix's are its `factors` times
+    the point's entries at its `places`.
+    """
 
     term: int | None = eqx.field(static=True)
     places: tuple[int, ...] = eqx.field(static=True)
@@ -94,82 +43,109 @@ class MovedMatrix(eqx.Module):
         form = self.prior.form
         return jnp.asarray(form.values).at[np.array(form.free)].set(self.factors * point[np.array(self.places)])
 
-    def entered(
+    def entered_in(
         self, point: Float[Array, " point"], coordinates: Float[Array, " coordinate"]
     ) -> Float[Array, " point"]:
+        """The point after it has been given these coordinates of this matrix."""
         return point.at[np.array(self.places)].set(coordinates[np.array(self.prior.form.free)] / self.factors)
 
     def covariance(self, point: Float[Array, " point"]) -> Float[Array, "p p"]:
         return self.prior.form.covariance(self.coordinates(point))
 
-    def root(self, position: Position) -> Float[Array, "p p"]:
-        return position.dispersion.roots[-1 if self.term is None else self.term]
+    def root_and_log_prior(self, point: Float[Array, " point"]) -> tuple[Float[Array, "p p"], Float[Array, ""]]:
+        return self.prior.at(self.coordinates(point))
 
-    def sample(self, state: State, design: Design) -> Sample:
+    def root(self, position: Position) -> Float[Array, "p p"]:
+        return position.residual_root if self.term is None else position.random[self.term].root
+
+    def sample(self, state: State, design: Design) -> CovarianceSample:
         if self.term is None:
             residuals = design.scaled(state.errors)
-            return Sample(residuals.patterns, residuals.scatter(design.deviations(state.errors)))
-        (z, root), structure = state.position.random[self.term], design.precision(self.term, state.position)
-        patterns = Patterns(np.ones((len(z), 1), bool), np.full(1, structure.size, z.dtype))
-        return Sample(patterns, forms.sandwich(root, structure.quadratic_form(z))[..., None])
+            return CovarianceSample(residuals.patterns, residuals.scatter(design.deviations(state.errors)))
+        z, root = state.position.random[self.term]
+        precision = design.precision(self.term, state.position)
+        one_complete_pattern = Patterns(np.ones((len(z), 1), bool), np.full(1, precision.size, z.dtype))
+        scatter = forms.sandwich(root, precision.quadratic_form(z))
+        return CovarianceSample(one_complete_pattern, scatter[..., None])
 
-    def moved(self, position: Position, root: Float[Array, "p p"]) -> Position:
-        """With the effects as they were."""
+    def with_root(self, position: Position, root: Float[Array, "p p"]) -> Position:
+        """The position with this root for the matrix. A term's z changes so that its effects u stay as they are."""
         if self.term is None:
             return position._replace(residual_root=root)
-        z, before = position.random[self.term]
-        return position.with_effects(self.term, Effects(blocks.times(blocks.solve_lower(root, before), z), root))
+        z, old_root = position.random[self.term]
+        z = blocks.times(blocks.solve_lower(root, old_root), z)
+        return position.with_effects(self.term, Effects(z, root))
 
 
 class HamiltonianCovariances(Move):
-    """Hamiltonian Monte Carlo on one matrix, or on several that share λs. Missing records are never filled in.
+    """Hamiltonian Monte Carlo (Neal 2011) on one matrix given its effects or residuals, or on several that share λs.
 
-    The metric is Fisher's information at rough estimates from the effects. They stay, so the move needs no tuning.
+    Each pattern k of missing traits has nₖ vectors, their sums of squares and products Sₖ, and its part Σₖ of the
+    matrix. So missing records are never filled in. The coordinates θ of the matrix's form have the full conditional
+
+        p(θ | S) ∝ p(θ) ∏ |Σₖ(θ)|^(−nₖ/2) exp(−½ tr Σₖ(θ)⁻¹Sₖ)
+
+    times any priors of fixed effects that the matrix scales. The metric is Fisher's information at a rough estimate
+    from S. The move leaves S as it is, so that metric is valid and needs no tuning.
     """
 
-    members: tuple[MovedMatrix, ...]
+    matrices: tuple[MovedMatrix, ...]
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        position, samples = state.position, [member.sample(state, design) for member in self.members]
-        start = self._point([blocks.square(member.root(position)) for member in self.members])
+        position = state.position
+        samples = [matrix.sample(state, design) for matrix in self.matrices]
+        start = self._point_of([blocks.square(matrix.root(position)) for matrix in self.matrices])
 
         def log_density(step: Float[Array, " point"]) -> Float[Array, ""]:
             total = jnp.zeros_like(step[0])
             moved = position
-            for member, sample in zip(self.members, samples, strict=True):
-                root, log_prior = member.prior.at(member.coordinates(start + step))
+            for matrix, sample in zip(self.matrices, samples, strict=True):
+                root, log_prior = matrix.root_and_log_prior(start + step)
                 total += log_prior + sample.patterns.log_likelihood(root, sample.scatter)
-                if member.term is not None:
-                    moved = moved.with_effects(member.term, moved.random[member.term]._replace(root=root))
-            return total if moved is position else total + design.log_location_prior(moved)
+                if matrix.term is not None:
+                    moved = moved.with_effects(matrix.term, moved.random[matrix.term]._replace(root=root))
+            moves_only_residual = moved is position
+            return total if moves_only_residual else total + design.log_location_prior(moved)
 
         axes = blocks.inverse_root(blocks.cholesky(self._metric(samples))).T
-        step_size = _STEP_SIZE * jnp.exp(0.4 * noise.normal(()))
-        step, info = hamiltonian_step(noise, log_density, axes, step_size, _LEAPFROG_STEPS)
-        for member in self.members:
-            root = member.prior.at(member.coordinates(start + step))[0]
-            position = member.moved(position, jnp.where(info.is_accepted, root, member.root(position)))
+        step_size = _MEDIAN_STEP_SIZE * jnp.exp(_LOG_STEP_SIZE_SD * noise.normal(()))
+        step, decision = hamiltonian_step(noise, log_density, axes, step_size, _LEAPFROG_STEPS)
+        for matrix in self.matrices:
+            proposal, _ = matrix.root_and_log_prior(start + step)
+            position = matrix.with_root(position, jnp.where(decision.is_accepted, proposal, matrix.root(position)))
         return State(position, state.residual)
 
-    def _joined(self, coordinates: list[Array]) -> Float[Array, " point"]:
-        point = jnp.zeros(1 + max(max(member.places) for member in self.members), coordinates[0].dtype)
-        for member, own in zip(self.members, coordinates, strict=True):
-            point = member.entered(point, own)
+    def _joined(self, coordinates_by_matrix: list[Array]) -> Float[Array, " point"]:
+        size = 1 + max(max(matrix.places) for matrix in self.matrices)
+        point = jnp.zeros(size, coordinates_by_matrix[0].dtype)
+        for matrix, coordinates in zip(self.matrices, coordinates_by_matrix, strict=True):
+            point = matrix.entered_in(point, coordinates)
         return point
 
-    def _point(self, covariances: list[Array]) -> Float[Array, " point"]:
-        return self._joined([m.prior.form.coordinates(own) for m, own in zip(self.members, covariances, strict=True)])
+    def _point_of(self, covariances: list[Array]) -> Float[Array, " point"]:
+        pairs = zip(self.matrices, covariances, strict=True)
+        return self._joined([matrix.prior.form.coordinates(covariance) for matrix, covariance in pairs])
 
-    def _metric(self, samples: list[Sample]) -> Float[Array, "point point"]:
-        point = rough = self._point([sample.rough() for sample in samples])
-        if any(len(member.prior.form.pairs) > 1 or member.prior.form.paths for member in self.members):
-            valid = self._joined([member.prior.form.values for member in self.members])
-            points = rough + np.array(_RETREATS, rough.dtype)[:, None] * (valid - rough)
-            densities = jax.vmap(lambda own: sum(m.prior.at(m.coordinates(own))[1] for m in self.members))(points)
-            point = points[jnp.isfinite(densities).argmax()]
-        total = jnp.zeros((len(point), len(point)), point.dtype)
-        for member, sample in zip(self.members, samples, strict=True):
-            places, stiffness = np.array(member.places), member.prior.stiffness[np.array(member.prior.form.free)]
-            total += sample.information(member.covariance(point), jax.jacfwd(member.covariance)(point))
-            total = total.at[places, places].add((stiffness - 1) * member.factors**2)
-        return total
+    def _metric(self, samples: list[CovarianceSample]) -> Float[Array, "point point"]:
+        point = self._made_valid(self._point_of([sample.rough_estimate() for sample in samples]))
+        metric = jnp.zeros((len(point), len(point)), point.dtype)
+        for matrix, sample in zip(self.matrices, samples, strict=True):
+            places = np.array(matrix.places)
+            stiffness = matrix.prior.stiffness[np.array(matrix.prior.form.free)]
+            metric += sample.information(matrix.covariance(point), jax.jacfwd(matrix.covariance)(point))
+            metric = metric.at[places, places].add((stiffness - 1) * matrix.factors**2)
+        return metric
+
+    def _made_valid(self, rough: Float[Array, " point"]) -> Float[Array, " point"]:
+        """The first of the `_RETREATS` at which every matrix is positive definite."""
+        matrix_forms = [matrix.prior.form for matrix in self.matrices]
+        if not any(len(form.pairs) > 1 or form.paths for form in matrix_forms):
+            return rough
+
+        def log_prior(point: Array) -> Array | int:
+            return sum(matrix.root_and_log_prior(point)[1] for matrix in self.matrices)
+
+        valid = self._joined([form.values for form in matrix_forms])
+        points = rough + np.array(_RETREATS, rough.dtype)[:, None] * (valid - rough)
+        is_valid = jnp.isfinite(jax.vmap(log_prior)(points))
+        return points[is_valid.argmax()]

@@ -1,4 +1,8 @@
-"""Moves that pass effects from one term to another. They change fitted values little or not at all."""
+"""Moves that pass effects from one term to another.
+
+They change fitted values little or not at all, so they travel along the ridges on which confounded terms would
+otherwise hold each other back. Each is a generalised Gibbs step over a group of translations (Liu and Sabatti 2000).
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,7 @@ from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, pick, sum_by, take
 from jaxgen.model.joint import Design
+from jaxgen.model.position import Position
 from jaxgen.model.terms import Columns, Effects
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.effects.fixed import FixedDirections, Regressors, step_factor
@@ -20,47 +25,75 @@ from jaxgen.moves.move import Move, State, gaussian_step
 
 
 class ShiftAgainstColumns(Move):
-    """Add profiles to a random term's components, and take the same from fixed effects such as the intercept.
+    """Adds multiples t of some profiles to a random term's effects, and takes as much from fixed effects.
 
-    `leftover` is what the fixed effects cannot mimic, as of the genes of an unknown-parent group.
+    A profile is a value for each level, such as 1 for every animal, which the intercept mimics. With the profiles in
+    P and the fixed effects that mimic them in M, t is overrelaxed under the Gaussian (Liu and Sabatti 2000)
+
+        p(t) ∝ p(u + Pt, b − Mt | all else)
+
+    `products` is P′A⁻¹P. `leftover` is the change in fitted values that the fixed effects cannot mimic, as with the
+    genes of an unknown-parent group. Without any, the records play no part.
     """
 
     term: int = eqx.field(static=True)
     profiles: Columns
-    pulls: Columns  # A⁻¹ times each profile
+    inverse_times_profiles: Columns  # A⁻¹P
     products: Float[Data, "profile profile"]
     directions: FixedDirections
     leftover: Regressors | None
 
     @classmethod
     def plan(
-        cls, term: int, profiles: list[np.ndarray], mimics: np.ndarray, left: Columns | None, design: Design
+        cls, term: int, profiles: list[np.ndarray], mimics: np.ndarray, leftover: Columns | None, design: Design
     ) -> Self:
-        """`profiles` are by component. Column k of `mimics` gives the fixed effects that mimic the k-th of all."""
-        pulls = list(map(design.random[term].precision.times_on_host, profiles))
-        leftover = Regressors.plan(left, design) if left else None
-        products = np.concatenate(profiles) @ np.concatenate(pulls).T
+        """`profiles` holds each component's. `mimics` has a column of fixed effects for every profile, in order."""
+        precision = design.random[term].precision
+        inverse_times_profiles = [precision.times_on_host(of_component) for of_component in profiles]
+        regressors = None if leftover is None else Regressors.plan(leftover, design)
+        products = np.concatenate(profiles) @ np.concatenate(inverse_times_profiles).T
         return cls(
-            term, Columns.of(profiles), Columns.of(pulls), products, FixedDirections.plan(-mimics, design), leftover
+            term=term,
+            profiles=Columns.of(profiles),
+            inverse_times_profiles=Columns.of(inverse_times_profiles),
+            products=products,
+            directions=FixedDirections.plan(-mimics, design),
+            leftover=regressors,
         )
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        z, root = state.position.random[self.term]
-        inverse, components = blocks.inverse_root(root), tuple(self.profiles.traits.tolist())
-        weights = pick(pick(blocks.square(inverse.T), components), components, 1)
-        working_likelihood = WorkingLikelihood(weights * self.products, -self.pulls.collect(blocks.times(inverse.T, z)))
+        effects = state.position.random[self.term]
+        inverse_root = blocks.inverse_root(effects.root)
+        conditional = self._prior_of_shifts(effects.standardised, inverse_root)
         if self.leftover is not None:
-            working_likelihood += self.leftover.working_likelihood(state, design)
-        step, fixed = self.directions.step(noise, working_likelihood, state.position, design)
-        residual = state.residual if self.leftover is None else self.leftover.residual(step, state, design)
-        effects = _moved(Effects(z, root), inverse, self.profiles.fitted(step))
+            conditional += self.leftover.working_likelihood(state, design)
+        step, fixed = self.directions.step(noise, conditional, state.position, design)
+
+        residual = state.residual if self.leftover is None else self.leftover.residual_after(step, state, design)
+        effects = _shifted(effects, inverse_root, self.profiles.fitted(step))
         return State(state.position.with_effects(self.term, effects)._replace(fixed=fixed), residual)
+
+    def _prior_of_shifts(
+        self, z: Float[Array, "component level"], inverse_root: Float[Array, "component component"]
+    ) -> WorkingLikelihood:
+        """The precision and gradient that the random term's N(0, A ⊗ G) gives t."""
+        components = tuple(self.profiles.traits.tolist())
+        inverse_covariance = blocks.square(inverse_root.T)
+        precision = pick(pick(inverse_covariance, components), components, axis=1) * self.products
+        gradient = -self.inverse_times_profiles.collect(blocks.times(inverse_root.T, z))
+        return WorkingLikelihood(precision, gradient)
 
 
 class ShiftNested(Move):
-    """Raise each level of an outer term, and lower the levels of an independent term that lie within it.
+    """Raises each level k of an outer term by tₖ, and lowers the levels of an independent term within it by as much.
+
+    Fitted values stay as they are, so each tₖ is overrelaxed under the Gaussian that the two terms' priors give it
+    (Liu and Sabatti 2000):
+
+        p(tₖ) ∝ p(outerₖ + tₖ) ∏ p(innerᵢ − tₖ),    over the inner levels i within k
 
     The outer term is a large fixed factor or another independent term. The two lists of components correspond.
+    `outer_level` is the one that each inner level lies within, and `inner_counts` says how many each outer level holds.
     """
 
     inner: int = eqx.field(static=True)
@@ -68,31 +101,42 @@ class ShiftNested(Move):
     outer_is_fixed: bool = eqx.field(static=True)
     inner_components: tuple[int, ...] = eqx.field(static=True)
     outer_components: tuple[int, ...] = eqx.field(static=True)
-    within: Int[Data, " inner_level"]
-    members: Float[Data, " outer_level"]
+    outer_level: Int[Data, " inner_level"]
+    inner_counts: Float[Data, " outer_level"]
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
-        position, levels = state.position, len(self.members)
-        inner = position.random[self.inner]
-        lowered = -_loading(inner, self.inner_components)
-        precision = blocks.square(lowered.T)[..., None] * self.members
-        gradient = -blocks.times(lowered.T, sum_by(self.within, inner.standardised, levels))
+        inner = state.position.random[self.inner]
+        lowering = -_loading(inner, self.inner_components)
+        precision = blocks.square(lowering.T)[..., None] * self.inner_counts
+        gradient = -blocks.times(lowering.T, sum_by(self.outer_level, inner.standardised, len(self.inner_counts)))
+        inner_prior = WorkingLikelihood(precision, gradient)
 
         if self.outer_is_fixed:
-            factor = design.factors[self.outer]
-            select = np.eye(len(factor.free), dtype=gradient.dtype)[list(self.outer_components)]
-            working_likelihood = WorkingLikelihood(precision, gradient).about(select)
-            free = factor.free & (select.sum(axis=0) > 0)[:, None]
-            step, fixed = step_factor(noise, factor, working_likelihood, free, position.fixed)
-            step, position = pick(step, self.outer_components), position._replace(fixed=fixed)
+            step, position = self._raise_factor(noise, inner_prior, state.position, design)
         else:
-            outer = position.random[self.outer]
-            raised = _loading(outer, self.outer_components)
-            precision += blocks.square(raised.T)[..., None]
-            gradient -= blocks.times(raised.T, outer.standardised)
-            step = gaussian_step(noise.normal(gradient.shape), WorkingLikelihood(precision, gradient))
-            position = position.with_effects(self.outer, _moved(outer, raised, step))
-        return State(position.with_effects(self.inner, _moved(inner, lowered, take(step, self.within))), state.residual)
+            step, position = self._raise_random_term(noise, inner_prior, state.position)
+        inner = _shifted(inner, lowering, take(step, self.outer_level))
+        return State(position.with_effects(self.inner, inner), state.residual)
+
+    def _raise_factor(
+        self, noise: Noise, inner_prior: WorkingLikelihood, position: Position, design: Design
+    ) -> tuple[Float[Array, "shifted outer_level"], Position]:
+        factor = design.factors[self.outer]
+        selection = np.eye(len(factor.free), dtype=inner_prior.score.dtype)[list(self.outer_components)]
+        is_shifted = selection.sum(axis=0) > 0
+        conditional = inner_prior.about(selection)
+        step, fixed = step_factor(noise, factor, conditional, factor.free & is_shifted[:, None], position.fixed)
+        return pick(step, self.outer_components), position._replace(fixed=fixed)
+
+    def _raise_random_term(
+        self, noise: Noise, inner_prior: WorkingLikelihood, position: Position
+    ) -> tuple[Float[Array, "shifted outer_level"], Position]:
+        outer = position.random[self.outer]
+        raising = _loading(outer, self.outer_components)
+        precision = inner_prior.weights + blocks.square(raising.T)[..., None]
+        gradient = inner_prior.score - blocks.times(raising.T, outer.standardised)
+        step = gaussian_step(noise.normal(gradient.shape), WorkingLikelihood(precision, gradient))
+        return step, position.with_effects(self.outer, _shifted(outer, raising, step))
 
 
 def _loading(effects: Effects, components: tuple[int, ...]) -> Float[Array, "component shifted"]:
@@ -100,5 +144,5 @@ def _loading(effects: Effects, components: tuple[int, ...]) -> Float[Array, "com
     return jnp.asarray(blocks.inverse_root(effects.root))[:, np.array(components)]
 
 
-def _moved(effects: Effects, loading: Array, step: Array) -> Effects:
+def _shifted(effects: Effects, loading: Array, step: Array) -> Effects:
     return Effects(effects.standardised + blocks.times(loading, step), effects.root)

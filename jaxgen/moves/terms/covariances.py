@@ -1,4 +1,8 @@
-"""Draws of a covariance matrix: given its effects, and with them (Yu and Meng's interweaving, 2011)."""
+"""Steps of a random term's covariance matrix: given its effects u, and given their standardised values z.
+
+The first mixes well where the records say much about each level, and the second where they say little. Taking both in
+turn is Yu and Meng's (2011) interweaving.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +23,23 @@ from jaxgen.moves.metropolis import Proposal
 from jaxgen.moves.move import ROOT_RELAXATION, gaussian_step
 from jaxgen.moves.terms.steps import Step
 
+_FEWEST_STRETCHED_ROWS = 3
 _STRETCH_RELAXATION = 0.5  # a second overshoot would undo the first
+
+Entries = tuple[np.ndarray, np.ndarray]
+"""The rows and the columns of some entries of a matrix."""
 
 
 class DrawCovariance(Step[Any]):
-    """Draw G given the effects u, which stay as they are. Any priors that G scales then decide on the draw."""
+    """Overrelaxes G given the effects u of q levels, which stay as they are (Sorensen and Gianola 2002):
 
-    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, working_likelihood: Any) -> Effects:
+        G | u ~ IW(S + u′A⁻¹u, ν + q)
+
+    The prior has scale S and ν degrees of freedom. If G scales the priors of fixed effects, the draw is only a
+    proposal, and those priors decide on it by Metropolis's rule.
+    """
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: Any) -> Effects:
         assert isinstance(term.prior, Conjugate)
         z, root = effects
         factor = draw_root_factor(noise, term.prior, root, term.precision.quadratic_form(z), term.precision.size)
@@ -36,98 +50,124 @@ class DrawCovariance(Step[Any]):
 
 
 class Rescale(Step[WorkingLikelihood]):
-    """Draw G given z, so that u = Lz changes with it.
+    """Moves G given z, so that u = Lz changes with it (Yu and Meng 2011):
 
-    The likelihood is Gaussian in the entries of L. It makes the proposal, and the prior decides on it. With three rows
-    or more, the prior has a sharp spike wherever one of them is small, and would hold the chain there. So the rows are
-    then stretched, which keeps the correlations, and along which the prior is smooth.
+        p(L | z, y) ∝ p(y | Lz) p(L)
+
+    The likelihood is Gaussian in the entries of L. It makes the proposal, and the prior decides on it.
+
+    With three rows or more, the prior has a sharp spike wherever one of them is small, and would hold the chain there.
+    So the rows are then stretched, by a generalised Gibbs step (Liu and Sabatti 2000). That keeps the correlations, and
+    along it the prior is smooth.
     """
 
-    def __call__(
-        self, noise: Noise, term: RandomTerm, effects: Effects, working_likelihood: WorkingLikelihood
-    ) -> Effects:
-        (z, root), likelihood, entries = (
-            effects,
-            about_root(term, effects.standardised, working_likelihood),
-            root_entries(term),
-        )
-
-        def decided(root: Array, step: Array, log_jacobian: Array | float) -> Array:
-            assert term.prior is not None
-            proposal = root.at[entries].add(step)
-            log_ratio = log_root_density(term.prior, proposal) - log_root_density(term.prior, root) + log_jacobian
-            log_ratio += term.log_dependents(proposal) - term.log_dependents(root)
-            return jnp.where(noise.log_uniform() < log_ratio, proposal, root)
-
-        moved = decided(root, gaussian_step(noise.normal(likelihood.score.shape), likelihood, ROOT_RELAXATION), 0)
-        if len(root) < 3:
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: WorkingLikelihood) -> Effects:
+        z, root = effects
+        entries = root_entries(term)
+        of_entries = likelihood_of_root(term, z, likelihood)
+        step = gaussian_step(noise.normal(of_entries.score.shape), of_entries, ROOT_RELAXATION)
+        moved = _decided_by_prior(noise, term, root, entries, step, log_jacobian=0)
+        if len(root) < _FEWEST_STRETCHED_ROWS:
             return Effects(z, moved)
-        rows = np.unique(entries[0])
-        slopes = moved[entries][:, None] * (entries[0][:, None] == rows)
-        along_rows = likelihood.after((moved - root)[entries]).about(slopes)
-        growth = gaussian_step(noise.normal(rows.shape), along_rows, _STRETCH_RELAXATION)
+
+        row_of_entry, _ = entries
+        rows = np.unique(row_of_entry)
+        stretches = moved[entries][:, None] * (row_of_entry[:, None] == rows)  # the entries' change as a row doubles
+        of_growth = of_entries.after((moved - root)[entries]).about(stretches)
+        growth = gaussian_step(noise.normal(rows.shape), of_growth, _STRETCH_RELAXATION)
+        # Row k has k + 1 entries, and the invariant measure of a scale takes one power away.
         log_jacobian = (rows.astype(root.dtype) * jnp.log(jnp.abs(1 + growth))).sum()
-        return Effects(z, decided(moved, blocks.times(slopes, growth), log_jacobian))
+        step = blocks.times(stretches, growth)
+        return Effects(z, _decided_by_prior(noise, term, moved, entries, step, log_jacobian))
+
+
+def _decided_by_prior(
+    noise: Noise,
+    term: RandomTerm,
+    root: Float[Array, "p p"],
+    entries: Entries,
+    step: Float[Array, " entry"],
+    log_jacobian: Array | float,
+) -> Float[Array, "p p"]:
+    """The root after Metropolis's decision on a step of its entries that is reversible under the likelihood."""
+    assert term.prior is not None
+    proposal = root.at[entries].add(step)
+    log_ratio = log_root_density(term.prior, proposal) - log_root_density(term.prior, root) + log_jacobian
+    log_ratio += term.log_dependents(proposal) - term.log_dependents(root)
+    return jnp.where(noise.log_uniform() < log_ratio, proposal, root)
 
 
 class RescaleStructured(Step[WorkingLikelihood]):
-    """The same for a matrix that must keep its form, by a Gauss-Newton proposal in the coordinates that are its own."""
+    """Moves a G that must keep its form, given z (Yu and Meng 2011):
 
-    def __call__(
-        self, noise: Noise, term: RandomTerm, effects: Effects, working_likelihood: WorkingLikelihood
-    ) -> Effects:
+        p(θ | z, y) ∝ p(y | L(θ) z) p(θ)
+
+    θ holds the free coordinates of the form that no other matrix shares. It takes a Metropolis-Hastings step, whose
+    proposal comes from the Gauss-Newton approximation to that density.
+    """
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: WorkingLikelihood) -> Effects:
         prior = term.prior
         assert isinstance(prior, Structured)
-        (z, root), likelihood, entries = (
-            effects,
-            about_root(term, effects.standardised, working_likelihood),
-            root_entries(term),
-        )
-        own, start = np.setdiff1d(prior.form.free, prior.form.shared), prior.form.coordinates(blocks.square(root))
+        z, root = effects
+        entries = root_entries(term)
+        of_entries = likelihood_of_root(term, z, likelihood)
+        unshared = np.setdiff1d(prior.form.free, prior.form.shared)
+        start = prior.form.coordinates(blocks.square(root))
 
-        def at(step: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-            moved, log_prior = prior.at(start.at[own].add(step))
-            log_density = log_prior + term.log_dependents(moved) + likelihood.gain((moved - root)[entries])
+        def evaluate(step: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+            """First what is differentiated, and then what is returned as it is."""
+            moved, log_prior = prior.at(start.at[unshared].add(step))
+            log_density = log_prior + term.log_dependents(moved) + of_entries.gain((moved - root)[entries])
             return (log_density, moved[entries]), (log_density, moved)
 
-        def approximation(step: Array) -> tuple[WorkingLikelihood, Array, Array]:
-            (gradient, slopes), (log_density, moved) = jax.jacfwd(at, has_aux=True)(step)
-            return (
-                WorkingLikelihood(likelihood.about(slopes).weights + jnp.diag(prior.stiffness[own]), gradient),
-                log_density,
-                moved,
-            )
+        def approximation_after(step: Array) -> tuple[WorkingLikelihood, Array, Array]:
+            """The Gaussian approximation, the log density and the root."""
+            (gradient, derivatives), (log_density, moved) = jax.jacfwd(evaluate, has_aux=True)(step)
+            precision = of_entries.about(derivatives).weights + jnp.diag(prior.stiffness[unshared])
+            return WorkingLikelihood(precision, gradient), log_density, moved
 
-        proposal, (here, before, _) = Proposal.choose(noise), approximation(jnp.zeros_like(start[own]))
-        step = proposal.step(noise.normal(own.shape), here)
-        there, after, moved = approximation(step)
-        log_ratio = after - before + proposal.log_ratio(step, here, there)
+        proposal = Proposal.choose(noise)
+        here, log_density_here, _ = approximation_after(jnp.zeros_like(start[unshared]))
+        step = proposal.step(noise.normal(unshared.shape), here)
+        there, log_density_there, moved = approximation_after(step)
+        log_ratio = log_density_there - log_density_here + proposal.log_ratio(step, here, there)
         return Effects(z, jnp.where(noise.log_uniform() < log_ratio, moved, root))
 
 
-def root_entries(term: RandomTerm) -> tuple[np.ndarray, np.ndarray]:
-    """The rows and columns of L's entries, for the components that a restricted term has kept."""
+def root_entries(term: RandomTerm) -> Entries:
+    """L's entries on and below the diagonal. A restricted term has only the rows of its kept components."""
     rows, columns = np.tril_indices(len(term.features))
-    kept = np.array(term.features)[rows] >= 0
-    return rows[kept], columns[kept]
+    is_kept = np.array(term.features)[rows] >= 0
+    return rows[is_kept], columns[is_kept]
 
 
-def about_root(
-    term: RandomTerm, z: Float[Array, "component level"], working_likelihood: WorkingLikelihood
+def likelihood_of_root(
+    term: RandomTerm, z: Float[Array, "component level"], by_cell: WorkingLikelihood
 ) -> WorkingLikelihood:
-    """What the cells say about a change in those entries."""
+    """The working likelihood of a change in the `root_entries`, given z.
+
+    It is that of a regression. Entry (i, j) of L is the coefficient of z's component j, as the link of component i
+    reaches it, in the feature of component i.
+    """
     rows, columns = root_entries(term)
     width = columns.max() + 1
-    feature, regressor = np.array(term.features)[rows], np.array(term.links)[rows] * width + columns
-    z = jnp.concatenate(term.linked(z[:width]))
-    precision = _weighted_products(working_likelihood.weights, z)[
-        feature[:, None], feature, regressor[:, None], regressor
-    ]
-    return WorkingLikelihood(precision, blocks.inner(working_likelihood.score, z)[feature, regressor])
+    regressors = jnp.concatenate(term.linked(z[:width]))
+    feature = np.array(term.features)[rows]
+    regressor = np.array(term.links)[rows] * width + columns
+    products = _weighted_products(by_cell.weights, regressors)
+    precision = products[feature[:, None], feature, regressor[:, None], regressor]
+    return WorkingLikelihood(precision, blocks.inner(by_cell.score, regressors)[feature, regressor])
 
 
-def _weighted_products(weights: Float[Array, "f f cell"], z: Float[Array, "n cell"]) -> Float[Array, "f f n n"]:
-    """Summed over the cells, by whichever route stores less on the way."""
-    (features, _, cells), flat = weights.shape, weights.reshape(-1, weights.shape[-1])
-    pair = (flat[:, None] * z, z) if len(flat) < len(z) else (flat, z[:, None] * z)
-    return blocks.inner(*(part.reshape(-1, cells) for part in pair)).reshape(features, features, len(z), len(z))
+def _weighted_products(
+    weights: Float[Array, "feature feature cell"], regressors: Float[Array, "n cell"]
+) -> Float[Array, "feature feature n n"]:
+    """Each weight times each two regressors, summed over the cells by whichever route stores less on the way."""
+    features, _, cells = weights.shape
+    flat_weights = weights.reshape(-1, cells)
+    if len(flat_weights) < len(regressors):
+        sums = blocks.inner((flat_weights[:, None] * regressors).reshape(-1, cells), regressors)
+    else:
+        sums = blocks.inner(flat_weights, (regressors[:, None] * regressors).reshape(-1, cells))
+    return sums.reshape(features, features, len(regressors), len(regressors))

@@ -1,4 +1,8 @@
-"""Steps of random effects on log variances. Their likelihood is not Gaussian, so each takes a Metropolis decision."""
+"""Steps of random effects on log residual variances.
+
+Their likelihood is not Gaussian, so each step is a Metropolis-Hastings one (Hastings 1970). Its proposal comes from the
+Gaussian with the likelihood's score and Fisher's information.
+"""
 
 from __future__ import annotations
 
@@ -16,33 +20,43 @@ from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.model.working_likelihood import LogVarianceLikelihood, WorkingLikelihood
 from jaxgen.moves.metropolis import Proposal
 from jaxgen.moves.move import with_standard_prior
-from jaxgen.moves.terms.covariances import about_root, root_entries
+from jaxgen.moves.terms.covariances import likelihood_of_root, root_entries
 from jaxgen.moves.terms.steps import Step
 from jaxgen.moves.tiles.log_variances import Tile
-from jaxgen.moves.tiles.tiling import Tiling, by_kind
+from jaxgen.moves.tiles.tiling import Tiling, loadings_by_kind
 
 
 class MetropolisIndependent(Step[LogVarianceLikelihood]):
-    """All levels of an independent term at once."""
+    """Moves all levels of an independent term at once, with a decision for each level i (Hastings 1970):
 
-    def __call__(
-        self, noise: Noise, term: RandomTerm, effects: Effects, working_likelihood: LogVarianceLikelihood
-    ) -> Effects:
-        (loading,), z, proposal = term.loadings(effects.root), effects.standardised, Proposal.choose(noise)
-        here = with_standard_prior(working_likelihood.gaussian.about(loading), z)
+        p(zᵢ | all else) ∝ p(yᵢ | Lzᵢ) N(zᵢ; 0, I)
+
+    The levels share no record, so those decisions are independent.
+    """
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: LogVarianceLikelihood) -> Effects:
+        z, root = effects
+        (loading,) = term.loadings(root)
+        proposal = Proposal.choose(noise)
+        here = with_standard_prior(likelihood.gaussian.about(loading), z)
         step = proposal.step(noise.normal(z.shape), here)
         change = blocks.times(loading, step)
-        there = with_standard_prior(working_likelihood.after(change).gaussian.about(loading), z + step)
-        log_ratio = (
-            working_likelihood.gain(change)
-            - (step * (z + step / 2)).sum(axis=0)
-            + proposal.log_ratio(step, here, there)
-        )
-        return Effects(jnp.where(noise.log_uniform(log_ratio.shape) < log_ratio, z + step, z), effects.root)
+        there = with_standard_prior(likelihood.after(change).gaussian.about(loading), z + step)
+
+        likelihood_gain = likelihood.gain(change)
+        prior_loss = (step * (z + step / 2)).sum(axis=0)
+        log_ratio = likelihood_gain - prior_loss + proposal.log_ratio(step, here, there)
+        is_accepted = noise.log_uniform(log_ratio.shape) < log_ratio
+        return Effects(jnp.where(is_accepted, z + step, z), root)
 
 
 class MetropolisByTile(Step[LogVarianceLikelihood]):
-    """Related levels, tile by tile."""
+    """Moves related levels a tile at a time, with a decision for each level i (Hastings 1970):
+
+        p(zᵢ | all else) ∝ p(y | Lz) exp(−½ Σⱼₖ aʲᵏ zⱼ′zₖ),    where aʲᵏ are the entries of A⁻¹
+
+    `kinds` are those of the tiling's edges, and `tiles` has a leading axis of tiles.
+    """
 
     kinds: Float[Data, "kind link"]
     tiles: Tile
@@ -52,51 +66,59 @@ class MetropolisByTile(Step[LogVarianceLikelihood]):
         tiling = Tiling.of_all_levels(term)
         return cls(tiling.kinds, Tile.stack(tiling))
 
-    def __call__(
-        self, noise: Noise, term: RandomTerm, effects: Effects, working_likelihood: LogVarianceLikelihood
-    ) -> Effects:
-        loadings, proposal = by_kind(self.kinds, term.loadings(effects.root)), Proposal.choose(noise)
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: LogVarianceLikelihood) -> Effects:
+        z, root = effects
+        loadings = loadings_by_kind(self.kinds, term.loadings(root))
+        proposal = Proposal.choose(noise)
 
-        def walk_tile(
+        def move_tile(
             carry: tuple[Array, Array], inputs: tuple[Tile, Array, Array]
         ) -> tuple[tuple[Array, Array], None]:
-            (z, changed), (tile, normal, log_uniform) = carry, inputs
-            edges = LogVarianceLikelihood(*(take(part, tile.cell) for part in working_likelihood)).after(
-                take(changed, tile.cell)
-            )
+            z, cell_change = carry
+            tile, normal, log_uniform = inputs
+            by_edge = LogVarianceLikelihood(*(take(by_cell, tile.cell) for by_cell in likelihood))
+            by_edge = by_edge.after(take(cell_change, tile.cell))
             prior = tile.prior(z)
-            here = prior + tile.records(edges.gaussian, loadings)
+            here = prior + tile.likelihood(by_edge.gaussian, loadings)
             step = proposal.step(normal, here)
-            change = tile.changes(step, loadings)
-            there = WorkingLikelihood(
-                here.weights, (prior.after(step) + tile.records(edges.after(change).gaussian, loadings)).score
-            )
-            log_ratio = tile.total(edges.gain(change), len(loadings)) + prior.gain(step)
-            step = jnp.where(log_uniform < log_ratio + proposal.log_ratio(step, here, there), step, 0)
-            return (add_at(z, tile.level, step), add_at(changed, tile.cell, tile.changes(step, loadings))), None
+            change = tile.cell_changes(step, loadings)
+            after_step = prior.after(step) + tile.likelihood(by_edge.after(change).gaussian, loadings)
+            there = WorkingLikelihood(here.weights, after_step.score)  # Fisher's information has not changed
 
-        (tiles, slots), z = self.tiles.level.shape, effects.standardised
-        inputs = self.tiles, noise.normal((tiles, len(z), slots)), noise.log_uniform((tiles, slots))
-        return Effects(
-            jax.lax.scan(walk_tile, (z, jnp.zeros_like(working_likelihood.records)), inputs)[0][0], effects.root
-        )
+            gain = tile.sum_by_slot(by_edge.gain(change), len(loadings)) + prior.gain(step)
+            step = jnp.where(log_uniform < gain + proposal.log_ratio(step, here, there), step, 0)
+            z = add_at(z, tile.level, step)
+            return (z, add_at(cell_change, tile.cell, tile.cell_changes(step, loadings))), None
+
+        tiles, slots = self.tiles.level.shape
+        normals = noise.normal((tiles, len(z), slots))
+        log_uniforms = noise.log_uniform((tiles, slots))
+        no_change = jnp.zeros_like(likelihood.records)
+        (z, _), _ = jax.lax.scan(move_tile, (z, no_change), (self.tiles, normals, log_uniforms))
+        return Effects(z, root)
 
 
 class RescaleLogVariances(Step[LogVarianceLikelihood]):
-    """Draw these effects' rows of L given z, so that they change with it."""
+    """Moves the rows of L that act on log variances given z, so that their effects change too (Yu and Meng 2011):
 
-    def __call__(
-        self, noise: Noise, term: RandomTerm, effects: Effects, working_likelihood: LogVarianceLikelihood
-    ) -> Effects:
+        p(L | z, y) ∝ p(y | Lz) p(L)
+
+    One Metropolis-Hastings decision is taken on all their entries.
+    """
+
+    def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: LogVarianceLikelihood) -> Effects:
         assert term.prior is not None
-        (z, root), proposal = effects, Proposal.choose(noise)
-        here = about_root(term, z, working_likelihood.gaussian)
+        z, root = effects
+        proposal = Proposal.choose(noise)
+        here = likelihood_of_root(term, z, likelihood.gaussian)
         step = proposal.step(noise.normal(here.score.shape), here)
-        growth = jnp.zeros_like(root).at[root_entries(term)].set(step)
-        change = term.cell_values(Effects(z, growth))
-        there = WorkingLikelihood(here.weights, about_root(term, z, working_likelihood.after(change).gaussian).score)
+        root_change = jnp.zeros_like(root).at[root_entries(term)].set(step)
+        cell_change = term.cell_values(Effects(z, root_change))
+        after_step = likelihood_of_root(term, z, likelihood.after(cell_change).gaussian)
+        there = WorkingLikelihood(here.weights, after_step.score)  # Fisher's information has not changed
 
-        gain = working_likelihood.gain(change)[None]
-        log_ratio = blocks.inner(gain, jnp.ones_like(gain))[0, 0] + proposal.log_ratio(step, here, there)
-        log_ratio += log_root_density(term.prior, root + growth) - log_root_density(term.prior, root)
-        return Effects(z, jnp.where(noise.log_uniform() < log_ratio, root + growth, root))
+        gain_by_cell = likelihood.gain(cell_change)[None]
+        gain = blocks.inner(gain_by_cell, jnp.ones_like(gain_by_cell))[0, 0]
+        log_ratio = gain + proposal.log_ratio(step, here, there)
+        log_ratio += log_root_density(term.prior, root + root_change) - log_root_density(term.prior, root)
+        return Effects(z, jnp.where(noise.log_uniform() < log_ratio, root + root_change, root))

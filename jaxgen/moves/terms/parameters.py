@@ -19,7 +19,7 @@ _STEP = 2.4  # posterior SDs, the best length for a random walk in one dimension
 
 
 class DrawTermParameters(Move):
-    """Random-walk Metropolis on θ given the standardised effects z of p components:
+    """Random-walk Metropolis (Metropolis et al. 1953) on θ, given the standardised effects z of p components:
 
         p(θ | z) ∝ p(θ) |A(θ)|^(−p/2) exp(−½ tr z′A(θ)⁻¹z)
 

@@ -1,4 +1,4 @@
-"""The draw of effects whose levels any sparse A⁻¹ relates."""
+"""The draw of effects whose levels are related by any sparse A⁻¹."""
 
 from __future__ import annotations
 
@@ -13,7 +13,12 @@ from jaxgen.moves.tiles.tiling import Tiling
 
 
 class GibbsByTile(Step[WorkingLikelihood]):
-    """Overrelax each level's z under its Gaussian full conditional (Adler 1981), a tile of levels at a time."""
+    """Single-site Gibbs sampling of related levels (Sorensen and Gianola 2002), a tile of levels at a time.
+
+    The change in level i's z is overrelaxed (Adler 1981) under its full conditional, where aⁱʲ are the entries of A⁻¹:
+
+        Δᵢ ~ N(C⁻¹(L′gᵢ − Σⱼ aⁱʲzⱼ), C⁻¹),    C = L′DᵢL + aⁱⁱI
+    """
 
     sweep: GaussSeidel
 

@@ -1,8 +1,7 @@
 """One overrelaxed Gibbs pass over related levels, a tile at a time.
 
-What the records say about each level is summed once, before the pass. A tile then needs only corrections: for its
-relatives' present values, and for the steps of earlier tiles that share a cell with it. Levels have their `places` in
-the order of the tiles, so that a tile is a slice.
+The working weights and score of each level are summed once, before the pass. A tile then needs only corrections: for
+its relatives' present values, and for the steps of earlier tiles that share a cell with it.
 """
 
 from __future__ import annotations
@@ -19,57 +18,23 @@ from jaxtyping import Array, Float, Int
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, add_at, take
-from jaxgen.linalg.tile_layout import TileLayout
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.move import Overrelaxation
-from jaxgen.moves.tiles.tiling import Edges, Tiling, by_kind
-from jaxgen.runtime.cores import concurrently
+from jaxgen.moves.tiles.stacks import EdgePairs, TilePlaces, TileStack, TileTies, plan_stacks
+from jaxgen.moves.tiles.tiling import Tiling, loadings_by_kind
 from jaxgen.runtime.hardware import on_cpu, unfused
 
-# Tiles that each have code of their own need no padding and fewer kernels, but take longer to compile than a loop.
+# Tiles that each have separate code need no padding and fewer kernels, but take longer to compile than a loop.
 _MOST_UNROLLED = 24
-_MOST_UNROLLED_IF_BRIEF, _BRIEF = 8, 200_000  # on a CPU, with fewer edges than this, compiling outweighs running
-
-
-class TileTies(NamedTuple):
-    """A tile's rows of A⁻¹, without the diagonal."""
-
-    place: Int[Data, " tie"]
-    relative: Int[Data, " tie"]
-    weight: Float[Data, " tie"]
-
-
-class EdgePairs(NamedTuple):
-    """Two edges of one cell, the `later` in this tile. Each is given by its kind and place."""
-
-    later: Int[Data, " pair"]
-    earlier: Int[Data, " pair"]
-    cell: Int[Data, " pair"]
-    weight: Float[Data, " pair"]  # the product of their shares
-
-
-class Stack(eqx.Module):
-    """Consecutive tiles of `width` places each, from the `first`. Its ties and pairs have an axis of tiles."""
-
-    ties: TileTies
-    pairs: EdgePairs
-    first: int = eqx.field(static=True)
-    width: int = eqx.field(static=True)
-
-
-class _Progress(NamedTuple):
-    """By place, or by kind and place."""
-
-    values: Float[Array, "component place"]
-    changes: Float[Array, "feature kind place"]  # in a cell that has a whole share of the level
-    prior_gradient: Float[Array, "component place"]
-    records_gradient: Float[Array, "feature kind place"]
+_MOST_UNROLLED_IF_BRIEF = 8
+_BRIEF_BELOW_EDGES = 200_000  # on a CPU, a run with fewer edges is so brief that compiling outweighs it
 
 
 class GaussSeidel(eqx.Module):
-    """`edges` gives the kind and place of each cell's first edge, its second and so on, and `shares` their shares.
+    """The plan of a pass. `level` and `diagonal` give the term's level at each place, and its diagonal entry of A⁻¹.
 
-    A missing edge adds nothing to some place. Skipping it would cost a CPU more, since it cannot foresee which.
+    `edges` gives the kind and place of each cell's first edge, its second and so on, and `shares` their shares. An edge
+    that a cell lacks adds 0 to some place. Skipping it would cost a CPU more, since it cannot foresee which to skip.
     """
 
     level: Int[Data, " place"]
@@ -77,139 +42,135 @@ class GaussSeidel(eqx.Module):
     kinds: Float[Data, "kind link"]
     edges: tuple[Int[Data, " cell"], ...]
     shares: tuple[Float[Data, " cell"], ...]
-    stacks: tuple[Stack, ...]
+    stacks: tuple[TileStack, ...]
 
     @classmethod
     def plan(cls, tiling: Tiling, cells: int) -> Self:
-        slots, edges = TileLayout(tiling.tile, tiling.tiles), tiling.edges
-        is_brief = on_cpu() and len(edges.cell) < _BRIEF
-        is_looped = tiling.tiles > (_MOST_UNROLLED_IF_BRIEF if is_brief else _MOST_UNROLLED)
-        widths = np.full(tiling.tiles, slots.shape[1]) if is_looped else np.maximum(slots.counts, 1)
-        firsts, places = np.cumsum(widths) - widths, int(widths.sum())
-        place = (firsts[tiling.tile] + slots.slot).astype(np.int32)
-        kind_and_place = (edges.kind * places + place[edges.level]).astype(np.int32)
+        edges = tiling.edges
+        is_brief = on_cpu() and len(edges.cell) < _BRIEF_BELOW_EDGES
+        most_unrolled = _MOST_UNROLLED_IF_BRIEF if is_brief else _MOST_UNROLLED
+        is_looped = tiling.tiles > most_unrolled
+        places = TilePlaces.plan(tiling, is_looped)
+        stacks = plan_stacks(tiling, places, is_looped)
 
-        def ties_by_tile() -> tuple[TileTies, np.ndarray]:
-            level, relative = place[tiling.ties.level], place[tiling.ties.relative]
-            layout = TileLayout(tiling.tile[tiling.ties.level], tiling.tiles, (relative, level))
-            return TileTies(
-                layout.pad(level, -1), layout.pad(relative, -1), layout.pad(tiling.ties.weight, 0)
-            ), layout.counts
-
-        def pairs_by_tile() -> tuple[EdgePairs, np.ndarray]:
-            later, earlier = _pairs_of_edges(edges, tiling.tile)
-            cell, weight = edges.cell[later], edges.share[later] * edges.share[earlier]
-            layout = TileLayout(tiling.tile[edges.level[later]], tiling.tiles, (cell, kind_and_place[later]))
-            indices = (layout.pad(index, -1) for index in (kind_and_place[later], kind_and_place[earlier], cell))
-            return EdgePairs(*indices, weight=layout.pad(weight, 0)), layout.counts  # type: ignore[misc]
-
-        (ties, tie_counts), (pairs, pair_counts) = concurrently(ties_by_tile, pairs_by_tile)
-        stacks = [Stack(ties, pairs, 0, int(widths[0]))] if is_looped else []
-        for tile in range(0 if is_looped else tiling.tiles):
-            its_ties = TileTies(*(part[tile : tile + 1, : tie_counts[tile]].copy() for part in ties))
-            its_pairs = EdgePairs(*(part[tile : tile + 1, : pair_counts[tile]].copy() for part in pairs))
-            stacks.append(Stack(its_ties, its_pairs, int(firsts[tile]), int(widths[tile])))
-
-        by_cell = _rank_in_cell(edges.cell), edges.cell
-        shape = by_cell[0].max(initial=0) + 1, cells
+        rank = _rank_in_cell(edges.cell)
+        shape = (rank.max(initial=0) + 1, cells)
+        any_place = np.arange(cells) % places.size
         return cls(
-            level=_filled(places, -1, place, tiling.core),
-            diagonal=_filled(places, 1, place, tiling.diagonal),
+            level=_scattered(tiling.core, places.of_level, places.size, filler=-1),
+            diagonal=_scattered(tiling.diagonal, places.of_level, places.size, filler=1),
             kinds=tiling.kinds,
-            edges=tuple(_filled(shape, np.arange(cells) % places, by_cell, kind_and_place)),
-            shares=tuple(_filled(shape, 0, by_cell, edges.share)),
-            stacks=tuple(stacks),
+            edges=tuple(_scattered(places.of_edge, (rank, edges.cell), shape, filler=any_place)),
+            shares=tuple(_scattered(edges.share, (rank, edges.cell), shape, filler=0)),
+            stacks=stacks,
         )
 
     def drawn(
         self,
         noise: Noise,
         z: Float[Array, "component level"],
-        working_likelihood: WorkingLikelihood,
-        by_link: list[Array],
+        by_cell: WorkingLikelihood,
+        loadings_by_link: list[Array],
     ) -> Float[Array, "component level"]:
-        """z, with each level of the core moved under its Gaussian full conditional given the cells'
-        `working_likelihood`.
-        """
-        loadings, start = by_kind(self.kinds, by_link), take(z, self.level)
-        records = self._by_level(working_likelihood)
+        """z after each level of the tiling has been overrelaxed under its Gaussian full conditional."""
+        loadings = loadings_by_kind(self.kinds, loadings_by_link)
+        start = take(z, self.level)
+        by_place = self._by_kind_and_place(by_cell)
         precision = np.eye(len(z), dtype=z.dtype)[..., None] * self.diagonal
         for kind, loading in enumerate(loadings):
-            precision += WorkingLikelihood(records.weights[:, :, kind], records.score[:, kind]).about(loading).weights
+            of_kind = WorkingLikelihood(by_place.weights[:, :, kind], by_place.score[:, kind])
+            precision += of_kind.about(loading).weights
         overrelaxation = unfused(Overrelaxation.of(noise.normal(start.shape), precision))
 
-        def draw_tile(progress: _Progress, first: Data, width: int, ties: TileTies, pairs: EdgePairs) -> _Progress:
-            def in_tile(by_place: Array) -> Array:
-                return jax.lax.dynamic_slice_in_dim(by_place, first, width, -1, allow_negative_indices=False)
-
-            def with_tile(by_place: Array, part: Array) -> Array:
-                return jax.lax.dynamic_update_slice_in_dim(by_place, part, first, -1, allow_negative_indices=False)
-
-            progress = _corrected(progress, ties, pairs, working_likelihood.weights)
-            gradient = in_tile(progress.prior_gradient)
-            for kind, loading in enumerate(loadings):
-                gradient += blocks.times(loading.T, in_tile(progress.records_gradient)[:, kind])
-            step = jax.tree.map(in_tile, overrelaxation).step(gradient)
-            changes = jnp.stack([blocks.times(loading, step) for loading in loadings], axis=1)
-            values, changes = unfused((in_tile(start) + step, changes))
-            return progress._replace(
-                values=with_tile(progress.values, values), changes=with_tile(progress.changes, changes)
-            )
-
-        progress = _Progress(start, jnp.zeros_like(records.score), -self.diagonal * start, records.score)
+        gibbs_pass = _Pass(start, loadings, by_cell.weights, overrelaxation)
+        progress = _Progress(
+            values=start,
+            changes=jnp.zeros_like(by_place.score),
+            prior_gradient=-self.diagonal * start,
+            score=by_place.score,
+        )
         for stack in self.stacks:
-            progress = _through(stack, draw_tile, progress)
+            progress = gibbs_pass.draw_stack(progress, stack)
         return add_at(z, self.level, progress.values - start)
 
-    def _by_level(self, cells: WorkingLikelihood) -> WorkingLikelihood:
-        """With axes of kind and place."""
-        features, shape = len(cells.score), (len(self.kinds), len(self.diagonal))
-        precision = cells.weights.reshape(features**2, -1)
-        sums = jnp.zeros((features**2 + features, math.prod(shape)), precision.dtype)
+    def _by_kind_and_place(self, by_cell: WorkingLikelihood) -> WorkingLikelihood:
+        """The cells' working weights and scores, summed over the edges of each kind and place."""
+        features = len(by_cell.score)
+        shape = (len(self.kinds), len(self.diagonal))
+        flat_weights = by_cell.weights.reshape(features**2, -1)
+        sums = jnp.zeros((features**2 + features, math.prod(shape)), flat_weights.dtype)
         for edge, share in zip(self.edges, self.shares, strict=True):
-            sums = add_at(sums, edge, jnp.concatenate([share**2 * precision, share * cells.score]))
-        return WorkingLikelihood(
-            sums[:-features].reshape(features, features, *shape), sums[-features:].reshape(features, *shape)
-        )
+            sums = add_at(sums, edge, jnp.concatenate([share**2 * flat_weights, share * by_cell.score]))
+        weights = sums[:-features].reshape(features, features, *shape)
+        return WorkingLikelihood(weights, sums[-features:].reshape(features, *shape))
 
 
-def _through(stack: Stack, draw_tile: Data, progress: _Progress) -> _Progress:
-    def turn(progress: _Progress, tile: tuple[Data, TileTies, EdgePairs]) -> tuple[_Progress, None]:
-        return draw_tile(progress, tile[0], stack.width, *tile[1:]), None
+class _Progress(NamedTuple):
+    """What changes from tile to tile. The gradients at a tile's places are corrected just before it is drawn."""
 
-    firsts = stack.first + stack.width * np.arange(len(stack.ties.weight), dtype=np.int32)
-    tiles = firsts, stack.ties, stack.pairs
-    if len(firsts) == 1:
-        return turn(progress, jax.tree.map(lambda part: part[0], tiles))[0]
-    return jax.lax.scan(turn, progress, tiles)[0]
+    values: Float[Array, "component place"]
+    changes: Float[Array, "feature kind place"]  # in a cell that has a whole share of the level
+    prior_gradient: Float[Array, "component place"]
+    score: Float[Array, "feature kind place"]
 
 
-def _corrected(progress: _Progress, ties: TileTies, pairs: EdgePairs, precision: Array) -> _Progress:
-    """With the gradients of one tile brought up to date."""
-    prior = add_at(progress.prior_gradient, ties.place, -ties.weight * take(progress.values, ties.relative))
-    features = len(precision)
-    change = pairs.weight * take(progress.changes.reshape(features, -1), pairs.earlier)
-    lost = blocks.times(take(precision, pairs.cell), change)
-    records = add_at(progress.records_gradient.reshape(features, -1), pairs.later, -lost)
-    return progress._replace(prior_gradient=prior, records_gradient=records.reshape(progress.changes.shape))
+class _Pass(NamedTuple):
+    """What stays the same from tile to tile. `start` is z before the pass, and `loadings` are by kind of edge."""
+
+    start: Float[Array, "component place"]
+    loadings: list[Array]
+    cell_weights: Float[Array, "feature feature cell"]
+    overrelaxation: Overrelaxation
+
+    def draw_stack(self, progress: _Progress, stack: TileStack) -> _Progress:
+        def correct_and_draw(progress: _Progress, tile: tuple[Data, TileTies, EdgePairs]) -> tuple[_Progress, None]:
+            first, ties, pairs = tile
+            return self._draw_tile(self._corrected(progress, ties, pairs), first, stack.width), None
+
+        firsts = stack.first + stack.width * np.arange(len(stack.ties.weight), dtype=np.int32)
+        tiles = (firsts, stack.ties, stack.pairs)
+        if len(firsts) == 1:
+            progress, _ = correct_and_draw(progress, jax.tree.map(lambda by_tile: by_tile[0], tiles))
+        else:
+            progress, _ = jax.lax.scan(correct_and_draw, progress, tiles)
+        return progress
+
+    def _corrected(self, progress: _Progress, ties: TileTies, pairs: EdgePairs) -> _Progress:
+        """The progress with the gradients of one tile brought up to date."""
+        from_relatives = -ties.weight * take(progress.values, ties.relative)
+        prior_gradient = add_at(progress.prior_gradient, ties.place, from_relatives)
+        features = len(self.cell_weights)
+        earlier_change = pairs.weight * take(progress.changes.reshape(features, -1), pairs.earlier)
+        lost_score = blocks.times(take(self.cell_weights, pairs.cell), earlier_change)
+        score = add_at(progress.score.reshape(features, -1), pairs.later, -lost_score)
+        return progress._replace(prior_gradient=prior_gradient, score=score.reshape(progress.changes.shape))
+
+    def _draw_tile(self, progress: _Progress, first: Data, width: int) -> _Progress:
+        def in_tile(by_place: Array) -> Array:
+            return jax.lax.dynamic_slice_in_dim(by_place, first, width, -1, allow_negative_indices=False)
+
+        def with_tile(by_place: Array, of_tile: Array) -> Array:
+            return jax.lax.dynamic_update_slice_in_dim(by_place, of_tile, first, -1, allow_negative_indices=False)
+
+        gradient = in_tile(progress.prior_gradient)
+        for kind, loading in enumerate(self.loadings):
+            gradient += blocks.times(loading.T, in_tile(progress.score)[:, kind])
+        step = jax.tree.map(in_tile, self.overrelaxation).step(gradient)
+        changes = jnp.stack([blocks.times(loading, step) for loading in self.loadings], axis=1)
+        values, changes = unfused((in_tile(self.start) + step, changes))
+        values = with_tile(progress.values, values)
+        return progress._replace(values=values, changes=with_tile(progress.changes, changes))
 
 
 def _rank_in_cell(cell: np.ndarray) -> np.ndarray:
+    """How many edges of the same cell come before each edge."""
     counts = np.bincount(cell)
-    return np.arange(len(cell)) - (np.cumsum(counts) - counts)[cell]
+    first_edges = np.cumsum(counts) - counts
+    return np.arange(len(cell)) - first_edges[cell]
 
 
-def _pairs_of_edges(edges: Edges, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every two edges of one cell: the one in the later tile, and the other."""
-    rank = _rank_in_cell(edges.cell)
-    seconds = [np.flatnonzero(rank >= gap) for gap in range(1, rank.max(initial=0) + 2)]
-    second = np.concatenate(seconds)
-    first = np.concatenate([edge - gap for gap, edge in enumerate(seconds, 1)])
-    is_later = tile[edges.level[first]] > tile[edges.level[second]]
-    return np.where(is_later, first, second), np.where(is_later, second, first)
-
-
-def _filled(shape: Data, filler: Data, index: Data, values: np.ndarray) -> np.ndarray:
+def _scattered(values: np.ndarray, index: Data, shape: Data, filler: Data) -> np.ndarray:
+    """An array that has the values at this index, and the filler elsewhere."""
     array = np.full(shape, filler, values.dtype)
     array[index] = values
     return array

@@ -16,53 +16,65 @@ from jaxgen.moves.tiles.tiling import Tiling
 
 
 class Tile(NamedTuple):
-    """Levels, each in a slot, with their rows of A⁻¹ and the cells that they reach."""
+    """Levels, each in a slot, with their rows of A⁻¹ and their edges to the cells that they reach.
+
+    The `loadings` that its methods take are by kind of edge.
+    """
 
     level: Int[Data, " slot"]
     diagonal: Float[Data, " slot"]
-    relative_slot: Int[Data, " tie"]
+    tie_slot: Int[Data, " tie"]
     relative: Int[Data, " tie"]
-    relative_weight: Float[Data, " tie"]
+    tie_weight: Float[Data, " tie"]
     kind_and_slot: Int[Data, " edge"]
     cell: Int[Data, " edge"]
     share: Float[Data, " edge"]
 
     @classmethod
     def stack(cls, tiling: Tiling) -> Tile:
-        """Every tile, padded to one shape."""
-        ties, edges, slots = tiling.ties, tiling.edges, TileLayout(tiling.tile, tiling.tiles)
+        """Every tile, padded to one shape, along a leading axis."""
+        ties = tiling.ties
+        edges = tiling.edges
         relative = tiling.core[ties.relative]
-        of_ties = TileLayout(tiling.tile[ties.level], tiling.tiles, (relative, ties.level))
-        of_edges = TileLayout(tiling.tile[edges.level], tiling.tiles, (edges.cell, edges.level))
+        level_layout = TileLayout(tiling.tile, tiling.tiles)
+        tie_layout = TileLayout(tiling.tile[ties.level], tiling.tiles, (relative, ties.level))
+        edge_layout = TileLayout(tiling.tile[edges.level], tiling.tiles, (edges.cell, edges.level))
+        _, slots = level_layout.shape
         return cls(
-            level=slots.pad(tiling.core, -1),
-            diagonal=slots.pad(tiling.diagonal, 1),
-            relative_slot=of_ties.pad(slots.slot[ties.level], -1),
-            relative=of_ties.pad(relative, -1),
-            relative_weight=of_ties.pad(ties.weight, 0),
-            kind_and_slot=of_edges.pad(edges.kind * slots.shape[1] + slots.slot[edges.level], -1),
-            cell=of_edges.pad(edges.cell, -1),
-            share=of_edges.pad(edges.share, 0),
+            level=level_layout.pad(tiling.core, -1),
+            diagonal=level_layout.pad(tiling.diagonal, 1),
+            tie_slot=tie_layout.pad(level_layout.slot[ties.level], -1),
+            relative=tie_layout.pad(relative, -1),
+            tie_weight=tie_layout.pad(ties.weight, 0),
+            kind_and_slot=edge_layout.pad(edges.kind * slots + level_layout.slot[edges.level], -1),
+            cell=edge_layout.pad(edges.cell, -1),
+            share=edge_layout.pad(edges.share, 0),
         )
 
     def prior(self, z: Float[Array, "component level"]) -> WorkingLikelihood:
-        """What the relatives say about each slot."""
-        own, ties = self.diagonal * take(z, self.level), self.relative_weight * take(z, self.relative)
-        return WorkingLikelihood(
-            np.eye(len(z), dtype=z.dtype)[..., None] * self.diagonal, -add_at(own, self.relative_slot, ties)
-        )
+        """The precision and gradient of each slot's prior, given its relatives."""
+        on_diagonal = self.diagonal * take(z, self.level)
+        off_diagonal = self.tie_weight * take(z, self.relative)
+        precision = np.eye(len(z), dtype=z.dtype)[..., None] * self.diagonal
+        return WorkingLikelihood(precision, -add_at(on_diagonal, self.tie_slot, off_diagonal))
 
-    def records(self, edges: WorkingLikelihood, loadings: list[Array]) -> WorkingLikelihood:
-        """What the cells say, from their evidence by edge. `loadings` are by kind."""
-        kinds, parts = len(loadings), (edges.weights * self.share**2, edges.score * self.share)
-        sums = (jnp.split(sum_by(self.kind_and_slot, part, kinds * len(self.level)), kinds, axis=-1) for part in parts)
-        first, *rest = (WorkingLikelihood(*own).about(loading) for *own, loading in zip(*sums, loadings, strict=True))
-        return sum(rest, first)
+    def likelihood(self, by_edge: WorkingLikelihood, loadings: list[Array]) -> WorkingLikelihood:
+        """The working likelihood of each slot's z, from that of each edge's cell."""
+        kinds = len(loadings)
+        edge_weights = by_edge.weights * self.share**2
+        edge_scores = by_edge.score * self.share
+        weights = jnp.split(self._sum_by_kind_and_slot(edge_weights, kinds), kinds, axis=-1)
+        scores = jnp.split(self._sum_by_kind_and_slot(edge_scores, kinds), kinds, axis=-1)
+        by_kind = [WorkingLikelihood(weights[kind], scores[kind]).about(loadings[kind]) for kind in range(kinds)]
+        return sum(by_kind[1:], by_kind[0])
 
-    def total(self, by_edge: Float[Array, " edge"], kinds: int) -> Float[Array, " slot"]:
-        return sum_by(self.kind_and_slot, by_edge, kinds * len(self.level)).reshape(kinds, -1).sum(axis=0)
+    def sum_by_slot(self, by_edge: Float[Array, " edge"], kinds: int) -> Float[Array, " slot"]:
+        return self._sum_by_kind_and_slot(by_edge, kinds).reshape(kinds, -1).sum(axis=0)
 
-    def changes(self, step: Float[Array, "component slot"], loadings: list[Array]) -> Float[Array, "feature edge"]:
-        """In each edge's cell."""
-        values = jnp.concatenate([blocks.times(loading, step) for loading in loadings], axis=-1)
-        return self.share * take(values, self.kind_and_slot)
+    def _sum_by_kind_and_slot(self, by_edge: Float[Array, "*shape edge"], kinds: int) -> Array:
+        return sum_by(self.kind_and_slot, by_edge, kinds * len(self.level))
+
+    def cell_changes(self, step: Float[Array, "component slot"], loadings: list[Array]) -> Float[Array, "feature edge"]:
+        """The change that a step of the slots' z makes in each edge's cell."""
+        by_kind_and_slot = jnp.concatenate([blocks.times(loading, step) for loading in loadings], axis=-1)
+        return self.share * take(by_kind_and_slot, self.kind_and_slot)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,21 +17,27 @@ from jaxgen.model.covariances.forms import sandwich
 from jaxgen.model.joint import Design
 from jaxgen.model.location_priors import Widening
 from jaxgen.model.position import Position
-from jaxgen.moves.metropolis import hamiltonian_step
+from jaxgen.moves.hamiltonian import Decision, hamiltonian_step
 from jaxgen.moves.traits.directions import EffectDirections
-from jaxgen.moves.traits.latent import DistinctRows, TraitStep
-from jaxgen.moves.traits.reparameterisation import Moved, Point, Reparameterisation
+from jaxgen.moves.traits.reparameterisation import EvaluatedPoint, Point, Reparameterisation
+from jaxgen.moves.traits.steps import DistinctRows, TraitStep
 from jaxgen.runtime.control_flow import only_if
 
-_JITTER = 0.25  # the SD of the log step size
-_LONGEST_STEP = 1.1
 TRIALS = 48
-_REFUSALS = 0.5  # over the number of leapfrog steps: a longer path can afford to be finer
-_NUDGE = 0.01  # for differences that stand in for derivatives
+"""The number of trial transitions from which a step size is tuned."""
+
+_LOG_STEP_SIZE_SD = 0.25
+_LARGEST_STEP_SIZE = 1.1
+_REJECTIONS = 0.5  # over the number of leapfrog steps, this is the rate aimed at: a longer path can afford to be finer
+_GAIN_HALVES_AFTER = 3  # trials, in the Robbins-Monro updates of the step size
+_DIFFERENCE = 0.01  # the step of the finite differences that stand in for derivatives
 
 
 class Tuning(NamedTuple):
-    """`axes` turns standard normal coordinates into a point. Sums of log likelihoods are taken about `typical`."""
+    """What warm-up fits. `axes` turns standard normal coordinates into a point.
+
+    `typical` is a record's mean log likelihood. Sums of log likelihoods are taken about it, to keep their digits.
+    """
 
     axes: Float[Data, "point free"]
     step_size: Float[Data, ""]
@@ -39,16 +45,24 @@ class Tuning(NamedTuple):
 
 
 class Trials(NamedTuple):
-    """Some of a tuning's trial steps. On a large model, all at once would keep a stop signal waiting."""
+    """A range of a tuning's trial transitions. On a large model, all at once would keep a stop signal waiting."""
 
     first: Int[Data, ""] = 0
     end: Int[Data, ""] = TRIALS
 
 
 class HamiltonianStep(TraitStep):
-    """Moves a trait's shape, its dense fixed effects and each term's scale together.
+    """Hamiltonian Monte Carlo (Neal 2011) on a family's parameters, its small fixed terms and each term's scale.
 
-    `free` spans the directions that known parameters leave. `stiffness` is about what priors add to the precision.
+    A `Point` x displaces the unknowns from θ to θ(x), and the step leaves unchanged
+
+        p(x) ∝ p(y | θ(x)) p(θ(x)) |∂θ(x)/∂θ|
+
+    as a generalised Gibbs step does (Liu and Sabatti 2000). The latent values are integrated out of the likelihood, so
+    they cannot hold the thresholds back (Cowles 1996).
+
+    `origin` is the point 0, and `free` spans the directions that known parameters leave. `stiffness` is roughly what
+    the priors add to the precision.
     """
 
     directions: EffectDirections
@@ -61,62 +75,70 @@ class HamiltonianStep(TraitStep):
 
     def __call__(self, noise: Noise, distinct: DistinctRows, position: Position, design: Design) -> Position:
         reparameterisation = Reparameterisation(self.directions, self.widening, distinct, position, design)
-        end, info = self._transition(noise, reparameterisation, distinct, self.tuning)
-        moved = self._at(reparameterisation, end).position
-        return jax.tree.map(
-            lambda new, old: old if new is old else jnp.where(info.is_accepted, new, old), moved, position
-        )
+        end, decision = self._transition(noise, reparameterisation, distinct, self.tuning)
 
-    def _at(self, reparameterisation: Reparameterisation, vector: Float[Array, " point"]) -> Moved:
-        return reparameterisation.at(ravel_pytree(self.origin)[1](vector))
+        def decided(proposed: Array, current: Array) -> Array:
+            return current if proposed is current else jnp.where(decision.is_accepted, proposed, current)
+
+        return jax.tree.map(decided, self._evaluate(reparameterisation, end).position, position)
+
+    def _evaluate(self, reparameterisation: Reparameterisation, vector: Float[Array, " point"]) -> EvaluatedPoint:
+        _, as_point = ravel_pytree(self.origin)
+        return reparameterisation.at(as_point(vector))
 
     def _transition(
         self, noise: Noise, reparameterisation: Reparameterisation, distinct: DistinctRows, tuning: Tuning
-    ) -> tuple[Array, Any]:
+    ) -> tuple[Float[Array, " point"], Decision]:
         def log_density(vector: Float[Array, " point"]) -> Float[Array, ""]:
-            moved = self._at(reparameterisation, vector)
-            records = blocks.inner(distinct.counts[None], moved.records[None] - tuning.typical)[0, 0]
-            return records + sum(level.sum() for level in moved.levels) + moved.rest
+            point = self._evaluate(reparameterisation, vector)
+            log_likelihood = blocks.inner(distinct.counts[None], point.by_row[None] - tuning.typical)[0, 0]
+            return log_likelihood + sum(by_level.sum() for by_level in point.by_level) + point.other_terms
 
-        step_size = tuning.step_size * jnp.exp(_JITTER * noise.normal(()))
+        step_size = tuning.step_size * jnp.exp(_LOG_STEP_SIZE_SD * noise.normal(()))
         return hamiltonian_step(noise, log_density, tuning.axes, step_size, self.leapfrog_steps)
 
     def tune(self, key: Array, distinct: DistinctRows, positions: Position, design: Design, trials: Trials) -> Tuning:
-        """From a stack of positions: the metric from their records' scores, then the step size by Robbins-Monro."""
+        """The tuning that suits a stack of positions.
+
+        Before the first trial, the metric is taken from the records' scores. Each trial then adjusts the step size by
+        the method of Robbins and Monro (1951).
+        """
 
         def reparameterisation_at(position: Position) -> Reparameterisation:
             return Reparameterisation(self.directions, self.widening, distinct, position, design)
 
+        def information_at(position: Position) -> tuple[Array, Array]:
+            return self._information(reparameterisation_at(position), distinct)
+
         def with_metric(tuning: Tuning) -> Tuning:
-            information, typical = jax.lax.map(
-                lambda each: self._information(reparameterisation_at(each), distinct), positions
-            )
+            information, typical = jax.lax.map(information_at, positions)
             root = blocks.cholesky(sandwich(self.free.T, information.mean(axis=0) + self.stiffness))
             axes = jnp.matmul(self.free, blocks.inverse_root(root).T, precision="highest")
             return Tuning(axes, tuning.step_size, typical.mean())
 
-        def after_trial(turn: Array, tuning: Tuning) -> Tuning:
-            reparameterisation, dtype = (
-                reparameterisation_at(jax.tree.map(lambda x: x[turn % len(x)], positions)),
-                tuning.step_size.dtype,
-            )
-            _, decision = self._transition(Noise(key, dtype).for_turn(turn), reparameterisation, distinct, tuning)
-            surplus = decision.acceptance_rate - 1 + _REFUSALS / self.leapfrog_steps
-            step_size = tuning.step_size * jnp.exp(surplus * 3 / (3 + turn).astype(dtype))
-            return tuning._replace(step_size=jnp.minimum(step_size, _LONGEST_STEP))
+        def after_trial(trial: Array, tuning: Tuning) -> Tuning:
+            dtype = tuning.step_size.dtype
+            position = jax.tree.map(lambda stacked: stacked[trial % len(stacked)], positions)
+            reparameterisation = reparameterisation_at(position)
+            _, decision = self._transition(Noise(key, dtype).for_turn(trial), reparameterisation, distinct, tuning)
+            excess_acceptance = decision.acceptance_rate - 1 + _REJECTIONS / self.leapfrog_steps
+            log_change = excess_acceptance * _GAIN_HALVES_AFTER / (_GAIN_HALVES_AFTER + trial).astype(dtype)
+            return tuning._replace(step_size=jnp.minimum(tuning.step_size * jnp.exp(log_change), _LARGEST_STEP_SIZE))
 
         tuning = only_if(jnp.equal(trials.first, 0), with_metric, self.tuning)
         return jax.lax.fori_loop(trials.first, trials.end, after_trial, tuning)
 
     def _information(self, reparameterisation: Reparameterisation, distinct: DistinctRows) -> tuple[Array, Array]:
-        """The outer product of the scores of records and levels, and the records' mean log likelihood."""
+        """The sum of the outer products of the scores of records and levels, and the records' mean log likelihood."""
 
-        def terms(vector: Array) -> Array:
-            moved = self._at(reparameterisation, vector)
-            return jnp.concatenate([moved.records, *moved.levels])
+        def log_density_terms(vector: Array) -> Array:
+            point = self._evaluate(reparameterisation, vector)
+            return jnp.concatenate([point.by_row, *point.by_level])
 
-        size, rows = len(self.tuning.axes), len(distinct.counts)
-        values = jax.lax.map(terms, _NUDGE * jnp.eye(size + 1, size, dtype=distinct.counts.dtype))
-        counts = jnp.pad(distinct.counts, (0, values.shape[1] - rows), constant_values=1)
-        scores = (values[:-1] - values[-1]) / _NUDGE
-        return blocks.inner(scores * counts, scores), jnp.average(values[-1, :rows], weights=distinct.counts)
+        size = len(self.tuning.axes)
+        rows = len(distinct.counts)
+        vectors = _DIFFERENCE * jnp.eye(size + 1, size, dtype=distinct.counts.dtype)  # the last is the origin
+        terms = jax.lax.map(log_density_terms, vectors)
+        counts = jnp.pad(distinct.counts, (0, terms.shape[1] - rows), constant_values=1)
+        scores = (terms[:-1] - terms[-1]) / _DIFFERENCE
+        return blocks.inner(scores * counts, scores), jnp.average(terms[-1, :rows], weights=distinct.counts)

@@ -1,0 +1,88 @@
+"""Choosing the moves of covariance matrices that have no conjugate draw, and the rescaling of residuals."""
+
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxgen.design.covariances.matrix import CovarianceMatrix
+from jaxgen.design.random import LabelledTerm
+from jaxgen.model.covariances.forms import Form
+from jaxgen.model.covariances.priors import Structured, is_scalable
+from jaxgen.model.joint import Design
+from jaxgen.moves.covariances.residual_rescaling import RescaleResiduals
+from jaxgen.moves.covariances.structured import HamiltonianCovariances, MovedMatrix
+
+
+class _Coordinate(NamedTuple):
+    """A free coordinate of a matrix. A λ that several matrices share has one `key`, but a `unit` in each of them."""
+
+    key: Hashable
+    unit: float
+
+
+def plan_structured_covariances(matrices: list[CovarianceMatrix]) -> Iterator[HamiltonianCovariances]:
+    """The moves of the structured ones among `matrices`, which are the random terms' and last the residual's.
+
+    Matrices that share λs move together. A point holds each such λ once, in the units of its first matrix.
+    """
+    sharing = []
+    place_in_point: dict[Hashable, int] = {}
+    unit_in_point: dict[Hashable, float] = {}
+    term_indices = [*range(len(matrices) - 1), None]
+    for term_index, matrix in zip(term_indices, matrices, strict=True):
+        prior = matrix.prior
+        if not isinstance(prior, Structured):
+            continue
+        if not prior.form.shared:
+            size = len(prior.form.free)
+            yield HamiltonianCovariances((MovedMatrix(term_index, tuple(range(size)), prior, np.ones(size)),))
+            continue
+
+        coordinates = _free_coordinates(matrix, prior.form)
+        for key, unit in coordinates:
+            place_in_point.setdefault(key, len(place_in_point))
+            unit_in_point.setdefault(key, unit)
+        places = tuple(place_in_point[key] for key, _ in coordinates)
+        factors = np.array([unit_in_point[key] / unit for key, unit in coordinates])
+        sharing.append(MovedMatrix(term_index, places, prior, factors))
+    if sharing:
+        yield HamiltonianCovariances(tuple(sharing))
+
+
+def _free_coordinates(matrix: CovarianceMatrix, form: Form) -> list[_Coordinate]:
+    coordinates = {index: _Coordinate((matrix.name, index), 1.0) for index in form.free}
+    for index, path in zip(form.shared, form.paths, strict=True):
+        cause, effect = (matrix.components[end] for end in path)
+        coordinates[index] = _Coordinate((cause.trait, effect.trait), effect.unit / cause.unit)
+    return list(coordinates.values())
+
+
+def plan_residual_rescaling(
+    term_index: int, term: LabelledTerm, observed: np.ndarray, design: Design
+) -> Iterator[RescaleResiduals]:
+    """The move for the traits in which each record has a different animal of this term, if there are such traits.
+
+    `observed` says which rows hold each trait.
+    """
+    traits = []
+    components = []
+    levels = []
+    for component_index, component in enumerate(term.matrix.components):
+        trait = component.trait
+        is_direct_effect = component.role == "animal" and not (component.part or component.slope or component.source)
+        has_pooled_classes = bool(design.families[trait].pooled)  # whose prior would weigh the change too
+        if not is_direct_effect or has_pooled_classes or not is_scalable(design.residuals.prior, [trait]):
+            continue
+        animal = term.by_row(component_index)
+        if _are_known_and_distinct(animal[observed[trait]]):
+            traits.append(trait)
+            components.append(component_index)
+            levels.append(np.where(observed[trait], animal, -1))
+    if traits:
+        yield RescaleResiduals(term_index, tuple(traits), tuple(components), tuple(levels))
+
+
+def _are_known_and_distinct(animals: np.ndarray) -> bool:
+    counts = np.bincount(animals + 1)  # the first is that of level −1
+    return bool(counts[0] == 0 and counts.max() == 1)
