@@ -1,8 +1,8 @@
 """Every move, and every whole cycle, must leave the joint distribution of parameters and records unchanged.
 
-Many worlds are drawn from the prior, each with its own records. A move is applied to each, and bounded statistics are
-compared in pairs before and after. A flat prior of fixed effects cannot be drawn from, and need not be: the moves
-treat any value alike, so the residuals stand in for them.
+Many worlds are drawn from the prior, each with records that follow from its parameters. A move is applied to
+each, and bounded statistics are compared in pairs before and after. A flat prior of fixed effects cannot be drawn from,
+and need not be: the moves treat any value alike, so the residuals stand in for them.
 """
 
 from dataclasses import replace
@@ -23,14 +23,17 @@ from jaxgen.moves import metropolis
 from jaxgen.moves.covariances.conjugate import draw_root_factor
 from jaxgen.moves.move import Move, Repeat, State
 from jaxgen.moves.terms import covariances
-from jaxgen.moves.terms.steps import DrawLogVarianceTerm, DrawTerm, Step
+from jaxgen.moves.terms.draw import DrawLogVarianceTerm, DrawTerm
+from jaxgen.moves.terms.steps import Step
 from jaxgen.moves.traits import reparameterisation
 from jaxgen.moves.traits.hamiltonian import HamiltonianStep
-from jaxgen.moves.traits.latent import DrawTrait, TraitStep
+from jaxgen.moves.traits.latent import DrawTrait
+from jaxgen.moves.traits.steps import TraitStep
 from jaxgen.runtime import devices
 from tests import cases
 from tests.conftest import quick_only
-from tests.worlds import total_sd, worlds
+from tests.prior_traits import total_sd
+from tests.worlds import worlds
 
 REPEATS = 5
 FALSE_ALARM = 1e-4  # for each move
@@ -51,39 +54,58 @@ EACH_KIND = {
     "crosses": ["ShiftAgainstColumns"],
     "recursive": ["HamiltonianCovariances", "RescaleStructured"],
     "infected": ["HamiltonianStep"],
-    "uniform": ["Within", "MetropolisIndependent", "RescaleLogVariances", "HamiltonianStep"],
+    "uniform": ["GivenOtherComponents", "MetropolisIndependent", "RescaleLogVariances", "HamiltonianStep"],
 }
 
 
-def statistics(problem, positions, residual):
-    """Bounded functions of everything, and of their products, by world. The residuals come scaled."""
-    parts, totals, white = [], [], []
-    for term, (z, _) in zip(problem.terms, positions.random, strict=True):
-        white.append(z @ np.linalg.cholesky(term.arrays.precision.as_sparse().toarray()))
-    for root in positions.dispersion.roots:
-        own = np.linalg.norm(root, axis=2)
-        correlation = root @ root.swapaxes(1, 2) / own[:, None] / own[..., None]
-        totals += [np.log(own), correlation[:, *np.tril_indices(own.shape[1], -1)]]
-    groups = [*white, residual / np.linalg.norm(positions.residual_root, axis=2, keepdims=True)]
-    for own, observed in zip(positions.traits, problem.records.observed, strict=True):
-        centred = {"thresholds": lambda x: x - 1, "log_nu": lambda x: x / 2 - 1, "shifts": lambda x: x / 2 - 1}
-        totals += [centred.get(key, np.positive)(vector) for key, vector in own.parameters.items()]
-        by_row = [x[:, observed] for x in (own.inflation, own.component, own.liability) if x is not None]
-        groups += [values[:, None] for values in (*own.scalings, *by_row)]
-    groups += [values[:, None] for values in _under_priors(problem, positions)]
-    for values in groups:
-        parts.append(values.reshape(len(values), -1))
-        products = values @ values.swapaxes(1, 2) / values.shape[2]
-        totals += [products[:, *np.tril_indices(values.shape[1])] - 0.5, values.sum(axis=2) / np.sqrt(values.shape[2])]
-    single, total = np.tanh(np.hstack(parts)), np.tanh(np.hstack(totals))
+def statistics(problem, positions, scaled_residuals):
+    """Bounded functions of all unknowns, and of their products, by world."""
+    totals = list(_parameters(positions))
+    singles = []
+    for values in _many_valued(problem, positions, scaled_residuals):
+        _, kinds, size = values.shape
+        singles.append(values.reshape(len(values), -1))
+        products = values @ values.swapaxes(1, 2) / size
+        totals += [products[:, *np.tril_indices(kinds)] - 0.5, values.sum(axis=2) / np.sqrt(size)]
+    single = np.tanh(np.hstack(singles))
+    total = np.tanh(np.hstack(totals))
     first, second = np.tril_indices(total.shape[1])
     return np.hstack([single, single**2, total, total[:, first] * total[:, second]])
 
 
-def _under_priors(problem, positions):
-    """The fixed effects that have a prior, in about its SDs."""
+def _parameters(positions):
+    """Log SDs, correlations and the families' parameters, each roughly centred on 0."""
+    for root in positions.dispersion.roots:
+        sds = np.linalg.norm(root, axis=2)
+        correlation = root @ root.swapaxes(1, 2) / sds[:, None] / sds[..., None]
+        yield np.log(sds)
+        yield correlation[:, *np.tril_indices(sds.shape[1], -1)]
+    centring = {"thresholds": lambda x: x - 1, "log_nu": lambda x: x / 2 - 1, "shifts": lambda x: x / 2 - 1}
+    for unknowns in positions.traits:
+        for key, vector in unknowns.parameters.items():
+            yield centring[key](vector) if key in centring else vector
+
+
+def _many_valued(problem, positions, scaled_residuals):
+    """The unknowns that have a value for each level or row, with axes of world, component and level."""
+    for term, (z, _) in zip(problem.terms, positions.random, strict=True):
+        yield z @ np.linalg.cholesky(term.arrays.precision.as_sparse().toarray())
+    yield scaled_residuals / np.linalg.norm(positions.residual_root, axis=2, keepdims=True)
+    for unknowns, is_observed in zip(positions.traits, problem.records.observed, strict=True):
+        for log_scalings in unknowns.scalings:
+            yield log_scalings[:, None]
+        for by_row in unknowns.inflation, unknowns.component, unknowns.liability:
+            if by_row is not None:
+                yield by_row[:, None, is_observed]
+    for effects in _fixed_effects_with_priors(problem, positions):
+        yield effects[:, None]
+
+
+def _fixed_effects_with_priors(problem, positions):
+    """They are given in roughly their priors' SDs."""
     for prior in problem.design.location_priors:
-        if isinstance(prior, location_priors.EffectsPrior) and (count := len(prior.columns)):
+        if isinstance(prior, location_priors.EffectsPrior) and prior.columns:
+            count = len(prior.columns)
             scale = total_sd(prior, positions.dispersion.roots, positions.traits[prior.trait])
             yield (positions.fixed[:, prior.columns] / scale - prior.centre[:count]) * np.sqrt(prior.precision[:count])
     for trait, basis in enumerate(problem.fixed.bases):
@@ -91,57 +113,82 @@ def _under_priors(problem, positions):
             yield positions.fixed[:, problem.fixed.places[trait][basis.starts[0] :]]
 
 
+def _with_records(design, records):
+    families = []
+    for family, of_trait in zip(design.families, records, strict=True):
+        families.append(replace(family, observation=of_trait.observation, boxcox=of_trait.boxcox))
+    response = jax.numpy.stack([of_trait.response for of_trait in records])
+    return replace(design, response=response, families=tuple(families))
+
+
+def _scaled_residuals(state, design):
+    return design.deviations(state.errors) * design.scaled(state.errors).scale
+
+
 def _repeat(move, design, key, position, records):
-    pairs = zip(design.families, records, strict=True)
-    families = tuple(replace(family, observation=seen, boxcox=power) for family, (_, seen, power) in pairs)
-    design = replace(design, response=jax.numpy.stack([own[0] for own in records]), families=families)
-    start, keys = State.at(position, design), jax.random.split(key, REPEATS)
-    end = jax.lax.scan(lambda state, key: (move(key, state, design), None), start, keys)[0]
+    """For one world: the first scaled residuals, the last position, its scaled residuals, and how stale they were."""
+    design = _with_records(design, records)
+    start = State.at(position, design)
+    keys = jax.random.split(key, REPEATS)
+    end, _ = jax.lax.scan(lambda state, key: (move(key, state, design), None), start, keys)
     fresh = State.at(end.position, design)
-    first, last = (design.deviations(own.errors) * design.scaled(own.errors).scale for own in (start, fresh))
-    counted = design.widened(design.residuals.scale - 1) > -1
-    return first, end.position, last, (end.residual - fresh.residual) * counted / (1 + abs(fresh.residual))
+    is_counted = design.widened(design.residuals.scale - 1) > -1  # all but the missing records
+    staleness = (end.residual - fresh.residual) * is_counted / (1 + abs(fresh.residual))
+    return _scaled_residuals(start, design), end.position, _scaled_residuals(fresh, design), staleness
+
+
+def _share_moved(move, start, end):
+    """The share of worlds in which a move has changed what it is meant to."""
+    redraws_only = isinstance(move, DrawTrait) and not any(isinstance(step, HamiltonianStep) for step in move.steps)
+
+    def watched(positions):
+        return jax.tree.leaves(positions if redraws_only else (positions.fixed, positions.random, positions.dispersion))
+
+    has_moved = np.zeros(len(start.fixed), bool)
+    for before, after in zip(watched(start), watched(end), strict=True):
+        has_moved |= (before != after).reshape(len(has_moved), -1).any(axis=1)
+    return has_moved.mean()
 
 
 def excess(name, move):
     """The largest z-score of a change in a statistic's mean, as a multiple of its Bonferroni bound."""
-    posterior, positions, records = worlds(name)
-    options = devices.compiler_options(jax.default_backend())
-    keys = jax.random.split(jax.random.key(0), len(positions.fixed))
-    run = jax.jit(jax.vmap(lambda *own: _repeat(*own), (None, None, 0, 0, 0)), compiler_options=options)
-    first, end, last, stale = jax.tree.map(np.float64, run(move, posterior.design, keys, positions, records))
-    assert np.quantile(np.abs(stale).max(axis=(1, 2)), 0.99) < 1e-3, "the residuals are stale"
+    posterior, start, records = worlds(name)
+    keys = jax.random.split(jax.random.key(0), len(start.fixed))
+    # A new function each time, so that no trace is reused from before an error was planted.
+    in_all_worlds = jax.vmap(lambda *arguments: _repeat(*arguments), (None, None, 0, 0, 0))
+    run = jax.jit(in_all_worlds, compiler_options=devices.compiler_options(jax.default_backend()))
+    results = jax.tree.map(np.float64, run(move, posterior.design, keys, start, records))
+    start_residuals, end, end_residuals, staleness = results
+    assert np.quantile(np.abs(staleness).max(axis=(1, 2)), 0.99) < 1e-3, "the residuals are stale"
+    assert _share_moved(move, start, end) > 0.25, "it hardly moves"
 
-    redraws_only = isinstance(move, DrawTrait) and not any(isinstance(step, HamiltonianStep) for step in move.steps)
-    watched = (lambda own: own) if redraws_only else lambda own: (own.fixed, own.random, own.dispersion)
-    pairs = zip(*(jax.tree.leaves(watched(own)) for own in (positions, end)), strict=True)
-    assert np.any([(a != b).reshape(len(keys), -1).any(axis=1) for a, b in pairs], axis=0).mean() > 0.25, (
-        "it hardly moves"
-    )
-
-    before = statistics(posterior.problem, jax.tree.map(np.float64, positions), first)
-    change = statistics(posterior.problem, end, last) - before
+    before = statistics(posterior.problem, jax.tree.map(np.float64, start), start_residuals)
+    change = statistics(posterior.problem, end, end_residuals) - before
     assert np.isfinite(change).all()
     # The floor keeps float32's rounding, in statistics that a move leaves alone, from counting as a change.
     z = change.mean(axis=0) / np.maximum(change.std(axis=0) / np.sqrt(len(keys)), 1e-6)
     return np.abs(z).max() / stats.norm.isf(FALSE_ALARM / (2 * z.size))
 
 
-def _flat(moves):
-    return [own for move in moves for own in (move.moves if isinstance(move, Repeat) else [move])]
+def _without_repeats(moves):
+    for move in moves:
+        yield from move.moves if isinstance(move, Repeat) else [move]
 
 
 def single_moves(name):
-    """Each move of a cycle, with the steps of a random term or a trait taken one at a time."""
-    found = {}
-    for at, move in enumerate(_flat(worlds(name)[0].moves)):
+    """Each move of a cycle by its place and kind, with the steps of a random term or a trait taken one at a time."""
+    moves = {}
+    for move_index, move in enumerate(_without_repeats(worlds(name).posterior.moves)):
         if isinstance(move, DrawTerm | DrawLogVarianceTerm | DrawTrait):
-            found |= {
-                f"{at}.{k} {type(step).__name__}": replace(move, steps=(step,)) for k, step in enumerate(move.steps)
-            }
+            for step_index, step in enumerate(move.steps):
+                moves[f"{move_index}.{step_index} {type(step).__name__}"] = replace(move, steps=(step,))
         else:
-            found[f"{at} {type(move).__name__}"] = move
-    return found
+            moves[f"{move_index} {type(move).__name__}"] = move
+    return moves
+
+
+def _kind(label):
+    return label.split()[1]
 
 
 def assert_invariant(name, moves):
@@ -151,16 +198,17 @@ def assert_invariant(name, moves):
 
 @pytest.mark.parametrize("name", quick_only(ALL, *EACH_KIND, "robust", "mixed", "counts"))
 def test_the_cycle_and_each_kind_of_move_leave_the_distribution_unchanged(name):
-    moves = {label: move for label, move in single_moves(name).items() if label.split()[1] in EACH_KIND.get(name, ())}
-    assert {label.split()[1] for label in moves} == set(EACH_KIND.get(name, ()))
-    assert_invariant(name, moves | {"cycle": worlds(name)[0].cycle})
+    kinds = set(EACH_KIND.get(name, ()))
+    moves = {label: move for label, move in single_moves(name).items() if _kind(label) in kinds}
+    assert {_kind(label) for label in moves} == kinds
+    assert_invariant(name, moves | {"cycle": worlds(name).posterior.cycle})
 
 
 @pytest.mark.gpu
 @pytest.mark.skipif(jax.default_backend() != "gpu", reason="JAX finds no GPU")
 @pytest.mark.parametrize("name", ["repeated", "maternal", "robust"])
 def test_a_gpus_cycle_leaves_the_distribution_unchanged(name):
-    assert_invariant(name, {"cycle": worlds(name)[0].cycle})
+    assert_invariant(name, {"cycle": worlds(name).posterior.cycle})
 
 
 @pytest.mark.validation
@@ -170,34 +218,42 @@ def test_every_move_leaves_the_distribution_unchanged(name):
 
 
 def test_every_kind_of_move_is_tried_alone():
-    kinds = {kind for base in (Move, Step, TraitStep) for kind in base.__subclasses__() if "jaxgen" in kind.__module__}
-    holders = {
+    subclasses = Move.__subclasses__() + Step.__subclasses__() + TraitStep.__subclasses__()
+    kinds = {subclass.__name__ for subclass in subclasses if "jaxgen" in subclass.__module__}
+    tried_otherwise = {
         "Cycle",
         "Repeat",
         "DrawTerm",
         "DrawLogVarianceTerm",
         "DrawTrait",
-        "MetropolisByTile",  # inside `Within`
+        "MetropolisByTile",  # inside `GivenOtherComponents`
         "DrawTermParameters",  # in test_relationships.py
     }
-    assert {kind.__name__ for kind in kinds} - holders == {kind for own in EACH_KIND.values() for kind in own}
+    assert kinds - tried_otherwise == set().union(*EACH_KIND.values())
 
 
 def _move(name, kind):
-    return [move for label, move in single_moves(name).items() if label.endswith(kind)][-1]
+    """The last move of this kind in the case's cycle."""
+    return [move for label, move in single_moves(name).items() if _kind(label) == kind][-1]
 
 
 def test_a_missing_jacobian_of_the_scalings_is_caught(monkeypatch):
     restored = reparameterisation._restored
-    monkeypatch.setattr(
-        reparameterisation, "_restored", lambda z, prior: (values := restored(z, prior)[0], prior.log_density(values))
-    )
+
+    def without_jacobian(standardised, prior):
+        logs, _ = restored(standardised, prior)
+        return logs, prior.log_density(logs)
+
+    monkeypatch.setattr(reparameterisation, "_restored", without_jacobian)
     assert excess("limits", _move("limits", "HamiltonianStep")) > 1
 
 
 def test_scalings_whose_mean_is_not_1_are_caught(monkeypatch):
-    wrong = lambda log_excess: multipliers.LogInverseGamma(*[1 + jax.numpy.exp(log_excess)] * 2)  # noqa: E731
-    monkeypatch.setattr("jaxgen.moves.traits.latent.scaling_prior", wrong)
+    def wrong_prior(log_excess):
+        alpha = 1 + jax.numpy.exp(log_excess)
+        return multipliers.LogInverseGamma(alpha, alpha)
+
+    monkeypatch.setattr("jaxgen.moves.traits.multipliers.scaling_prior", wrong_prior)
     assert excess("limits", _move("limits", "RandomWalkMetropolis")) > 1
 
 
@@ -224,7 +280,8 @@ def test_a_wrong_degree_of_freedom_is_caught(monkeypatch):
 
 def test_overrelaxed_covariances_settle_on_their_inverse_wishart():
     """Overrelaxation changes a distribution slowly, so this takes many steps, and from far away."""
-    scale, count = np.array([[4, 1.5, -1], [1.5, 2, 0.5], [-1, 0.5, 3]]), 9
+    scale = np.array([[4, 1.5, -1], [1.5, 2, 0.5], [-1, 0.5, 3]])
+    count = 9
     prior = priors.InverseWishart(np.zeros((3, 3), "float32"), np.float32(0))
     data_root = np.float32(np.linalg.cholesky(scale))
 
@@ -232,17 +289,21 @@ def test_overrelaxed_covariances_settle_on_their_inverse_wishart():
         scatter = blocks.square(blocks.solve_lower(root, data_root))
         return blocks.product(root, draw_root_factor(Noise(key, "float32"), prior, root, scatter, count)), 0
 
-    start, keys = np.diag(np.float32([5, -0.1, 1])), jax.random.split(jax.random.key(0), (20_000, 100))
+    start = np.diag(np.float32([5, -0.1, 1]))
+    keys = jax.random.split(jax.random.key(0), (20_000, 100))
     roots = np.float64(jax.jit(jax.vmap(lambda keys: jax.lax.scan(step, start, keys)[0]))(keys))
-    ours, theirs = roots @ roots.mT, stats.invwishart(count, scale).rvs(100_000, random_state=0)
+    ours = roots @ roots.mT
+    theirs = stats.invwishart(count, scale).rvs(100_000, random_state=0)
     for row, column in zip(*np.tril_indices(3), strict=True):
         assert stats.ks_2samp(ours[:, row, column], theirs[:, row, column]).pvalue > FALSE_ALARM / 6
 
 
 def test_a_slightly_wrong_relationship_is_caught():
+    def tie_weights(move):
+        return [stack.ties.weight for stack in move.steps[0].others.stacks]
+
     sweep = _move("animal", "SweepOverParents")
-    weights = lambda move: [stack.ties.weight for stack in move.steps[0].others.stacks]  # noqa: E731
-    wrong = eqx.tree_at(weights, sweep, replace_fn=lambda weight: 0.95 * weight)
+    wrong = eqx.tree_at(tie_weights, sweep, replace_fn=lambda weight: 0.95 * weight)
     assert excess("animal", wrong) > 1
 
 

@@ -13,14 +13,15 @@ from jaxgen.linalg import blocks
 from jaxgen.mcmc.convergence.diagnostics import diagnose, standard_error
 from jaxgen.mcmc.summaries.draws import Draws
 from jaxgen.model.working_likelihood import WorkingLikelihood
-from jaxgen.moves.metropolis import chisquare_step
+from jaxgen.moves.covariances.bartlett import chisquare_step
 from jaxgen.runtime.hardware import aimed_at
 
 LEVEL = 1e-4
 
 
 def test_the_cipher_is_jaxs_threefry():
-    key, counters = jnp.array([123, 2**32 - 5], jnp.uint32), jnp.arange(20, dtype=jnp.uint32) ** 7
+    key = jnp.array([123, 2**32 - 5], jnp.uint32)
+    counters = jnp.arange(20, dtype=jnp.uint32) ** 7
     np.testing.assert_array_equal(
         jnp.concatenate(threefry(key, counters[:10], counters[10:])), threefry_2x32(key, counters)
     )
@@ -38,11 +39,11 @@ def test_no_two_requests_are_related_even_under_consecutive_keys():
         return jnp.concatenate([noise.normal((size,)) for size in (1, 100, 0, 130, 100, 100)])
 
     z = np.float64(jax.jit(jax.vmap(requests))(jnp.arange(20_001, dtype=jnp.uint32)))
-    for values in z, z**2:
-        correlation = np.corrcoef(np.hstack([values[1:], values[:-1, :5]]).T)[np.triu_indices(z.shape[1] + 5, 1)]
-        assert np.abs(correlation).max() * np.sqrt(20_000) < stats.norm.isf(LEVEL / (2 * correlation.size)) + 0.5 * (
-            values is not z
-        )
+    for values, allowance_for_skew in (z, 0), (z**2, 0.5):
+        with_previous_key = np.hstack([values[1:], values[:-1, :5]])
+        correlation = np.corrcoef(with_previous_key.T)[np.triu_indices(with_previous_key.shape[1], 1)]
+        bound = stats.norm.isf(LEVEL / (2 * correlation.size)) + allowance_for_skew
+        assert np.abs(correlation).max() * np.sqrt(20_000) < bound
 
 
 @pytest.mark.parametrize("df", [0.3, 1, 2, 7, 4e6])
@@ -55,13 +56,15 @@ def test_chisquare_is_exact_in_float32(df):
 def test_overrelaxed_chisquares_keep_their_distribution_and_come_back_from_far_out(df):
     @jax.jit
     def step(key, values):
-        noise, freedom = Noise(key, "float32"), jnp.full(values.shape, df, "float32")
+        noise = Noise(key, "float32")
+        freedom = jnp.full(values.shape, df, "float32")
         return chisquare_step(noise, values, noise.chisquare(freedom), freedom, -0.9)
 
     typical = np.float32(np.random.default_rng(0).chisquare(df, 200_000))
     for start in typical, np.full_like(typical, 30 * df):
         assert stats.kstest(np.float64(step(jax.random.key(2), start)), "chi2", (df,)).pvalue > LEVEL
-    assert df < 200 or np.corrcoef(typical, step(jax.random.key(2), typical))[0, 1] < -0.8
+    if df >= 200:
+        assert np.corrcoef(typical, step(jax.random.key(2), typical))[0, 1] < -0.8
 
 
 @pytest.mark.gpu
@@ -73,22 +76,26 @@ def test_a_gpus_panels_give_the_librarys_root_and_solutions(size):
 
     columns, right = np.split(np.random.default_rng(size).normal(size=(size, 5 * size)), [-3], axis=1)
     root = np.linalg.cholesky(columns @ columns.T)
-    found = jax.jit(aimed_at("gpu", solved))(columns @ columns.T, right)
+    results = jax.jit(aimed_at("gpu", solved))(columns @ columns.T, right)
     expected = root, np.linalg.solve(root, right[:, 0]), np.linalg.solve(root.T, right)
-    for ours, theirs in zip(found, expected, strict=True):
+    for ours, theirs in zip(results, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5 * abs(theirs).max())
 
 
 @pytest.mark.parametrize("size", [1, 2, 5])
 @pytest.mark.parametrize("batch", [(), (3,)])
 def test_small_matrices_agree_with_numpy(size, batch):
+    def batch_last(array):
+        return jnp.asarray(np.moveaxis(array, 0, -1) if batch else array)
+
     rng = np.random.default_rng(0)
-    factor, right = rng.normal(size=(*batch, size, size + 4)), rng.normal(size=(*batch, size, 1))
-    matrix, last = factor @ factor.swapaxes(-1, -2), lambda x: jnp.asarray(np.moveaxis(x, 0, -1) if batch else x)
-    root = blocks.cholesky(last(matrix))
-    np.testing.assert_allclose(root, last(np.linalg.cholesky(matrix)), atol=1e-4)
-    solved = blocks.solve_upper(root, blocks.solve_lower(root, last(right[..., 0])))
-    np.testing.assert_allclose(solved, last(np.linalg.solve(matrix, right)[..., 0]), atol=1e-4)
+    factor = rng.normal(size=(*batch, size, size + 4))
+    right = rng.normal(size=(*batch, size, 1))
+    matrix = factor @ factor.swapaxes(-1, -2)
+    root = blocks.cholesky(batch_last(matrix))
+    np.testing.assert_allclose(root, batch_last(np.linalg.cholesky(matrix)), atol=1e-4)
+    solved = blocks.solve_upper(root, blocks.solve_lower(root, batch_last(right[..., 0])))
+    np.testing.assert_allclose(solved, batch_last(np.linalg.solve(matrix, right)[..., 0]), atol=1e-4)
 
 
 @pytest.mark.parametrize(("rows", "length"), [(1, 100), (2, 1_000_003), (9, 9000)])
@@ -100,30 +107,35 @@ def test_long_sums_keep_their_digits(rows, length):
 
 @pytest.mark.parametrize("information", [1e-4, 1, 1e7])
 def test_integrating_out_holds_for_singular_precisions_of_any_size(information):
-    d, loading = information * np.array([[2.0, 0], [0, 0]]), np.array([[1.0, 0], [0.5, 0.8]])
-    gradient, own = np.array([3 * information**0.5, 0]), np.array([0.3, -1.0])
-    found = WorkingLikelihood(jnp.asarray(d)[..., None], jnp.asarray(gradient)[:, None]).integrating(
-        jnp.asarray(loading), jnp.asarray(own)[:, None]
-    )
-    damping = np.linalg.inv(np.eye(2) + d @ loading @ loading.T)
-    np.testing.assert_allclose(found.weights[..., 0], damping @ d, rtol=1e-5, atol=1e-12)
-    np.testing.assert_allclose(found.score[:, 0], damping @ (gradient + d @ loading @ own), rtol=1e-5, atol=1e-9)
+    weights = information * np.array([[2.0, 0], [0, 0]])
+    score = np.array([3 * information**0.5, 0])
+    loading = np.array([[1.0, 0], [0.5, 0.8]])
+    effects = np.array([0.3, -1.0])
+    likelihood = WorkingLikelihood(jnp.asarray(weights)[..., None], jnp.asarray(score)[:, None])
+    marginal = likelihood.integrating(jnp.asarray(loading), jnp.asarray(effects)[:, None])
+
+    damping = np.linalg.inv(np.eye(2) + weights @ loading @ loading.T)
+    score_without_effects = score + weights @ loading @ effects
+    np.testing.assert_allclose(marginal.weights[..., 0], damping @ weights, rtol=1e-5, atol=1e-12)
+    np.testing.assert_allclose(marginal.score[:, 0], damping @ score_without_effects, rtol=1e-5, atol=1e-9)
 
 
 def test_diagnostics_are_arvizs():
     noise = np.random.default_rng(0).normal(size=(4, 3, 1001))
-    draws = np.array([signal.lfilter([1], [1, -rho], own) for rho, own in zip((-0.6, 0, 0.9, 0.5), noise, strict=True)])
+    autocorrelations = (-0.6, 0, 0.9, 0.5)
+    draws = np.array([signal.lfilter([1], [1, -rho], noise[index]) for index, rho in enumerate(autocorrelations)])
     draws[1, 0] += 0.3
     draws[3] = np.round(np.exp(draws[3]), 1)  # skewed, with ties
-    found = diagnose(draws)
-    np.testing.assert_allclose(found.ess_bulk, array_stats.ess(draws, 1, 2, method="bulk"), rtol=1e-6)
-    np.testing.assert_allclose(found.ess_tail, array_stats.ess(draws, 1, 2, method="tail", prob=0.95), rtol=1e-6)
-    np.testing.assert_allclose(found.rhat, array_stats.rhat(draws, 1, 2), rtol=1e-6)
+    diagnostics = diagnose(draws)
+    np.testing.assert_allclose(diagnostics.ess_bulk, array_stats.ess(draws, 1, 2, method="bulk"), rtol=1e-6)
+    np.testing.assert_allclose(diagnostics.ess_tail, array_stats.ess(draws, 1, 2, method="tail", prob=0.95), rtol=1e-6)
+    np.testing.assert_allclose(diagnostics.rhat, array_stats.rhat(draws, 1, 2), rtol=1e-6)
     np.testing.assert_allclose(standard_error(draws), array_stats.mcse(draws, 1, 2), rtol=1e-6)
 
 
 def test_the_store_of_draws_stays_bounded_and_evenly_spaced():
-    draws, cycles = Draws.empty(1, thin=3), np.arange(1, 5001)[None]
+    draws = Draws.empty(1, thin=3)
+    cycles = np.arange(1, 5001)[None]
     for piece in np.split(cycles, [1, 2, 700, 707, 3000], axis=1):
         draws.add([piece], capacity=50)
     assert draws.thin == 192
