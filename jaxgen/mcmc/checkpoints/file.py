@@ -3,7 +3,7 @@
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,28 +16,34 @@ from jaxgen.errors import InputError
 CHECKPOINT_FORMAT = 4
 AFRESH = "Or start afresh: in another folder, or with --overwrite in place of --resume."
 
+NamedArrays = Mapping[str, np.ndarray]
+
 
 def named_leaves(tree: Any) -> dict[str, Any]:
-    """Each array under the names of the fields that lead to it, so renaming a field changes the format."""
-    paths = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in paths}
+    """Each array of a tree, under the names of the fields that lead to it, as in `positions.0.residual_root`.
+
+    A checkpoint stores its arrays under these names, so renaming a field changes the format.
+    """
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
 
 
 def write_checkpoint(path: Path, header: dict[str, Any], arrays: dict[str, Any]) -> None:
-    """The old one stays until the new one is whole and on the disk."""
-    partial = path.with_name(f".writing-{path.name}")
+    """Write a checkpoint. Any earlier one stays until the new one is whole and on the disk."""
+    unfinished = path.with_name(f".writing-{path.name}")
     try:
-        with partial.open("wb") as file:
+        with unfinished.open("wb") as file:
             np.savez(file, header=json.dumps({"format": CHECKPOINT_FORMAT} | header), **arrays)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        unfinished.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        unfinished.unlink(missing_ok=True)
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def open_checkpoint(path: Path) -> Iterator[NamedArrays]:
+    """The stored arrays, each of which is read when it is asked for. A damaged file raises `InputError`."""
     try:
         with np.load(path) as stored:
             yield stored
@@ -45,9 +51,14 @@ def opened(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} is not a whole checkpoint ({error}). Restore it from a copy. {AFRESH}") from None
 
 
+def header_of(stored: NamedArrays) -> dict[str, Any]:
+    return json.loads(stored["header"].item())
+
+
 def read_header(path: Path) -> dict[str, Any]:
-    with opened(path) as stored:
-        header = json.loads(stored["header"].item())
+    """The header of a checkpoint. One of a later format than this jaxgen's is refused."""
+    with open_checkpoint(path) as stored:
+        header = header_of(stored)
         if header["format"] not in range(1, CHECKPOINT_FORMAT + 1):
             raise InputError(
                 f"{path} has format {header['format']}, and this jaxgen reads up to {CHECKPOINT_FORMAT}. "
@@ -57,6 +68,7 @@ def read_header(path: Path) -> dict[str, Any]:
 
 
 def belongs(path: Path, identity: dict[str, Any] | None) -> bool:
+    """Whether the file is a readable checkpoint of the run that has this identity."""
     try:
         return read_header(path)["identity"] == identity
     except InputError:
