@@ -15,16 +15,18 @@ from jaxgen.mcmc.schedule import superchain_count
 from jaxgen.mcmc.summaries.draws import Draws
 from jaxgen.problem.problem import Problem
 
-_LAST_RESCUE = 800  # the cycle after which a chain that seems to be on a plateau is left there
+_LAST_MOVE_OFF_A_PLATEAU = 800  # the cycle after which a chain that seems to be on a plateau is left there
 _NO_TRAIT = -1
 
 
 @jax.tree_util.register_dataclass
 @dataclass
 class ModeHistory:
-    """`stays` are the cycles that each chain has spent in each mode. A survey last moved chains at cycle `moved_at`.
+    """What a checkpoint holds about the modes.
 
-    If one has found several modes in a trait, `surveyed` holds them, by mode, field of `Clusters` and component.
+    `stays` are the cycles that each chain has spent in each mode, and `moved_at` is the cycle at which a survey last
+    moved chains. If a survey has found several modes in a trait, that is the `surveyed_trait`, and `surveyed` holds
+    them, with axes for the mode, the field of `Clusters` and the component.
     """
 
     stays: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
@@ -32,76 +34,99 @@ class ModeHistory:
     surveyed_trait: int = _NO_TRAIT
     surveyed: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
+    @property
+    def has_surveyed_modes(self) -> bool:
+        return self.surveyed_trait != _NO_TRAIT
+
 
 class ModeWatch:
-    """For the problem that is `at` this place among those of the chains. Traces are the monitor's."""
+    """Follows which modes one problem's chains are in, and moves chains to modes that show only during warm-up.
 
-    def __init__(self, problem: Problem, chains: Chains, at: int, monitor: Monitor) -> None:
+    `problem_index` is the problem's place among those that the `chains` run. The `monitor` reads its traces.
+    """
+
+    def __init__(self, problem: Problem, chains: Chains, problem_index: int, monitor: Monitor) -> None:
         self._problem = problem
         self._chains = chains
-        self._at = at
+        self._problem_index = problem_index
         self._monitor = monitor
-        self._visits = Visits(problem, chains.modes[at])
+        self._starting_modes = chains.modes[problem_index]
+        self._visits = Visits(problem, self._starting_modes)
         self.history = ModeHistory(self._visits.stays_at_start())
 
     def take(self, trace: np.ndarray) -> None:
-        if self._visits:
-            self.history.stays = self.history.stays + self._occupied(trace).sum(axis=1)
+        """Count the cycles of a new stretch of trace towards the chains' stays."""
+        if self._visits.has_several_modes:
+            self.history.stays = self.history.stays + self._occupancy(trace).sum(axis=1)
 
     def are_apart(self, trace: np.ndarray) -> bool:
-        return bool(self._visits) and self._visits.are_apart(self._occupied(trace))
+        """Whether one superchain keeps to a mode that another keeps out of."""
+        return self._visits.has_several_modes and self._visits.are_apart(self._occupancy(trace))
 
     def cycles_needed(self, trace: np.ndarray) -> float:
-        return self._visits.cycles_needed(self._occupied(trace), self.history.stays) if self._visits else 0
+        """How long sampling must last to show that the modes which the chains have left are improbable."""
+        if not self._visits.has_several_modes:
+            return 0
+        return self._visits.cycles_needed(self._occupancy(trace), self.history.stays)
 
     def obstacle(self, trace: np.ndarray, cycles: int, has_mixed: bool) -> Obstacle | None:
-        if not self._visits:
+        """Why the modes keep the run from being called converged, if they do."""
+        if not self._visits.has_several_modes:
             return None
-        return self._visits.obstacle(self._occupied(trace), self.history.stays, cycles, has_mixed)
+        return self._visits.obstacle(self._occupancy(trace), self.history.stays, cycles, has_mixed)
 
     def adopt(self, history: ModeHistory, draws: Draws) -> None:
         """Go on from an earlier run. If that did not follow these modes, its draws show where its chains have been."""
         self.history = history
-        self._follow_surveyed()
-        at_start = self._visits.stays_at_start()
-        if history.stays.shape != at_start.shape:
-            history.stays = np.zeros_like(at_start)
+        if history.has_surveyed_modes:
+            self._follow_surveyed_modes()
+        stays_at_start = self._visits.stays_at_start()
+        if history.stays.shape != stays_at_start.shape:
+            history.stays = np.zeros_like(stays_at_start)
             if draws.cycles >= draws.thin:
-                self.take(draws.arrays()[0])
+                trace = draws.arrays()[0]
+                self.take(trace)
 
     def survey(self, cycle: int) -> None:
-        """Look for modes that the other effects hid at the start, and move chains to them. It belongs to warm-up."""
-        for trait in self._chains.modes[self._at]:
-            is_done = self.history.surveyed_trait != _NO_TRAIT or self.history.moved_at == cycle
-            if not is_done and not is_plain_mixture(self._problem, trait):
-                self._survey(trait, cycle)
+        """Search for modes that the other effects hid at the start, and move chains to them. Only warm-up may do so."""
+        for trait in self._starting_modes:
+            if self.history.has_surveyed_modes or self.history.moved_at == cycle:
+                return
+            if not is_plain_mixture(self._problem, trait):
+                self._survey_trait(trait, cycle)
 
-    def _survey(self, trait: int, cycle: int) -> None:
-        count = self._problem.model.mcmc.chains
-        first = self._at * count
+    def _survey_trait(self, trait: int, cycle: int) -> None:
+        chain_count = self._problem.model.mcmc.chains
+        superchains = superchain_count(chain_count)
+        chain_indices = range(self._problem_index * chain_count, (self._problem_index + 1) * chain_count)
         positions = self._chains.positions
-        leaders = positions[first : first + superchain_count(count)]
-        survey = ModeSearch(self._problem, trait, leaders, self._chains.residuals(leaders, trait, self._at))
-        has_several = len(survey.modes) > 1
 
-        if (has_several or cycle <= _LAST_RESCUE) and (moves := survey.moves()):
-            for superchain, mode in moves.items():
-                members = range(first + superchain, first + count, superchain_count(count))
-                positions[members.start : members.stop : members.step] = [survey.position_in(mode)] * len(members)
+        # The chains belong to the superchains in turn, so the first few stand for one each.
+        representatives = [positions[chain] for chain in chain_indices[:superchains]]
+        residuals = self._chains.residuals(representatives, trait, self._problem_index)
+        search = ModeSearch(self._problem, trait, representatives, residuals)
+        has_several_modes = len(search.modes) > 1
+
+        may_move = has_several_modes or cycle <= _LAST_MOVE_OFF_A_PLATEAU
+        destinations = search.destinations() if may_move else {}
+        if destinations:
+            for superchain, mode in destinations.items():
+                position = search.position_in(mode)
+                for chain in chain_indices[superchain::superchains]:
+                    positions[chain] = position
             self._chains.positions = positions
             self.history.moved_at = cycle
 
-        if has_several:
+        if has_several_modes:
             self.history.surveyed_trait = trait
-            self.history.surveyed = np.array(survey.modes)
-            self._follow_surveyed()
-            places = [self._visits.occupied(position.dispersion) for position in positions[first : first + count]]
-            self.history.stays = np.array(places, int)
+            self.history.surveyed = np.array(search.modes)
+            self._follow_surveyed_modes()
+            occupancy = [self._visits.occupancy(positions[chain].dispersion) for chain in chain_indices]
+            self.history.stays = np.array(occupancy, int)
 
-    def _follow_surveyed(self) -> None:
-        if self.history.surveyed_trait != _NO_TRAIT:
-            surveyed = {self.history.surveyed_trait: [Clusters(*mode) for mode in self.history.surveyed]}
-            self._visits = Visits(self._problem, self._chains.modes[self._at] | surveyed)
+    def _follow_surveyed_modes(self) -> None:
+        surveyed_modes = [Clusters(*fields) for fields in self.history.surveyed]
+        self._visits = Visits(self._problem, self._starting_modes | {self.history.surveyed_trait: surveyed_modes})
 
-    def _occupied(self, trace: np.ndarray) -> np.ndarray:
-        return self._visits.occupied(self._monitor.dispersion(trace))
+    def _occupancy(self, trace: np.ndarray) -> np.ndarray:
+        return self._visits.occupancy(self._monitor.dispersion(trace))

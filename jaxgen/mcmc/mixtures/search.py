@@ -9,74 +9,94 @@ from collections.abc import Sequence
 import numpy as np
 
 from jaxgen.mcmc.mixtures.clusters import Clusters
-from jaxgen.mcmc.mixtures.modes import MixtureMode, clusters_of, distance, modes_in_residuals, nearest_mode
+from jaxgen.mcmc.mixtures.modes import (
+    clusters_of,
+    distance,
+    has_variance_ratios,
+    modes_in_residuals,
+    nearest_mode,
+    with_first_mean,
+)
 from jaxgen.model.covariances.priors import is_scalable
 from jaxgen.model.position import Position
 from jaxgen.problem.problem import Problem
 
-_ASTRAY = 1.5  # a chain this far from every mode is on a plateau, where a component is empty or two have merged
+# A chain this far from every mode is on a plateau of the posterior, where a component is empty or two have merged.
+_PLATEAU_DISTANCE = 1.5
 
 
 class ModeSearch:
-    """Of one chain of each superchain.
+    """A search in one trait's `residuals` at some `positions`, which are of one chain of each superchain.
 
-    `modes` are those of the chain whose residuals show the components most sharply.
+    `modes` are those of the chain whose residuals show the components most clearly. `gain` is the most that the last
+    component adds to the log likelihood of those residuals.
     """
 
     def __init__(self, problem: Problem, trait: int, positions: Sequence[Position], residuals: np.ndarray) -> None:
         self._problem = problem
         self._trait = trait
-        self._places = [clusters_of(problem, trait, position.dispersion) for position in positions]
-        self._modes_by_superchain = [modes_in_residuals(problem, trait, residual) for residual in residuals]
-        gains = [max((mode.gain for mode in modes), default=0) for modes in self._modes_by_superchain]
-        sharpest = int(np.argmax(gains))
-        self._source = positions[sharpest]
-        self.gain = gains[sharpest]
-        self.modes = [mode.clusters for mode in self._modes_by_superchain[sharpest][: max(len(positions), 2)]]
+        self._family = problem.families[trait]
+        self._clusters_by_superchain = [clusters_of(problem, trait, position.dispersion) for position in positions]
 
-    def moves(self) -> dict[int, Clusters]:
-        """The superchains that should move, and where to: off any plateau, and so that no mode is left empty."""
-        if not self.modes:
-            return {}
-        homes = [int(nearest_mode(self._problem, self._trait, self.modes, place)) for place in self._places]
-        moving = {
-            superchain
-            for superchain, modes in enumerate(self._modes_by_superchain)
-            if self._is_astray(superchain, modes)
-        }
-        for empty in sorted(set(range(len(self.modes))) - set(homes)):
-            ((crowded, residents),) = Counter(homes).most_common(1)
-            if residents > 1:
-                superchain = homes.index(crowded)
-                homes[superchain] = empty
-                moving.add(superchain)
-        return {superchain: self.modes[homes[superchain]] for superchain in sorted(moving)}
+        self._modes_by_superchain = []
+        gains = []
+        for chain_residuals in residuals:
+            modes = modes_in_residuals(self._family, problem.records, trait, chain_residuals)
+            self._modes_by_superchain.append([mode.clusters for mode in modes])
+            gains.append(max((mode.gain for mode in modes), default=0))
+
+        clearest = int(np.argmax(gains))
+        most_modes = max(len(positions), 2)  # even one chain must learn that there are several
+        self._clearest_position = positions[clearest]
+        self.gain = gains[clearest]
+        self.modes = self._modes_by_superchain[clearest][:most_modes]
 
     @property
     def are_all_astray(self) -> bool:
-        return bool(self.modes) and all(
-            self._is_astray(*of_superchain) for of_superchain in enumerate(self._modes_by_superchain)
-        )
+        """Whether there are modes, and yet every superchain is on a plateau."""
+        return bool(self.modes) and len(self._superchains_on_plateaus()) == len(self._modes_by_superchain)
 
-    def _is_astray(self, superchain: int, modes_of_superchain: list[MixtureMode]) -> bool:
-        modes = [*self.modes, *(mode.clusters for mode in modes_of_superchain)]
-        return all(distance(self._problem, self._trait, self._places[superchain], mode) > _ASTRAY for mode in modes)
+    def destinations(self) -> dict[int, Clusters]:
+        """The superchains that should move, each with its new mode: off any plateau, and so that no mode is empty."""
+        if not self.modes:
+            return {}
+        assigned_modes = [
+            int(nearest_mode(self._problem, self._trait, clusters, self.modes))
+            for clusters in self._clusters_by_superchain
+        ]
+        moving = self._superchains_on_plateaus()
+        empty_modes = [mode for mode in range(len(self.modes)) if mode not in assigned_modes]
+        for empty_mode in empty_modes:
+            fullest_mode, superchain_count = Counter(assigned_modes).most_common(1)[0]
+            if superchain_count > 1:
+                superchain = assigned_modes.index(fullest_mode)
+                assigned_modes[superchain] = empty_mode
+                moving.add(superchain)
+        return {superchain: self.modes[assigned_modes[superchain]] for superchain in sorted(moving)}
+
+    def _superchains_on_plateaus(self) -> set[int]:
+        """The superchains that are far both from the `modes` and from any that their residuals show."""
+        on_plateaus = set()
+        for superchain, clusters in enumerate(self._clusters_by_superchain):
+            modes = [*self.modes, *self._modes_by_superchain[superchain]]
+            if all(distance(self._problem, self._trait, clusters, mode) > _PLATEAU_DISTANCE for mode in modes):
+                on_plateaus.add(superchain)
+        return on_plateaus
 
     def position_in(self, mode: Clusters) -> Position:
-        """With the effects of the chain in whose residuals it was found."""
-        problem, trait, position = self._problem, self._trait, self._source
-        if (ones := problem.fixed.constant(trait)) is not None:
-            position = position._replace(fixed=position.fixed + mode.means[0] * ones)
+        """A position in one of the `modes`, with the effects of the chain in whose residuals it was found."""
+        trait = self._trait
+        position = self._clearest_position
+        position = position._replace(fixed=with_first_mean(position.fixed, self._problem.fixed.constant(trait), mode))
 
-        unknowns = position.traits[trait]
-        log_ratios = mode.log_ratios[: len(unknowns.parameters.log_ratios)]
-        shape = unknowns.parameters.replace(shifts=mode.shifts, cuts=mode.cuts, log_ratios=log_ratios)
-        position = position.with_trait_state(
-            trait, unknowns._replace(parameters=problem.families[trait].parameters.nearest_allowed(shape))
-        )
+        state = position.traits[trait]
+        log_ratios = mode.log_ratios[: len(state.parameters.log_ratios)]
+        parameters = state.parameters.replace(shifts=mode.shifts, cuts=mode.cuts, log_ratios=log_ratios)
+        parameters = self._family.parameters.nearest_allowed(parameters)
+        position = position.with_trait_state(trait, state._replace(parameters=parameters))
 
-        if is_scalable(problem.design.residuals.prior, [trait]):
-            variance = mode.variances[0] if len(log_ratios) else mode.variances.min()
+        if is_scalable(self._problem.design.residuals.prior, [trait]):
+            variance = mode.variances[0] if has_variance_ratios(self._family) else mode.variances.min()
             root = np.array(position.residual_root)
             root[trait] *= np.sqrt(variance) / np.linalg.norm(root[trait])
             position = position._replace(residual_root=root)

@@ -12,19 +12,21 @@ from jaxgen.model.position import Dispersion
 from jaxgen.problem.problem import Problem
 
 PATIENCE = 1600  # cycles, before chains that keep to different modes are given up
-_KEEPS_TO = 0.9  # the share of its draws that a chain has in a mode that it keeps to
-_DESERTED = 0.01  # a mode with a smaller share of all draws
-_STAYS = 50  # a run this many times longer than a stay would have returned to a mode of more than a few per cent
+_KEEPING_SHARE = 0.9  # a superchain keeps to a mode if it has more than this share of its draws there
+_DESERTED_SHARE = 0.01  # a mode is deserted if it has less than this share of all draws
+_RUN_OVER_STAY = 50  # a run this many times longer than a stay would have returned to a mode of over a few per cent
 
-_SO_FAR = f"Allow {PATIENCE:,} cycles or more and add --resume, to see whether the chains pass between the modes."
-_FOR_GOOD = (
+_ADVICE_TO_GO_ON = (
+    f"Allow {PATIENCE:,} cycles or more and add --resume, to see whether the chains pass between the modes."
+)
+_ADVICE_TO_CHANGE_THE_MODEL = (
     "The draws do not show how probable each mode is, and a longer run is unlikely to. Fit more components, or choose "
     "a mode with a [prior] or [known] value for a proportion, shift or ratio. If the components differ only in "
     'variance, fit tails = "t" in place of a mixture.'
 )
 
 Modes = dict[int, list[Clusters]]
-"""By trait, from the most probable."""
+"""Each mixture trait's modes, from the most probable."""
 
 
 class Obstacle(NamedTuple):
@@ -34,91 +36,116 @@ class Obstacle(NamedTuple):
     advice: str
 
 
-def starting_mode(modes: int, superchain: int) -> int:
-    return superchain % modes
+def starting_mode(mode_count: int, superchain: int) -> int:
+    """The index of the mode in which a superchain starts."""
+    return superchain % mode_count
 
 
 class Visits:
-    """Follows the traits that have several modes. Arrays have all their modes along the last axis.
+    """Judges the chains' visits to the modes of the traits that have several.
 
-    `stays` are the cycles that each chain has spent in each mode, with warm-up and its start. `occupied` says which
-    mode each draw of each chain is in.
+    Arrays have a column for each of these modes, trait after trait. `occupancy` says whether each chain, in each draw,
+    is in each mode. `stays` are the cycles that each chain has spent in each mode, counting its start and warm-up.
     """
 
-    def __init__(self, problem: Problem, modes: Modes) -> None:
+    def __init__(self, problem: Problem, modes_by_trait: Modes) -> None:
         self._problem = problem
-        self._modes = {trait: found for trait, found in modes.items() if len(found) > 1}
-        self._listed = [(trait, mode) for trait, found in self._modes.items() for mode in found]
+        self._modes = {trait: modes for trait, modes in modes_by_trait.items() if len(modes) > 1}
+        self._columns = [(trait, mode) for trait, modes in self._modes.items() for mode in modes]
         self._chains = problem.model.mcmc.chains
         self._superchains = superchain_count(self._chains)
 
-    def __bool__(self) -> bool:
+    @property
+    def has_several_modes(self) -> bool:
         return bool(self._modes)
 
     def stays_at_start(self) -> np.ndarray:
+        """A stay of one cycle, for each chain in the mode in which it starts."""
         stays = np.zeros((self._chains, 0), int)
-        for found in self._modes.values():
-            starts = [starting_mode(len(found), chain % self._superchains) for chain in range(self._chains)]
-            stays = np.hstack([stays, np.eye(len(found), dtype=int)[starts]])
+        for modes in self._modes.values():
+            starts = [starting_mode(len(modes), chain % self._superchains) for chain in range(self._chains)]
+            stays = np.hstack([stays, np.eye(len(modes), dtype=int)[starts]])
         return stays
 
-    def occupied(self, dispersion: Dispersion) -> np.ndarray:
+    def occupancy(self, dispersion: Dispersion) -> np.ndarray:
+        """Whether a draw, or each of many, is in each mode. A draw is in the nearest of each trait's modes."""
         by_trait = []
-        for trait, found in self._modes.items():
-            nearest = nearest_mode(self._problem, trait, found, clusters_of(self._problem, trait, dispersion))
-            by_trait.append(np.eye(len(found), dtype=bool)[nearest])
+        for trait, modes in self._modes.items():
+            clusters = clusters_of(self._problem, trait, dispersion)
+            nearest = nearest_mode(self._problem, trait, clusters, modes)
+            by_trait.append(np.eye(len(modes), dtype=bool)[nearest])
         return np.concatenate(by_trait, axis=-1)
 
-    def are_apart(self, occupied: np.ndarray) -> bool:
-        """Whether one chain or superchain keeps to a mode that another keeps out of."""
-        return bool(self._dividing(occupied).any())
+    def are_apart(self, occupancy: np.ndarray) -> bool:
+        """Whether one superchain keeps to a mode that another keeps out of."""
+        return bool(_divides_superchains(self._shares_by_superchain(occupancy)).any())
 
-    def cycles_needed(self, occupied: np.ndarray, stays: np.ndarray) -> float:
-        """The chains may all have left a mode by chance. The longer it held one, the longer it takes to tell."""
-        is_deserted = occupied.mean(axis=(0, 1)) < _DESERTED
-        return _STAYS * stays[:, is_deserted].max(initial=0) / self._chains
+    def cycles_needed(self, occupancy: np.ndarray, stays: np.ndarray) -> float:
+        """How long sampling must last to show that the deserted modes are improbable.
 
-    def obstacle(self, occupied: np.ndarray, stays: np.ndarray, cycles: int, has_mixed: bool) -> Obstacle | None:
-        """After so many `cycles` of sampling. A run that `has_mixed` meets the stop rule in all other ways."""
-        if self.are_apart(occupied):
-            return Obstacle(self._whereabouts(occupied), _FOR_GOOD if cycles >= PATIENCE else _SO_FAR)
-        if not stays.any(axis=0).all():
-            trait, mode = self._listed[stays.any(axis=0).argmin()]
+        The chains may all have left a mode by chance. The longer it held one of them, the longer it takes to tell.
+        """
+        longest_stay = stays[:, _is_deserted(occupancy)].max(initial=0)
+        return _RUN_OVER_STAY * longest_stay / self._chains
+
+    def obstacle(self, occupancy: np.ndarray, stays: np.ndarray, cycles: int, has_mixed: bool) -> Obstacle | None:
+        """What keeps a run of so many `cycles` of sampling from being called converged, if anything.
+
+        A run that `has_mixed` meets the stop rule in all other ways.
+        """
+        if self.are_apart(occupancy):
+            advice = _ADVICE_TO_CHANGE_THE_MODEL if cycles >= PATIENCE else _ADVICE_TO_GO_ON
+            return Obstacle(self._describe_division(occupancy), advice)
+
+        is_visited = stays.any(axis=0)
+        if not is_visited.all():
+            trait, mode = self._columns[is_visited.argmin()]
+            description = describe_mode(self._problem, trait, mode)
             return Obstacle(
-                f"{self._counted(trait)}, and no chain has been in the one near {self._described(trait, mode)}.",
+                f"{self._describe_mixture(trait)}, and no chain has been in the one near {description}.",
                 f"Start afresh with {len(self._modes[trait])} chains or more, so that one starts in each.",
             )
-        needed = self.cycles_needed(occupied, stays)
-        if has_mixed and needed > cycles:
-            trait, mode = self._listed[(stays.max(axis=0) * (occupied.mean(axis=(0, 1)) < _DESERTED)).argmax()]
+
+        cycles_needed = self.cycles_needed(occupancy, stays)
+        if has_mixed and cycles_needed > cycles:
+            longest_stays = np.where(_is_deserted(occupancy), stays.max(axis=0), 0)
+            trait, mode = self._columns[longest_stays.argmax()]
+            description = describe_mode(self._problem, trait, mode)
             return Obstacle(
-                f"{self._counted(trait)}, and the chains have left the one near {self._described(trait, mode)}.",
-                f"That may be chance. Allow {needed:,.0f} cycles or more, and add --resume.",
+                f"{self._describe_mixture(trait)}, and the chains have left the one near {description}.",
+                f"That may be chance. Allow {cycles_needed:,.0f} cycles or more, and add --resume.",
             )
         return None
 
-    def _shares_by_superchain(self, occupied: np.ndarray) -> np.ndarray:
-        return np.array(
-            [occupied[superchain :: self._superchains].mean(axis=(0, 1)) for superchain in range(self._superchains)]
-        )
+    def _shares_by_superchain(self, occupancy: np.ndarray) -> np.ndarray:
+        """The share of each superchain's draws that is in each mode."""
+        by_superchain = [occupancy[superchain :: self._superchains] for superchain in range(self._superchains)]
+        return np.array([of_superchain.mean(axis=(0, 1)) for of_superchain in by_superchain])
 
-    def _dividing(self, occupied: np.ndarray) -> np.ndarray:
-        shares = self._shares_by_superchain(occupied)
-        return (shares.max(axis=0) > _KEEPS_TO) & (shares.min(axis=0) < 1 - _KEEPS_TO)
+    def _describe_division(self, occupancy: np.ndarray) -> str:
+        """Which superchains are in which mode, for the first trait whose modes divide them."""
+        shares = self._shares_by_superchain(occupancy)
+        trait, _ = self._columns[_divides_superchains(shares).argmax()]
+        is_of_trait = [column_trait == trait for column_trait, _ in self._columns]
+        usual_modes = shares[:, is_of_trait].argmax(axis=1)
 
-    def _whereabouts(self, occupied: np.ndarray) -> str:
-        trait, _ = self._listed[self._dividing(occupied).argmax()]
-        shares = self._shares_by_superchain(occupied)[:, [listed == trait for listed, _ in self._listed]]
-        kind = "chain" if self._superchains == self._chains else "superchain"
-        places = []
-        for at, mode in enumerate(self._modes[trait]):
-            if residents := list(1 + np.flatnonzero(shares.argmax(axis=1) == at)):
-                who = f"{kind}{'s' * (len(residents) > 1)} {listing(residents)}"
-                places.append(f"{who} near {self._described(trait, mode)}")
-        return f"{self._counted(trait)}, and the chains keep to different ones: {'; '.join(places)}."
+        singular = "chain" if self._superchains == self._chains else "superchain"
+        phrases = []
+        for mode_index, mode in enumerate(self._modes[trait]):
+            numbers = list(1 + np.flatnonzero(usual_modes == mode_index))
+            if numbers:
+                noun = singular if len(numbers) == 1 else f"{singular}s"
+                phrases.append(f"{noun} {listing(numbers)} near {describe_mode(self._problem, trait, mode)}")
+        return f"{self._describe_mixture(trait)}, and the chains keep to different ones: {'; '.join(phrases)}."
 
-    def _counted(self, trait: int) -> str:
+    def _describe_mixture(self, trait: int) -> str:
         return f"The mixture of {self._problem.model.trait[trait].name} has {len(self._modes[trait])} modes"
 
-    def _described(self, trait: int, mode: Clusters) -> str:
-        return describe_mode(self._problem, trait, mode)
+
+def _is_deserted(occupancy: np.ndarray) -> np.ndarray:
+    return occupancy.mean(axis=(0, 1)) < _DESERTED_SHARE
+
+
+def _divides_superchains(shares: np.ndarray) -> np.ndarray:
+    """For each mode, whether one superchain keeps to it while another keeps out of it."""
+    return (shares.max(axis=0) > _KEEPING_SHARE) & (shares.min(axis=0) < 1 - _KEEPING_SHARE)
