@@ -9,8 +9,9 @@ from hypothesis import settings
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+_MOST_MEMORY_MAPS = 35_000
 
-# Compiled code stays out of the user's own cache, and serves the next run of the tests.
+# Compiled code stays out of the user's cache, and serves the next run of the tests.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".pytest_cache" / "compiled"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.3")
 
@@ -25,16 +26,17 @@ settings.load_profile("quick")
 
 
 def quick_only(values, *quick):
-    """Parameters of which the rest are left to the validation run."""
+    """A test's parameters, of which all but the `quick` ones are left to the validation run."""
     assert set(quick) <= set(values)
-    return [pytest.param(own, marks=[pytest.mark.validation] * (own not in quick)) for own in values]
+    return [pytest.param(value, marks=() if value in quick else pytest.mark.validation) for value in values]
 
 
 @pytest.fixture(autouse=True)
 def _few_memory_maps():
-    """Each compiled kernel takes some, and Linux allows a process 65,530."""
+    """Drop compiled code before it uses up the process's memory maps, of which Linux allows 65,530."""
     yield
-    if (maps := Path("/proc/self/maps")).exists() and maps.read_bytes().count(b"\n") > 35_000:
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > _MOST_MEMORY_MAPS:
         sys.modules["jax"].clear_caches()
         gc.collect()
 

@@ -8,6 +8,8 @@ from typer.testing import CliRunner
 import jaxgen
 from jaxgen.commands.cli import app
 
+_NOT_CONVERGED = 3  # the command's exit status
+
 
 def command(*words):
     return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
@@ -28,15 +30,17 @@ def assert_truth_is_recovered(folder):
         assert abs(draws.mean() - true**power) < 4 * draws.std(), name
         has_one_scale = not (fit.run["boxcox"] and name.startswith(("var[", "cov[")))  # or it moves with λ
         if name in fit.priors["parameter"] and draws.std() > 0 and has_one_scale:
-            prior = np.interp([0.25, 0.75], fit.priors["share"], fit.priors["quantiles"].sel(parameter=name) ** power)
-            assert np.ptp(np.quantile(draws, [0.25, 0.75])) < np.ptp(prior), name
+            prior_quantiles = fit.priors["quantiles"].sel(parameter=name) ** power
+            prior_quartiles = np.interp([0.25, 0.75], fit.priors["share"], prior_quantiles)
+            assert np.ptp(np.quantile(draws, [0.25, 0.75])) < np.ptp(prior_quartiles), name
     return fit
 
 
 def fit_example(name, folder, cycles=None):
-    """It must recover the truth, and converge unless it is cut short."""
+    """Fit a worked example. It must recover the truth, and converge unless it is cut short at so many `cycles`."""
     assert command("example", name, folder).exit_code == 0
     flags = ["--cycles", cycles, "--warmup", 100, "--chains", 2] if cycles else []
     result = command("fit", folder / "model.toml", "--out", folder / "run", *flags)
-    assert result.exit_code in ((0, 3) if cycles else (0,)), result.output
+    allowed_statuses = (0, _NOT_CONVERGED) if cycles else (0,)
+    assert result.exit_code in allowed_statuses, result.output
     return assert_truth_is_recovered(folder)

@@ -32,13 +32,15 @@ def test_scores_start_afresh_once(stored, recwarn):
 
 
 def test_a_run_with_a_base_keeps_its_draws_and_sums_its_effects_again(stored):
-    summary, values = (pd.read_csv(stored / f"base/{name}.csv") for name in ("summary", "breeding_values"))
+    summary = pd.read_csv(stored / "base/summary.csv")
+    stored_values = pd.read_csv(stored / "base/breeding_values.csv")
     again = resumed(stored / "base")
     np.testing.assert_allclose(again.summary()["mean"], summary["mean"], rtol=1e-6)
 
-    # Each mean is of 160 looks, five cycles apart, which are about as good as independent.
-    found = again.breeding_values()
-    assert (abs(found["mean"] - values["mean"]) < bound(len(values)) * values["sd"] * np.sqrt(2 / 160)).all()
+    # Each mean is of 160 recorded draws, five cycles apart, which are about as good as independent.
+    differences = again.breeding_values()["mean"] - stored_values["mean"]
+    standard_errors = stored_values["sd"] * np.sqrt(2 / 160)
+    assert (abs(differences) < bound(len(stored_values)) * standard_errors).all()
     assert resumed(stored / "base", cycles=500).run["cycles"] == 500
 
 
@@ -60,17 +62,18 @@ scenario.only = { model = "scores" }
 
 
 def test_a_sweep_of_scores_is_tabulated_but_not_extended(tmp_path):
-    (study := tmp_path / "study.toml").write_text(STUDY)
+    study = tmp_path / "study.toml"
+    study.write_text(STUDY)
 
-    def swept(replicates, **keys):
+    def cycles_of_sweep(replicates, **keys):
         return jaxgen.sweep(study, out=tmp_path / "out", replicates=replicates, quiet=True, **keys).fits["cycles"]
 
-    swept(2)
+    cycles_of_sweep(2)
     for path in tmp_path.glob("out/replicates/*.json"):
         outcome = json.loads(path.read_text())
         del outcome["edition"]
         path.write_text(json.dumps(outcome | {"cycles": 7}))
-    assert swept(2).tolist() == [7, 7]
+    assert cycles_of_sweep(2).tolist() == [7, 7]
     with pytest.raises(jaxgen.InputError, match="another posterior"):
-        swept(3)
-    assert swept(3, overwrite=True).tolist() == [40, 40, 40]
+        cycles_of_sweep(3)
+    assert cycles_of_sweep(3, overwrite=True).tolist() == [40, 40, 40]

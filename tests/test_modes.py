@@ -28,7 +28,7 @@ def three_clusters(rng, records=RECORDS):
 
 
 def narrow_in_wide(rng):
-    """Either may have the higher mean."""
+    """A narrow component within a wide one. Either may have the higher mean."""
     half = rng.normal(size=RECORDS // 2) * np.where(np.arange(RECORDS // 2) % 3, 1, 5)
     return rng.permutation(np.r_[half, -half])
 
@@ -39,7 +39,7 @@ def two_clusters(rng):
 
 def with_cows(errors, rng, sd):
     cow = np.arange(len(errors)) // 6
-    return {"y": errors + rng.normal(0, sd, cow.max() + 1)[cow], "cow": [f"c{k}" for k in cow]}
+    return {"y": errors + rng.normal(0, sd, cow.max() + 1)[cow], "cow": [f"c{number}" for number in cow]}
 
 
 def fit(y, **keys):
@@ -50,12 +50,12 @@ def plain_problem(y, **keys):
     return read_problem("y ~ 1", data={"y": y}, **MIXTURE, **keys)
 
 
-def assert_both_modes_are_reported(found):
-    assert not found.converged
-    assert "modes, and the chains keep to different ones" in found.verdict()
-    assert "a longer run is unlikely to" in found.advice()[0]
-    assert found.run["warmup"] + found.run["cycles"] <= 6 * PATIENCE
-    assert set(np.sign(np.log(found.draws("ratio[y.2]")).mean(axis=1))) == {-1, 1}
+def assert_both_modes_are_reported(result):
+    assert not result.converged
+    assert "modes, and the chains keep to different ones" in result.verdict()
+    assert "a longer run is unlikely to" in result.advice()[0]
+    assert result.run["warmup"] + result.run["cycles"] <= 6 * PATIENCE
+    assert set(np.sign(np.log(result.draws("ratio[y.2]")).mean(axis=1))) == {-1, 1}
 
 
 @pytest.mark.parametrize("seed", quick_only(range(1, 13), 1))
@@ -66,22 +66,22 @@ def test_chains_start_in_both_modes_and_the_run_soon_says_so(design, seed):
 
 @pytest.mark.validation
 def test_superchains_start_in_both_modes():
-    found = fit(three_clusters(np.random.default_rng(0)), chains=32)
-    assert_both_modes_are_reported(found)
-    assert "superchains 1, 3, 5, 7 near" in found.verdict()
+    result = fit(three_clusters(np.random.default_rng(0)), chains=32)
+    assert_both_modes_are_reported(result)
+    assert "superchains 1, 3, 5, 7 near" in result.verdict()
 
 
 @pytest.mark.validation
 def test_one_chain_cannot_show_two_modes():
-    found = fit(three_clusters(np.random.default_rng(0)), chains=1)
-    assert not found.converged
-    assert "2 chains or more" in found.advice()[0]
+    result = fit(three_clusters(np.random.default_rng(0)), chains=1)
+    assert not result.converged
+    assert "2 chains or more" in result.advice()[0]
 
 
 def test_a_run_that_began_in_one_mode_is_not_converged_when_it_is_resumed(tmp_path, monkeypatch):
     y = three_clusters(np.random.default_rng(0))
-    with monkeypatch.context() as earlier:
-        earlier.setattr(start, "find_modes", lambda *arguments: find_modes(*arguments)[:1])
+    with monkeypatch.context() as patched:
+        patched.setattr(start, "find_modes", lambda *arguments: find_modes(*arguments)[:1])
         assert fit(y, out=tmp_path).converged
     assert "no chain has been in the one near" in fit(y, out=tmp_path, resume=True).verdict()
     assert not jaxgen.load(tmp_path).converged
@@ -91,9 +91,9 @@ def test_a_run_that_began_in_one_mode_is_not_converged_when_it_is_resumed(tmp_pa
 def test_a_mixture_with_one_mode_converges_after_the_shortest_warm_up(seed):
     y = two_clusters(np.random.default_rng(seed))
     assert len(find_modes(plain_problem(y), 0)) == 1
-    found = fit(y, seed=seed)
-    assert found.converged
-    assert found.run["warmup"] == 200
+    result = fit(y, seed=seed)
+    assert result.converged
+    assert result.run["warmup"] == 200
 
 
 def fit_cows(data, **keys):
@@ -109,9 +109,9 @@ def test_modes_that_large_random_effects_hide_are_found_in_warm_up(seed):
 @pytest.mark.parametrize("seed", quick_only(range(1, 9), 1))
 def test_one_mode_that_large_random_effects_hide_is_found_too(seed):
     rng = np.random.default_rng(seed)
-    found = fit_cows(with_cows(two_clusters(rng), rng, sd=5), seed=seed)
-    share = found.summary().loc["proportion[y.2]"]
-    assert found.converged
+    result = fit_cows(with_cows(two_clusters(rng), rng, sd=5), seed=seed)
+    share = result.summary().loc["proportion[y.2]"]
+    assert result.converged
     assert abs(share["mean"] - 0.2) < 4 * np.sqrt(0.2 * 0.8 / RECORDS)
 
 
@@ -148,19 +148,23 @@ def log_likelihood(y, mean, shift, log_variance, log_ratio, cut):
 
 
 def both_maxima(y):
-    """By a general optimiser on the records themselves, from the higher."""
-    starts = [-8, 12, 0, 2.8, -0.4], [-4, 12, 2.8, -2.8, 0.4]
-    found = [optimize.minimize(lambda x: -log_likelihood(y, *x)[0], first) for first in starts]
-    return sorted(found, key=lambda maximum: maximum.fun)
+    """The likelihood's two maxima, from the higher, by a general optimiser on the records themselves."""
+    guesses = [-8, 12, 0, 2.8, -0.4], [-4, 12, 2.8, -2.8, 0.4]
+    maxima = [optimize.minimize(lambda x: -log_likelihood(y, *x)[0], guess) for guess in guesses]
+    return sorted(maxima, key=lambda maximum: maximum.fun)
 
 
 def lopsided(seed):
+    """Three clusters, of which the highest is a little wider for an even seed, and narrower for an odd one."""
     y = three_clusters(np.random.default_rng(seed))
-    return np.where(y > 4, 8 + 1.02 ** (-1) ** seed * (y - 8), y)
+    stretch = 1 / 1.02 if seed % 2 else 1.02
+    return np.where(y > 4, 8 + stretch * (y - 8), y)
 
 
 def test_the_modes_are_weighed_as_importance_sampling_weighs_them():
-    y, rng, log_masses = lopsided(0), np.random.default_rng(0), []
+    y = lopsided(0)
+    rng = np.random.default_rng(0)
+    log_masses = []
     for maximum in both_maxima(y):
         slope = partial(optimize.approx_fprime, f=lambda x: -log_likelihood(y, *x)[0], epsilon=1e-5)
         curvature = optimize.approx_fprime(maximum.x, slope, 1e-3)
@@ -182,14 +186,14 @@ def test_the_modes_are_weighed_as_importance_sampling_weighs_them():
 
 def test_the_search_finds_both_modes_of_many_records_and_only_the_one_that_is_chosen():
     many = three_clusters(np.random.default_rng(0), 120_000)
-    assert sorted(round(mode.clusters.shares[0], 1) for mode in find_modes(plain_problem(many), 0)) == [0.3, 0.7]
+    assert sorted(round(mode.clusters.proportions[0], 1) for mode in find_modes(plain_problem(many), 0)) == [0.3, 0.7]
     chosen = plain_problem(three_clusters(np.random.default_rng(0)), known={"proportion[y.1]": 0.67})
     assert [np.sign(mode.clusters.log_ratios[0]) for mode in find_modes(chosen, 0)] == [-1]
 
 
 def test_rounded_records_make_no_mode_of_a_single_value():
     (mode,) = find_modes(plain_problem(two_clusters(np.random.default_rng(0)).round()), 0)
-    assert abs(mode.clusters.shares[1] - 0.2) < 4 * np.sqrt(0.2 * 0.8 / RECORDS)
+    assert abs(mode.clusters.proportions[1] - 0.2) < 4 * np.sqrt(0.2 * 0.8 / RECORDS)
 
 
 @pytest.mark.parametrize("seed", quick_only([0, 1], 0))

@@ -16,10 +16,7 @@ import jaxgen
 from jaxgen.io.pedigree.pedigree import read_pedigree
 from jaxgen.spec.values import Source
 from tests.conftest import quick_only
-
-
-def bound(count):
-    return stats.norm.isf(1e-3 / (2 * count))
+from tests.test_known_variances import bound
 
 
 def reference(folder):
@@ -27,26 +24,25 @@ def reference(folder):
 
 
 def assert_parameters_agree(fit, values, names):
-    """Means and SDs. A reference without Monte Carlo errors is exact."""
+    """Compare posterior means and SDs. `names` maps the peer's to ours. A reference without MCSEs is exact."""
+    limit = bound(2 * len(names))
     for theirs, ours in names.items():
         kind, label = ours[:-1].split("[")
-        draws, peer = fit.posterior[kind].sel({f"{kind}_label": label}).values, values[theirs]
-        sd_error = array_stats.mcse((draws - draws.mean()) ** 2, 0, 1) / (2 * draws.std())
+        draws = fit.posterior[kind].sel({f"{kind}_label": label}).values
+        peer = values[theirs]
         mean_error = fit.summary().loc[ours, "mcse"]
-        assert abs(draws.mean() - peer["mean"]) < bound(2 * len(names)) * np.hypot(
-            mean_error, peer.get("mcse_mean", 0)
-        ), ours
-        assert abs(draws.std() - peer["sd"]) < bound(2 * len(names)) * np.hypot(sd_error, peer.get("mcse_sd", 0)), ours
+        sd_error = array_stats.mcse((draws - draws.mean()) ** 2, 0, 1) / (2 * draws.std())
+        assert abs(draws.mean() - peer["mean"]) < limit * np.hypot(mean_error, peer.get("mcse_mean", 0)), ours
+        assert abs(draws.std() - peer["sd"]) < limit * np.hypot(sd_error, peer.get("mcse_sd", 0)), ours
 
 
 def assert_fixed_effects_agree(fit, values, names):
-    found = fit.effects().set_index(["component", "level"])
-    looks = fit.run["chains"] * fit.run["cycles"] / 5
+    effects = fit.effects().set_index(["component", "level"])
+    recorded_draws = fit.run["chains"] * fit.run["cycles"] / 5
+    ess = min(recorded_draws, fit.run["mixing"]["ess"])
     for theirs, ours in names.items():
-        error = np.hypot(
-            values[theirs]["mcse_mean"], found.loc[ours, "sd"] / np.sqrt(min(looks, fit.run["mixing"]["ess"]))
-        )
-        assert abs(found.loc[ours, "mean"] - values[theirs]["mean"]) < bound(len(names)) * error, ours
+        error = np.hypot(values[theirs]["mcse_mean"], effects.loc[ours, "sd"] / np.sqrt(ess))
+        assert abs(effects.loc[ours, "mean"] - values[theirs]["mean"]) < bound(len(names)) * error, ours
 
 
 @pytest.mark.parametrize("name", ["milk", "mastitis"])
@@ -59,7 +55,8 @@ def test_inbreeding_agrees_to_1e_8(shared, name):
 
 
 def test_milk_agrees_with_mcmcglmm_and_with_quadrature(shared):
-    folder, prior = shared / "data/milk", {"prior": {"inverse_wishart": {"scale": 4, "df": 4}}}
+    folder = shared / "data/milk"
+    prior = {"prior": {"inverse_wishart": {"scale": 4, "df": 4}}}
     fit = jaxgen.fit(
         "y ~ factor(lact) + log(dim) + (1 | herd) + (1 | id) + animal(id)",
         data=pd.read_csv(folder / "data.csv").eval("y = milk / 1000"),
@@ -79,22 +76,24 @@ def test_milk_agrees_with_mcmcglmm_and_with_quadrature(shared):
     assert_fixed_effects_agree(fit, peers["mcmc_repeatability"]["fixed_effects"], fixed)
 
     exact = pd.read_csv(folder / "reference_quadrature_repeatability_effects.csv", dtype={"id": str}).set_index("id")
-    found = fit.breeding_values().set_index("id")
-    z = (found["mean"] - exact["mean"]) / found["mcse"]
+    ours = fit.breeding_values().set_index("id")
+    z = (ours["mean"] - exact["mean"]) / ours["mcse"]
     assert z.notna().all()
     assert z.abs().max() < stats.t.isf(1e-3 / (2 * len(z)), 8 * 4 - 1)  # four batches of each chain
 
 
 @pytest.mark.validation
 def test_bluetit_agrees_with_mcmcglmm(shared):
-    folder, prior = shared / "data/bluetit", {"prior": {"inverse_wishart": {"scale": 1, "df": 4}}}
+    folder = shared / "data/bluetit"
+    prior = {"prior": {"inverse_wishart": {"scale": 1, "df": 4}}}
     model = jaxgen.Model(
         *(f"{trait} ~ sex + animal(id) + (1 | fosternest)" for trait in ("tarsus", "back")),
         data=folder / "data.csv",
         pedigree=folder / "pedigree.csv",
         covariance=dict.fromkeys(["genetic", "fosternest", "residual"], prior),
     )
-    fit, peer = jaxgen.fit(model, ess=4000, quiet=True), reference(folder)["mcmc_bivariate"]
+    fit = jaxgen.fit(model, ess=4000, quiet=True)
+    peer = reference(folder)["mcmc_bivariate"]
     names = {f"h2_{trait}": f"h2[{trait}]" for trait in ("tarsus", "back")}
     for letter, role in ("G", "animal"), ("N", "fosternest"), ("R", "residual"):
         names |= {f"{letter}_{trait}": f"var[{trait}.{role}]" for trait in ("tarsus", "back")}
@@ -108,14 +107,15 @@ def test_bluetit_agrees_with_mcmcglmm(shared):
 
     theirs = pd.read_csv(folder / peer["genetic_effects_file"], index_col="id")
     for trait in "tarsus", "back":
-        found = fit.breeding_values(f"{trait}.animal").set_index("id").loc[theirs.index]
-        error = np.hypot(found["mcse"], theirs[f"{trait}_sd"] / np.sqrt(peer["run"]["min_ess"]))
-        assert ((found["mean"] - theirs[f"{trait}_mean"]) / error).abs().max() < bound(2 * len(found))
+        ours = fit.breeding_values(f"{trait}.animal").set_index("id").loc[theirs.index]
+        error = np.hypot(ours["mcse"], theirs[f"{trait}_sd"] / np.sqrt(peer["run"]["min_ess"]))
+        assert ((ours["mean"] - theirs[f"{trait}_mean"]) / error).abs().max() < bound(2 * len(ours))
 
 
 @pytest.mark.parametrize("trait", quick_only(["binary", "ordinal"], "ordinal"))
 def test_mastitis_agrees_with_mcmcglmm(shared, trait):
-    folder, prior = shared / "data/mastitis", {"prior": {"inverse_wishart": {"scale": 0.2, "df": 4}}}
+    folder = shared / "data/mastitis"
+    prior = {"prior": {"inverse_wishart": {"scale": 0.2, "df": 4}}}
     data = pd.read_csv(folder / "data.csv")
     fit = jaxgen.fit(
         "y ~ sire(sire) + (1 | herd)",
@@ -128,19 +128,19 @@ def test_mastitis_agrees_with_mcmcglmm(shared, trait):
     )
     peer = reference(folder)[f"mcmc_{trait}"]
     names = {"var_sire": "var[y.sire]", "var_herd": "var[y.herd]", "h2": "h2[y]"}
-    assert_parameters_agree(
-        fit, peer["values"], names | ({"threshold_2": "threshold[y.2]"} if trait == "ordinal" else {})
-    )
+    if trait == "ordinal":
+        names["threshold_2"] = "threshold[y.2]"
+    assert_parameters_agree(fit, peer["values"], names)
     assert_fixed_effects_agree(fit, peer["fixed_effects"], {"(Intercept)": ("y.intercept", "intercept")})
     if trait == "binary":
         theirs = pd.read_csv(folder / peer["genetic_effects_file"], dtype={"id": str}).set_index("id")
-        found = fit.breeding_values("y.sire").set_index("id").loc[theirs.index]
-        error = np.hypot(found["mcse"], theirs["sire_sd"] / np.sqrt(peer["run"]["min_ess"]))
-        assert ((found["mean"] - theirs["sire_mean"]) / error).abs().max() < bound(len(found))
+        ours = fit.breeding_values("y.sire").set_index("id").loc[theirs.index]
+        error = np.hypot(ours["mcse"], theirs["sire_sd"] / np.sqrt(peer["run"]["min_ess"]))
+        assert ((ours["mean"] - theirs["sire_mean"]) / error).abs().max() < bound(len(ours))
 
 
 def cauchy_log_likelihood(folder, gap):
-    """At its maximum over the cells' means. The reference's own figure is 2 below this."""
+    """The log likelihood of a Cauchy link, maximised over the cells' means. The reference's figure is 2 below it."""
 
     def deviance(mean, counts):
         return -counts @ np.log(np.diff(stats.cauchy.cdf([-np.inf, 0, gap, np.inf], mean)))
@@ -161,11 +161,12 @@ def test_foulleys_calvings_agree_with_maximum_likelihood(shared, entry, keys):
     """With 363,759 records, a posterior mean lies a small fraction of a standard error from the maximum."""
     folder = shared / "data/foulley_calving"
     keys = keys | {"family": "ordinal", "count": "count", "data": folder / "data.csv"}
-    fit, peer = jaxgen.fit("score ~ sex * age", ess=4000, quiet=True, **keys), reference(folder)[entry]
+    fit = jaxgen.fit("score ~ sex * age", ess=4000, quiet=True, **keys)
+    peer = reference(folder)[entry]
     gap = fit.summary().loc["threshold[score.2]"]
     assert abs(gap["mean"] - peer["threshold_gap"]) < 0.25 * gap["sd"]
-    most = cauchy_log_likelihood(folder, peer["threshold_gap"]) if "nu" in keys else peer["log_likelihood"]
-    assert fit.run["criteria"]["dic"] == pytest.approx(-2 * most + 2 * (36 - peer["residual_df"]), abs=1.5)
+    maximum = cauchy_log_likelihood(folder, peer["threshold_gap"]) if "nu" in keys else peer["log_likelihood"]
+    assert fit.run["criteria"]["dic"] == pytest.approx(-2 * maximum + 2 * (36 - peer["residual_df"]), abs=1.5)
     if not keys.keys() & {"variance", "tails"}:
         assert round(gap["mean"], 3) == reference(folder)["published"]["threshold_gap"]
     for name, effect in peer.get("log_scale_effects", {}).items():
@@ -192,8 +193,11 @@ MRODE = {
         ["birth_weight ~ 0 + pen + factor(herd) + animal(id) + maternal(dam) + (1 | dam)"],
         {"genetic": "G", "dam": "var_pe"},
         {
-            key: f"birth_weight.{own}"
-            for key, own in [("direct", "animal"), ("pe", "dam"), *((k, k) for k in ("maternal", "pen", "herd"))]
+            "direct": "birth_weight.animal",
+            "pe": "birth_weight.dam",
+            "maternal": "birth_weight.maternal",
+            "pen": "birth_weight.pen",
+            "herd": "birth_weight.herd",
         },
     ),
 }
@@ -206,7 +210,8 @@ ORDERS = {
 
 def mrode(shared, name):
     """The model, the book's values, and the component that each of them belongs to."""
-    folder, (formulas, known, components) = shared / "data/mrode" / name, MRODE[name]
+    folder = shared / "data/mrode" / name
+    formulas, known, components = MRODE[name]
     book = reference(folder)
     covariance = {
         matrix: {"known": book["known"][key], "order": ORDERS.get((name, matrix))}
@@ -220,16 +225,16 @@ def mrode(shared, name):
 def test_mrodes_examples(shared, name):
     model, book, components = mrode(shared, name)
     fit = jaxgen.fit(model, cycles=200_000, quiet=True)
-    found = pd.concat([fit.breeding_values().rename(columns={"id": "level"}), fit.effects()]).set_index(
-        ["component", "level"]
-    )
-    looks = 4 * 200_000 / 5  # five cycles apart, and so at least as good as independent for a mean
+    breeding_values = fit.breeding_values().rename(columns={"id": "level"})
+    effects = pd.concat([breeding_values, fit.effects()]).set_index(["component", "level"])
+    recorded_draws = 4 * 200_000 / 5  # five cycles apart, and so at least as good as independent for a mean
     for key, component in components.items():
         for level, value in book["values"][key].items():
-            mean, sd = found.loc[(component, level), ["mean", "sd"]]
-            assert abs(mean - value) <= bound(40) * sd / np.sqrt(looks) + book["tolerance"], (component, level)
-            if printed := book["values"].get(f"{key}_sd"):
-                assert abs(sd / printed[level] - 1) < bound(40) / np.sqrt(looks)
+            mean, sd = effects.loc[(component, level), ["mean", "sd"]]
+            assert abs(mean - value) <= bound(40) * sd / np.sqrt(recorded_draws) + book["tolerance"], (component, level)
+            printed_sds = book["values"].get(f"{key}_sd")
+            if printed_sds:
+                assert abs(sd / printed_sds[level] - 1) < bound(40) / np.sqrt(recorded_draws)
 
 
 def script(shared, name, *words):
@@ -257,14 +262,15 @@ def test_the_yardstick_passes(shared, tmp_path, name, seed):
 @pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
 def test_cardosos_model_5_ranks_first_on_crossbred(shared, tmp_path):
     path = workload(shared, "crossbred", tmp_path)
-    trait, fits = tomllib.loads(path.read_text())["trait"][0], {}
+    trait = tomllib.loads(path.read_text())["trait"][0]
+    fits = {}
     for number, (variance, tails) in enumerate(product(["1", trait["variance"]], ["normal", "t", "slash"]), 1):
         if number < 6:
-            own = trait | {"variance": variance, "tails": tails}
-            fits[f"model {number}"] = jaxgen.fit(path, trait=[own], warmup=100, cycles=250, chains=2, quiet=True)
+            variant = trait | {"variance": variance, "tails": tails}
+            fits[f"model {number}"] = jaxgen.fit(path, trait=[variant], warmup=100, cycles=250, chains=2, quiet=True)
     criteria = jaxgen.compare(**fits).criteria()
     assert criteria.index[0] == criteria["lpml"].idxmax() == "model 5"
-    # DIC ties it with model 4, whose animals' own effects take up the outliers.
+    # DIC ties it with model 4, whose animals' effects take up the outliers.
     assert criteria["dic"].drop("model 4").idxmin() == "model 5"
 
 
@@ -282,7 +288,8 @@ def test_varonas_check_finds_the_residual_recursion_of_litters(shared, tmp_path)
 @pytest.mark.validation
 def test_chapter_2_laplace_agrees_with_mcmc_on_calving(shared, tmp_path):
     path = workload(shared, "calving", tmp_path)
-    fit, solution = jaxgen.fit(path, ess=2000, quiet=True), jaxgen.solve(path, variances="laplace", quiet=True)
+    fit = jaxgen.fit(path, ess=2000, quiet=True)
+    solution = jaxgen.solve(path, variances="laplace", quiet=True)
     posterior = fit.summary().filter(regex=r"^(var|cov|cor|h2)", axis=0).query("sd > 0")
     assert ((solution.summary()["estimate"][posterior.index] - posterior["mean"]).abs() < posterior["sd"]).all()
     assert (jaxgen.compare(fit, solution).rankings()["correlation"] > 0.99).all()

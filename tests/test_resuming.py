@@ -35,15 +35,16 @@ def assert_same(first, second):
 def test_a_run_that_stops_after_every_chunk_gives_the_same_results(model, monkeypatch):
     monkeypatch.setattr(schedule, "chunk_length", lambda problem: 150)
     monkeypatch.setattr(pace, "_FIRST_CYCLES", 150)
-    whole, stops = fit(model, "whole", warmup=40, max_cycles=400), 0
+    settings = {"warmup": 40, "max_cycles": 400}
+    whole = fit(model, "whole", **settings)
+    stops = 0
     while True:
         try:
-            pieced = fit(
-                model, "pieced", resume=True, max_time=0.001, **({} if stops else {"warmup": 40, "max_cycles": 400})
-            )
+            pieced = fit(model, "pieced", resume=True, max_time=0.001, **settings)
             break
         except jaxgen.Stopped:
             stops += 1
+            settings = {}  # the checkpoint remembers them
     assert stops == 7
     assert_same(whole, pieced)
     assert_same(whole, fit(model, "pieced", resume=True))
@@ -68,7 +69,8 @@ def test_a_run_cut_short_goes_on_to_convergence(model, keys):
 @pytest.mark.parametrize("stored", [STORED, STORED.with_name("format-2")], ids=lambda path: path.name)
 def test_a_stored_checkpoint_gives_its_results_again_and_goes_on(model, stored):
     shutil.copytree(stored / "fit", model.parent / "run")
-    before, again = jaxgen.load(stored / "fit"), fit(model, "run", resume=True)
+    before = jaxgen.load(stored / "fit")
+    again = fit(model, "run", resume=True)
     for name, table in jaxgen.load(model.parent / "run").tables.items():
         pd.testing.assert_frame_equal(table, before.tables[name], atol=1e-4)
     assert again.run["criteria"] == pytest.approx(before.run["criteria"], abs=1e-4)
@@ -79,6 +81,78 @@ def test_a_stored_checkpoint_gives_its_results_again_and_goes_on(model, stored):
     saved = after.posterior["y.animal"]
     np.testing.assert_allclose(after.breeding_values()["mean"], saved.mean(["chain", "draw"]), atol=1e-4)
     np.testing.assert_allclose(after.breeding_values()["sd"], saved.std(["chain", "draw"], ddof=1), atol=1e-4)
+
+
+ARRAYS_OF_FORMAT_4 = [
+    "header",
+    "history.checks.cycles",
+    "history.checks.pieces.0.0",
+    "history.checks.thin",
+    "history.cycles",
+    "history.draws.cycles",
+    "history.draws.pieces.0.0",
+    "history.draws.thin",
+    "history.expected",
+    "history.mixing.ess",
+    "history.mixing.least_settled",
+    "history.mixing.rhat",
+    "history.mixing.slowest",
+    "history.modes.moved_at",
+    "history.modes.stays",
+    "history.modes.surveyed",
+    "history.modes.surveyed_trait",
+    "history.seconds.sample",
+    "history.seconds.warmup",
+    "history.until",
+    "history.warmup",
+    "history.window.cycles",
+    "history.window.pieces.0.0",
+    "history.window.thin",
+    "moments.0.batch_squares",
+    "moments.0.batches",
+    "moments.0.earlier.deviations",
+    "moments.0.earlier.recorded_draws",
+    "moments.0.earlier.squares",
+    "moments.0.extremes.dropped_earlier",
+    "moments.0.extremes.dropped_in_batch",
+    "moments.0.extremes.largest",
+    "moments.0.extremes.recent",
+    "moments.0.extremes.waiting",
+    "moments.0.in_batch.deviations",
+    "moments.0.in_batch.recorded_draws",
+    "moments.0.in_batch.squares",
+    "moments.0.origin",
+    "positions.0.fixed",
+    "positions.0.random.0.root",
+    "positions.0.random.0.standardised",
+    "positions.0.residual_root",
+    "positions.0.traits.0.latent",
+    "positions.0.traits.0.parameters.log_excess",
+    "positions.0.traits.0.parameters.thresholds",
+    "positions.0.traits.0.parameters.variance",
+    "positions.0.traits.0.pseudo_records.precision",
+    "positions.0.traits.0.pseudo_records.weighted_values",
+    "tunings.0.axes",
+    "tunings.0.step_size",
+    "tunings.0.typical",
+]
+
+
+def test_a_checkpoint_holds_its_arrays_under_the_names_of_its_format(tmp_path):
+    """Scores have latent values and thresholds, and the classes of a large factor are pooled."""
+    rng = np.random.default_rng(0)
+    rows = np.arange(240)
+    data = {"y": rng.integers(1, 4, len(rows)), "herd": [f"h{row // 6}" for row in rows], "sire": rows % 8}
+    keys = {"family": "ordinal", "chains": 1, "warmup": 0, "cycles": 20}
+    jaxgen.fit("y ~ herd + (1 | sire)", data=data, out=tmp_path, quiet=True, **keys)
+
+    with np.load(tmp_path / "checkpoint.npz") as stored:
+        names = sorted(stored)
+    assert names == ARRAYS_OF_FORMAT_4, (
+        "A checkpoint's arrays are named after fields, so users' runs could no longer be resumed. Renaming, adding or "
+        "removing a field needs a new format (CHECKPOINT_FORMAT in jaxgen/mcmc/checkpoints/file.py) and a migration "
+        "(formats.py beside it). Change this list only together with those."
+    )
 
 
 def test_changed_inputs_are_refused_and_moved_ones_are_not(model):
@@ -116,7 +190,8 @@ def test_a_full_disk_leaves_the_last_checkpoint(model, monkeypatch):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_the_run_with_a_checkpoint(model, monkeypatch, number):
-    due, handler = Alarm.due, signal.getsignal(number)
+    due = Alarm.due
+    handler = signal.getsignal(number)
 
     def signalled_once(alarm):
         monkeypatch.setattr(Alarm, "due", due)
@@ -125,16 +200,18 @@ def test_a_signal_stops_the_run_with_a_checkpoint(model, monkeypatch, number):
 
     monkeypatch.setattr(Alarm, "due", signalled_once)
     result = command("fit", model, "--out", model.parent / "run")
-    assert (result.exit_code, signal.getsignal(number)) == (4, handler)
+    assert result.exit_code == 4
+    assert signal.getsignal(number) == handler
     assert "Stopped after cycle 1," in result.stderr
 
 
 def test_a_signal_during_tuning_gives_it_up_and_loses_nothing(model, monkeypatch):
-    whole, asked = fit(model, "whole", warmup=40, cycles=20), count()
+    whole = fit(model, "whole", warmup=40, cycles=20)
+    calls = count()
     is_signalled = Alarm.is_signalled
 
     def signalled_in_the_second_tuning(alarm):
-        if next(asked) == 11:
+        if next(calls) == 11:
             signal.raise_signal(signal.SIGTERM)
         return is_signalled(alarm)
 
