@@ -20,7 +20,7 @@ from jaxgen.runtime.cores import cores, spans
 
 FIRST = ("national", "gain", "calving", "milk")
 CPU, DEFAULT = "cpu", "default"
-_DOUBTS = {
+_ALTERNATIVES = {
     "gain": ("chains-first", "host-loops", "barriers", "looped-tiles"),
     "calving": ("chains-first", "host-loops", "barriers", "looped-tiles"),
     "national": ("chains-first", "4"),
@@ -39,27 +39,30 @@ class Job(NamedTuple):
 
 
 def jobs(works: list[Workload], scales: list[float]) -> list[Job]:
-    """The most valuable first: the first workloads with their references on the CPU, the doubts, and then the rest."""
+    """The most valuable first: the first workloads with their references on the CPU, their options, then the others."""
     named = {work.name: work for work in works}
     first = [named[name] for name in FIRST if name in named]
-    rest = [work for work in works if work not in first]
+    others = [work for work in works if work not in first]
 
     def plain(works: list[Workload]) -> list[Job]:
-        found = [Job(work, scale, DEFAULT) for work in works for scale in scales]
-        return found + [Job(work, 1, CPU) for work in works if 1 in scales]
+        on_device = [Job(work, scale, DEFAULT) for work in works for scale in scales]
+        return on_device + [Job(work, 1, CPU) for work in works if 1 in scales]
 
-    doubts = [Job(work, 1, option) for work in first for option in _DOUBTS.get(work.name, ()) if 1 in scales]
-    return [*plain(first), *doubts, *plain(rest)]
+    alternatives = [
+        Job(work, 1, option) for work in first for option in _ALTERNATIVES.get(work.name, ()) if 1 in scales
+    ]
+    return [*plain(first), *alternatives, *plain(others)]
 
 
 def table(bench: Bench, wanted: list[Job], seconds: float) -> Iterator[Row]:
     """A row that fails or runs out of time says so, and a later run in the same folder tries it again."""
-    deadline, writing = time.monotonic() + seconds, defaultdict(threading.Lock)
+    deadline = time.monotonic() + seconds
+    folder_locks = defaultdict(threading.Lock)
 
     def figures(job: Job) -> Figures | str:
         try:
             if time.monotonic() < deadline:
-                with writing[job[:2]]:
+                with folder_locks[job.work, job.scale]:
                     bench.folder(job.work, job.scale)
             return _measured(bench, job, deadline)
         except subprocess.TimeoutExpired:
@@ -68,23 +71,29 @@ def table(bench: Bench, wanted: list[Job], seconds: float) -> Iterator[Row]:
             return f"failed: {str(error).strip().splitlines()[-1][:100]}"
 
     # Rows go in waves, since one that began to compile would keep all the others from being timed.
-    found, at_once = dict[Job, Figures | str](), max(cores() // _CORES_FOR_A_ROW, 1)
+    outcomes: dict[Job, Figures | str] = {}
+    at_once = max(cores() // _CORES_FOR_A_ROW, 1)
     with ThreadPoolExecutor(at_once) as pool:
-        for wave in (wanted[some] for some in spans(len(wanted), at_once)):
-            found |= zip(wave, pool.map(figures, wave), strict=True)
-    for job, row in found.items():
-        yield _row(job, row, None if job.option == CPU else found.get(job._replace(option=CPU)))
+        for span in spans(len(wanted), at_once):
+            wave = wanted[span]
+            outcomes |= zip(wave, pool.map(figures, wave), strict=True)
+    for job, outcome in outcomes.items():
+        on_cpu = None if job.option == CPU else outcomes.get(job._replace(option=CPU))
+        yield _row(job, outcome, on_cpu)
 
 
 def _measured(bench: Bench, job: Job, deadline: float) -> Figures | str:
     result = bench.root / f"{job.work.name}-{job.scale:g}-{job.option}.json"
     if not result.exists():
-        if (left := deadline - time.monotonic()) <= 0:
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
             return "out of time"
         # Rows share the device, so none may take all its memory at the start.
-        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"} | ({"JAX_PLATFORMS": CPU} if job.option == CPU else {})
+        environment = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        if job.option == CPU:
+            environment["JAX_PLATFORMS"] = CPU
         arguments = bench.folder(job.work, job.scale), job.option, bench.root / "device.lock", result
-        python("-m", "benchmarks.accelerator_row", *arguments, timeout=left, **environment)
+        python("-m", "benchmarks.accelerator_row", *arguments, timeout=seconds_left, **environment)
     return json.loads(result.read_text())
 
 
@@ -95,21 +104,20 @@ def disagreement(first: Figures, second: Figures) -> float:
     return np.abs(z).max() / stats.norm.isf(0.001 / (2 * len(z)))
 
 
-def _row(job: Job, found: Figures | str, on_cpu: Figures | str | None) -> Row:
+def _row(job: Job, figures: Figures | str, on_cpu: Figures | str | None) -> Row:
     row = {"workload": job.work.name, "size": f"{job.scale:g}", "option": job.option}
-    if isinstance(found, str):
-        return row | dict.fromkeys(_COLUMNS, "") | {"disagreement": found}
-    speeds = [
-        found.get(name, np.nan) * unit for name, unit in (("chain_cycle", 1e6), ("host", 1e6), ("ess_per_second", 1))
-    ]
+    if isinstance(figures, str):
+        return row | dict.fromkeys(_COLUMNS, "") | {"disagreement": figures}
+    units = {"chain_cycle": 1e6, "host": 1e6, "ess_per_second": 1}
+    speeds = [figures.get(name, np.nan) * unit for name, unit in units.items()]
     cells = (
-        str(found["chains"]),
-        f"{found['reading']:.1f}",
-        f"{found['compiling']:.0f}",
-        f"{'' if found['converged'] else '>'}{found['seconds']:.1f}",
+        str(figures["chains"]),
+        f"{figures['reading']:.1f}",
+        f"{figures['compiling']:.0f}",
+        f"{'' if figures['converged'] else '>'}{figures['seconds']:.1f}",
         *("" if np.isnan(speed) else _three_digits(speed) for speed in speeds),
     )
-    apart = f"{disagreement(found, on_cpu):.2f}" if isinstance(on_cpu, dict) else ""
+    apart = f"{disagreement(figures, on_cpu):.2f}" if isinstance(on_cpu, dict) else ""
     return row | dict(zip(_COLUMNS, cells, strict=True)) | {"disagreement": apart}
 
 

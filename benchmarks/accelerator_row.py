@@ -1,15 +1,17 @@
-"""One row of the accelerator's table, in a process of its own: accelerator_row FOLDER OPTION LOCK RESULT.
+"""One row of the accelerator's table, in a separate process: accelerator_row FOLDER OPTION LOCK RESULT.
 
 Rows read and compile at the same time. Each is then timed alone, since the others would disturb both host and device.
 """
 
 import fcntl
 import json
+import math
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TextIO
+from unittest import mock
 
 import jax
 import numpy as np
@@ -29,12 +31,18 @@ _TIMED_SECONDS, _TIMED_CYCLES = 2, (100, 4000)
 _MOST_SECONDS = 100  # of the run to convergence
 _CHAINS_JUDGED_TOGETHER = 16
 
+
+def _patch(module: object, name: str, value: object) -> None:
+    """Replace a name in one of jaxgen's modules for good. It fails if there is no such name."""
+    mock.patch.object(module, name, value).start()
+
+
 OPTIONS: dict[str, Callable[[], object]] = {
     "default": lambda: None,
-    "chains-first": lambda: setattr(chunk, "side_by_side", lambda function: jax.vmap(function, -1, -1)),
+    "chains-first": lambda: _patch(chunk, "side_by_side", lambda function: jax.vmap(function, -1, -1)),
     "host-loops": lambda: devices._GPU_OPTIONS.update(xla_gpu_enable_command_buffer="FUSION,CUBLAS,CUBLASLT"),
-    "barriers": lambda: setattr(hardware, "on_cpu", lambda: True),  # which only `unfused` looks up there
-    "looped-tiles": lambda: setattr(gauss_seidel, "_MOST_UNROLLED", 0),
+    "barriers": lambda: _patch(hardware, "on_cpu", lambda: True),  # which only `unfused` looks up there
+    "looped-tiles": lambda: _patch(gauss_seidel, "_MOST_UNROLLED", 0),
 }
 """Each undoes one choice that the sampler makes on a GPU. A number in its place is a number of chains."""
 
@@ -54,7 +62,8 @@ class Stopwatch:
 
 
 def _to_convergence(problem: Problem, chains: Chains) -> dict[str, Any]:
-    runner, deadline = Runner(problem, chains), time.monotonic() + _MOST_SECONDS
+    runner = Runner(problem, chains)
+    deadline = time.monotonic() + _MOST_SECONDS
     for _ in run_together([runner], chains):
         if runner.is_sampling and runner.history.draws.cycles and time.monotonic() > deadline:
             break
@@ -70,15 +79,21 @@ def _to_convergence(problem: Problem, chains: Chains) -> dict[str, Any]:
 
 
 def _steady_speed(problem: Problem, chains: Chains, cycles: int) -> dict[str, float]:
-    """Of a further run of the same chains, with its looks and its decisions. The ESS is ArviZ's, as on a CPU."""
-    runner, host = Runner(problem.with_mcmc(warmup=0, cycles=cycles, thin=1), chains), Stopwatch()
+    """The speed of a further run of the chains, with recorded draws and decisions. The ESS is ArviZ's, as on a CPU."""
+    runner = Runner(problem.with_mcmc(warmup=0, cycles=cycles, thin=1), chains)
+    host = Stopwatch()
     runner.decide()
-    runner.take, runner.decide, chains._progress = map(host.around, (runner.take, runner.decide, chains._progress))
+    runner.take = host.around(runner.take)
+    runner.decide = host.around(runner.decide)
+    chains._progress = host.around(chains._progress)
     for _ in run_together([runner], chains):
         pass
-    seconds, count = runner.history.seconds["sample"], problem.model.mcmc.chains
-    draws = np.array([x for name, x in runner.result().parameters.items() if name.split("[")[0] in DISPERSION])
-    ess = sum(diagnose(some).ess_bulk for some in np.array_split(draws, -(-count // _CHAINS_JUDGED_TOGETHER), axis=1))
+    seconds = runner.history.seconds["sample"]
+    count = problem.model.mcmc.chains
+    parameters = runner.result().parameters
+    draws = np.array([values for name, values in parameters.items() if name.split("[")[0] in DISPERSION])
+    groups = np.array_split(draws, math.ceil(count / _CHAINS_JUDGED_TOGETHER), axis=1)
+    ess = sum(diagnose(group).ess_bulk for group in groups)
     return {
         "chain_cycle": seconds / (count * cycles),
         "host": host.seconds / (count * cycles),
@@ -87,11 +102,13 @@ def _steady_speed(problem: Problem, chains: Chains, cycles: int) -> dict[str, fl
 
 
 def measure(folder: Path, option: str, lock: TextIO) -> dict[str, Any]:
-    began, found = time.perf_counter(), jax.devices()
+    began = time.perf_counter()
+    available = jax.devices()
     OPTIONS.get(option, OPTIONS["default"])()
     problem = read_problem(folder / "model.toml")
-    problem = problem.with_mcmc(chains=int(option) if option.isdecimal() else default_chains(problem, found))
-    chains, ready = Chains([problem], place(problem, "float32", found)), time.perf_counter()
+    problem = problem.with_mcmc(chains=int(option) if option.isdecimal() else default_chains(problem, available))
+    chains = Chains([problem], place(problem, "float32", available))
+    ready = time.perf_counter()
     chains.compile()
     row = {"chains": problem.model.mcmc.chains, "reading": ready - began, "compiling": time.perf_counter() - ready}
     if option == "cpu":  # a reference for the means, which does not wait to be timed

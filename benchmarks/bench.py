@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from benchmarks.workloads import Workload
 
-Found = TypeVar("Found")
+Measurement = TypeVar("Measurement")
 
 
 @dataclass(frozen=True)
@@ -18,16 +18,18 @@ class Bench:
     reference: Path
 
     def folder(self, work: Workload, scale: float = 1) -> Path:
-        """With its data written."""
+        """The folder of a workload at a scale. Its data are written when it is first asked for."""
         folder = self.root / f"{work.name}-{scale:g}"
         if not folder.is_dir():
-            shutil.rmtree(unfinished := folder.with_name(f"{folder.name}-unfinished"), ignore_errors=True)
+            unfinished = folder.with_name(f"{folder.name}-unfinished")
+            shutil.rmtree(unfinished, ignore_errors=True)
             unfinished.mkdir(parents=True)
             work.write(unfinished, scale)
             unfinished.rename(folder)
         return folder
 
-    def once(self, name: str, work: Workload, scale: float, measure: Callable[[Path], Found]) -> Found:
+    def once(self, name: str, work: Workload, scale: float, measure: Callable[[Path], Measurement]) -> Measurement:
+        """A measurement in a workload's folder, which is made only if the folder does not hold it under this name."""
         file = self.folder(work, scale) / f"{name}.pickle"
         if not file.exists():
             file.write_bytes(pickle.dumps(measure(file.parent)))

@@ -22,7 +22,7 @@ _TURNS = 500
 
 
 def microseconds(step, start, *fixed) -> float:
-    """Of one turn of a compiled loop."""
+    """The time of one step, within a compiled loop."""
 
     def loop(start, *fixed):
         keys = jax.random.split(jax.random.key(0), _TURNS)
@@ -34,11 +34,13 @@ def microseconds(step, start, *fixed) -> float:
 
 def row(model: str) -> Row:
     posterior = jaxgen.Posterior(model)
-    state, cycle, design = posterior.start(0), posterior.cycle, posterior.design
+    state = posterior.start(0)
+    cycle = posterior.cycle
+    design = posterior.design
     with mock.patch.object(Noise, "normal", autospec=True, side_effect=Noise.normal) as normal:
         jax.eval_shape(cycle, jax.random.key(0), state, design)
     normals = sum(math.prod(call.args[1]) for call in normal.call_args_list)
-    size = sum(own.nbytes for own in jax.tree.leaves((cycle, design, state, state)))
+    size = sum(array.nbytes for array in jax.tree.leaves((cycle, design, state, state)))
 
     whole = microseconds(lambda key, state, cycle, design: cycle(key, state, design), state, cycle, design)
     drawing = microseconds(lambda key, x: x + Noise(key, x.dtype).normal(x.shape), jnp.zeros(normals))

@@ -50,7 +50,10 @@ _H100_SXM = {
 
 
 class Compiled(NamedTuple):
-    """`outside` lists what a chunk does outside its command buffers."""
+    """What a compiled chunk costs. `kernels` and `bytes` are of one cycle.
+
+    `outside` lists what a chunk does outside its command buffers.
+    """
 
     chains: int
     kernels: int
@@ -72,8 +75,9 @@ def absent_h100() -> Any:
 
 
 def chunk_arguments(problem: Problem, placement: Placement) -> tuple[Any, ...]:
-    """On the host, with the shapes that a run's have."""
-    sampler, lanes = plan_sampler(problem, placement), placement.lanes
+    """Arguments for a chunk, on the host, with the shapes that a run gives them."""
+    sampler = plan_sampler(problem, placement)
+    lanes = placement.lanes
     start = transfer.cast(Starts(problem).draw(np.random.default_rng(0)), placement.precision)
     positions = jax.tree.map(lambda x: np.broadcast_to(x[..., None], (*x.shape, lanes)), start)
     moments = no_moments(sampler, start, superchain_count(problem.model.mcmc.chains), placement.slots)
@@ -82,7 +86,7 @@ def chunk_arguments(problem: Problem, placement: Placement) -> tuple[Any, ...]:
 
 
 def compile_for(device: Any, problem: Problem, precision: str) -> Compiled:
-    """With all chains side by side."""
+    """Compile a chunk of all the chains, side by side."""
     chains = problem.model.mcmc.chains
     slots, members, _ = arrangement(chains, replicates=1, devices=1, lanes=chains + superchain_count(chains))
     placement = Placement(precision, (device,), slots, members)
@@ -98,7 +102,8 @@ def compile_for(device: Any, problem: Problem, precision: str) -> Compiled:
     if "No thunks" in thunks:
         raise RuntimeError("A loop's test computes nothing, which is unsafe in a CUDA graph. See `only_if`.")
     steps = re.findall(r"^\d+: k(\w+)", thunks, re.MULTILINE)
-    memory, text = compiled.memory_analysis(), compiled.as_text()
+    memory = compiled.memory_analysis()
+    text = compiled.as_text()
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     cycle = Program(text).cycle()
     return Compiled(
@@ -136,16 +141,16 @@ def main() -> None:
     if "chains" not in problem.model.mcmc.model_fields_set:
         problem = problem.with_mcmc(chains=default_chains(problem, [device]))
 
-    found = compile_for(device, problem, arguments.precision)
+    compiled = compile_for(device, problem, arguments.precision)
     if arguments.hlo:
-        arguments.hlo.write_text(found.text)
-    print(f"{arguments.model}, {found.chains} chains, compiled for an H100 by jax {jax.__version__} and not run")
-    print(f"kernels a cycle      {found.kernels}")
-    print(f"bytes a chain-cycle  {found.bytes / found.chains / 1e6:.2f} MB at most")
-    print(f"memory               {found.memory / 1e6:.0f} MB")
-    print(f"command buffers      {found.command_buffers}")
-    print(f"outside them         {', '.join(found.outside) or 'nothing'}")
-    sys.exit(arguments.check and (found.command_buffers != 1 or bool(found.outside)))
+        arguments.hlo.write_text(compiled.text)
+    print(f"{arguments.model}, {compiled.chains} chains, compiled for an H100 by jax {jax.__version__} and not run")
+    print(f"kernels a cycle      {compiled.kernels}")
+    print(f"bytes a chain-cycle  {compiled.bytes / compiled.chains / 1e6:.2f} MB at most")
+    print(f"memory               {compiled.memory / 1e6:.0f} MB")
+    print(f"command buffers      {compiled.command_buffers}")
+    print(f"outside them         {', '.join(compiled.outside) or 'nothing'}")
+    sys.exit(arguments.check and (compiled.command_buffers != 1 or bool(compiled.outside)))
 
 
 if __name__ == "__main__":

@@ -15,12 +15,13 @@ from benchmarks.workloads import MCMCGLMM, NUTS, SINGLE_SITE, Workload
 DISPERSION = ("var", "cov", "threshold", "nu", "alpha", "ratio", "boxcox", "shift", "proportion", "lambda")
 _HAS_MCMCGLMM = 'cat(requireNamespace("MCMCglmm"))'
 _IN_PYTHON = "import jaxgen, sys; jaxgen.fit(sys.argv[1], seed=2, quiet=True).summary().to_csv(sys.argv[2])"
-_MCMCGLMM_SECONDS, _PATIENCE = 25, 90
-_STOPPED = 4
+_MCMCGLMM_SECONDS = 25
+_MCMCGLMM_TIMEOUT = 90  # seconds
+_NOT_CONVERGED, _STOPPED = 3, 4  # exit statuses
 
 
 class Speed(NamedTuple):
-    """Of the slowest dispersion parameter, after warm-up. NUTS counts its gradients as cycles."""
+    """The mixing of the slowest dispersion parameter, after warm-up. NUTS counts its gradients as cycles."""
 
     ess: float
     seconds: float
@@ -45,18 +46,18 @@ class Timing(NamedTuple):
 
 
 def command(verb: str, folder: Path, *flags: object, out: str = "", **options: object) -> Timing:
-    """Time `jaxgen fit` or `jaxgen solve`. The folder has a compilation cache of its own, so its first run is cold.
+    """Time `jaxgen fit` or `jaxgen solve`. Each folder has its compilation cache, so its first run is cold.
 
     A fit that `--max-time` stops is then brought to its end, which is timed for its cold compilation alone.
     """
     results = folder / (out or verb)
     words = "-m", "jaxgen", verb, folder / "model.toml", "--out", results, "--quiet"
-    done = python(*words, "--overwrite", *flags, allowed=(0, 3, _STOPPED), **_cache(folder), **options)
-    if done.status == _STOPPED:
-        python(*words, "--resume", "--cycles", 20, allowed=(0, 3), JAX_ENABLE_COMPILATION_CACHE="false")
+    finished = python(*words, "--overwrite", *flags, allowed=(0, _NOT_CONVERGED, _STOPPED), **_cache(folder), **options)
+    if finished.status == _STOPPED:
+        python(*words, "--resume", "--cycles", 20, allowed=(0, _NOT_CONVERGED), JAX_ENABLE_COMPILATION_CACHE="false")
     record = json.loads((results / "run.json").read_text())
     speed = _speed(results, record) if verb == "fit" else None
-    return Timing(done.seconds, record["seconds"], speed, done.peak_bytes, done.status == 0)
+    return Timing(finished.seconds, record["seconds"], speed, finished.peak_bytes, finished.status == 0)
 
 
 def _cache(folder: Path) -> dict[str, str]:
@@ -76,32 +77,31 @@ def in_python(folder: Path) -> float:
 
 
 def peer(name: str, work: Workload, folder: Path, scale: float, reference: Path) -> Speed | str:
-    """Or why there is no figure."""
+    """A peer's speed on a workload, or why there is no figure."""
     if name == SINGLE_SITE and reference.is_dir():
-        return _single_site(reference, folder, work.baseline, work.cycles[(scale >= 1) + (scale > 1)])
+        return _single_site(reference, folder, work.baseline, work.baseline_cycles(scale))
     if name == NUTS and find_spec("numpyro"):
-        done = python("-m", "benchmarks.peers.nuts", work.name, folder, scale)
+        finished = python("-m", "benchmarks.peers.nuts", work.name, folder, scale)
     elif name == MCMCGLMM and shutil.which("Rscript") and "TRUE" in run("Rscript", "-e", _HAS_MCMCGLMM).output:
-        script, seconds = Path(__file__).parent / "peers/mcmcglmm.R", _MCMCGLMM_SECONDS * (1 if scale == 1 else 0.4)
+        script = Path(__file__).parent / "peers/mcmcglmm.R"
+        seconds = _MCMCGLMM_SECONDS * (1 if scale == 1 else 0.4)
+        timeout = _MCMCGLMM_TIMEOUT if scale <= 1 else _MCMCGLMM_TIMEOUT / 2
         try:
-            done = run(
-                "Rscript", script, work.name, folder, seconds, timeout=_PATIENCE if scale <= 1 else _PATIENCE / 2
-            )
+            finished = run("Rscript", script, work.name, folder, seconds, timeout=timeout)
         except subprocess.TimeoutExpired:
             return "out of time"
     else:
         return "not installed"
-    found = json.loads(done.output.splitlines()[-1])
-    return Speed(*(found[field] for field in Speed._fields[:4]))
+    report = json.loads(finished.output.splitlines()[-1])
+    return Speed(report["ess"], report["seconds"], report["cycles"], report["slowest"])
 
 
 def _single_site(reference: Path, folder: Path, options: str, cycles: int) -> Speed:
-    found = json.loads(
-        python("-B", reference / "yardstick/single_site.py", folder, *options.split(), "--cycles", cycles).output
-    )
-    slowest = min(found["variances"], key=lambda name: found["variances"][name]["ess"])
-    ess = found["variances"][slowest]["ess"]
-    return Speed(ess, ess / found["ess_per_cpu_second"], round(ess * found["cycles_per_ess"]), slowest)
+    finished = python("-B", reference / "yardstick/single_site.py", folder, *options.split(), "--cycles", cycles)
+    report = json.loads(finished.output)
+    slowest = min(report["variances"], key=lambda name: report["variances"][name]["ess"])
+    ess = report["variances"][slowest]["ess"]
+    return Speed(ess, ess / report["ess_per_cpu_second"], round(ess * report["cycles_per_ess"]), slowest)
 
 
 def scipy_blup(folder: Path) -> float:

@@ -18,7 +18,7 @@ class Finished(NamedTuple):
 
 
 def lanes(count: int, cores: int = 1) -> ThreadPoolExecutor:
-    """Threads whose programs each run on cores of their own. Where the system cannot pin them, they get all cores."""
+    """Threads whose programs each run on separate cores. Where the system cannot pin them, they get all cores."""
     if not hasattr(os, "sched_setaffinity"):
         return ThreadPoolExecutor(count)
     free = sorted(os.sched_getaffinity(0))
@@ -27,13 +27,16 @@ def lanes(count: int, cores: int = 1) -> ThreadPoolExecutor:
 
 
 def run(*words: object, allowed: tuple[int, ...] = (0,), timeout: float = 1e6, **env: str) -> Finished:
-    began, command = time.perf_counter(), list(map(str, words))
+    began = time.perf_counter()
+    command = list(map(str, words))
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         process = subprocess.Popen(command, stdout=output, stderr=errors, env=os.environ | env)
-        (alarm := threading.Timer(timeout, process.kill)).start()
+        alarm = threading.Timer(timeout, process.kill)
+        alarm.start()
         _, status, usage = os.wait4(process.pid, 0)  # which also tells its peak memory
         alarm.cancel()
-        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
+        seconds = time.perf_counter() - began
+        process.returncode = os.waitstatus_to_exitcode(status)
         if seconds > timeout:
             raise subprocess.TimeoutExpired(command, timeout)
         output.seek(0)

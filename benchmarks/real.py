@@ -33,7 +33,9 @@ def _copies(table: pd.DataFrame, labels: list[str], count: int) -> pd.DataFrame:
 
 
 def write(data: Path, name: str, folder: Path, scale: float) -> None:
-    (traits, labels), copies, model = SETS[name], max(round(scale), 1), {"data": "data.csv"}
+    traits, labels = SETS[name]
+    copies = max(round(scale), 1)
+    model = {"data": "data.csv"}
     records = pd.read_csv(data / name / "data.csv", dtype=dict.fromkeys(labels, str))
     if "dim" in records:
         records["logdim"] = np.log(records["dim"])
@@ -42,7 +44,8 @@ def write(data: Path, name: str, folder: Path, scale: float) -> None:
     else:
         kept = records[labels[0]].drop_duplicates().sample(frac=min(scale, 1), random_state=1)
         records = _copies(records[records[labels[0]].isin(kept)], labels, copies)
-        pedigree, model["pedigree"] = pd.read_csv(data / name / "pedigree.csv", dtype=str), "pedigree.csv"
+        model["pedigree"] = "pedigree.csv"
+        pedigree = pd.read_csv(data / name / "pedigree.csv", dtype=str)
         _copies(pedigree, list(pedigree), copies).to_csv(folder / "pedigree.csv", index=False)
     records.to_csv(folder / "data.csv", index=False)
     (folder / "model.toml").write_text(tomli_w.dumps(model | {"trait": traits}))

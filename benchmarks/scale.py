@@ -13,8 +13,11 @@ from benchmarks.process import lanes
 from benchmarks.tables import Row, show
 from benchmarks.workloads import REFERENCE, write_yardstick
 
-_WARMUP, _CYCLES = 10, 30
-_GENERATIONS, _LINE, _SIRES = 30, 3_300, 10
+_WARMUP = 10
+_CYCLES = 30
+_GENERATIONS = 30
+_LINE_SIZE = 3_300  # animals in each generation of a line
+_SIRES = 10
 
 
 def national(reference: Path, folder: Path, scale: float) -> None:
@@ -32,9 +35,8 @@ def bull(reference: Path, folder: Path, scale: float) -> None:
     """One founder sires a tenth of all animals."""
     national(reference, folder, scale)
     pedigree = pd.read_csv(folder / "pedigree.csv")
-    pedigree.loc[pedigree.dropna().sample(len(pedigree) // 10, random_state=1).index, "sire"] = (
-        pedigree["sire"].dropna().iloc[0]
-    )
+    offspring = pedigree.dropna().sample(len(pedigree) // 10, random_state=1).index
+    pedigree.loc[offspring, "sire"] = pedigree["sire"].dropna().iloc[0]
     pedigree.to_csv(folder / "pedigree.csv", index=False)
 
 
@@ -50,12 +52,17 @@ def shuffled(reference: Path, folder: Path, scale: float) -> None:
 
 def deep(reference: Path, folder: Path, scale: float) -> None:
     """Closed lines with ten sires in each of 30 generations, which takes F to about 0.3."""
-    rng, width = np.random.default_rng(1), _LINE * round(10 * scale)
-    line, merit = np.arange(width) // _LINE * _LINE, rng.normal(0, 17, (_GENERATIONS, width))
-    parents = line + np.stack([rng.integers(*own, merit.shape) for own in ((0, _SIRES), (_LINE // 2, _LINE))])
+    rng = np.random.default_rng(1)
+    width = _LINE_SIZE * round(10 * scale)
+    first_of_line = np.arange(width) // _LINE_SIZE * _LINE_SIZE
+    merit = rng.normal(0, 17, (_GENERATIONS, width))
+    sires_in_line = rng.integers(0, _SIRES, merit.shape)
+    dams_in_line = rng.integers(_LINE_SIZE // 2, _LINE_SIZE, merit.shape)
+    parents = first_of_line + np.stack([sires_in_line, dams_in_line])
     for generation in range(1, _GENERATIONS):
         merit[generation] = merit[generation] * 0.65 + merit[generation - 1, parents[:, generation]].mean(axis=0)
-    sire, dam = ((parents + 1 + width * np.arange(-1, _GENERATIONS - 1)[:, None]).clip(0)).reshape(2, -1)
+    first_parent_ids = 1 + width * np.arange(-1, _GENERATIONS - 1)[:, None]
+    sire, dam = (first_parent_ids + parents).clip(0).reshape(2, -1)
     ids = 1 + np.arange(merit.size)
     pd.DataFrame({"id": ids, "sire": sire, "dam": dam}).to_csv(folder / "pedigree.csv", index=False)
     data = pd.DataFrame(
@@ -73,7 +80,8 @@ CASES = {case.__name__: case for case in (national, threshold, bull, shuffled, d
 
 def row(reference: Path, name: str, scale: float) -> Row:
     with tempfile.TemporaryDirectory() as scratch:
-        CASES[name](reference, folder := Path(scratch), scale)
+        folder = Path(scratch)
+        CASES[name](reference, folder, scale)
         timing = measure.command("fit", folder, "--warmup", _WARMUP, "--cycles", _CYCLES)
         predicted = json.loads((folder / "fit/run.json").read_text())["predicted_bytes"]
     phases = timing.phases

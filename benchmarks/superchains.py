@@ -16,8 +16,10 @@ import jaxgen
 from benchmarks import untuned
 from benchmarks.tables import Row, show
 
-MODELS, CHAINS = ("low_h2", "high_h2"), (32, 256)
-_SCALE, _REFERENCE_CYCLES = 0.1, 200_000
+MODELS = ("low_h2", "high_h2")
+CHAINS = (32, 256)
+_SCALE = 0.1
+_REFERENCE_CYCLES = 200_000
 _TABLES = {"summary": "parameters", "breeding_values": "breeding values"}
 
 

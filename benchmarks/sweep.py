@@ -10,14 +10,15 @@ from benchmarks import measure
 from benchmarks.process import lanes, python
 from benchmarks.tables import Row, show
 
-_REPLICATES, _SEPARATE = 100, 6
+_REPLICATES = 100
+_SEPARATE = 6  # commands that are timed
 _TRAIT = {"formula": "y ~ (1 | sire)", "family": "ordinal", "tails": "t"}
 _TRUTH = {"var[y.sire]": 0.1, "mean[y]": 0.5, "threshold[y.2]": 1.5, "threshold[y.3]": 2.5, "nu[y]": 4}
 _HERDBOOK = {"births": 2500, "years": 1, "classes": {"sire": 50}}
 
 
 def row(folder: Path) -> Row:
-    """The separate commands share their compiled code, and the mean of those after the first stands for the rest."""
+    """The separate commands share their compiled code, and the mean of those after the first stands for all others."""
     study = {
         "herdbook": _HERDBOOK,
         "model": {"t": {"trait": [_TRAIT]}},
@@ -25,7 +26,8 @@ def row(folder: Path) -> Row:
     }
     (folder / "study.toml").write_text(tomli_w.dumps(study | {"replicates": _REPLICATES}))
     words = "-m", "jaxgen", "sweep", folder / "study.toml", "--out", folder / "sweep", "--quiet"
-    together, apart = python(*words, allowed=(0, 3), JAX_COMPILATION_CACHE_DIR=str(folder / "own")).seconds, []
+    together = python(*words, allowed=(0, 3), JAX_COMPILATION_CACHE_DIR=str(folder / "compiled-for-sweep")).seconds
+    apart = []
     for seed in range(_SEPARATE):
         jaxgen.simulate({"trait": [_TRAIT]}, _TRUTH, herdbook=_HERDBOOK, seed=seed, out=folder, overwrite=True)
         apart.append(measure.command("fit", folder).command_seconds)

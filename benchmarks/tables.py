@@ -6,7 +6,13 @@ Row = dict[str, str]
 
 
 def show(rows: Iterable[Row]) -> None:
-    for at, row in enumerate(rows):
-        for line in ([*row], ["---"] * len(row), [*row.values()])[2 if at else 0 :]:
-            print(f"| {' | '.join(line)} |", flush=True)
+    for row_index, row in enumerate(rows):
+        if row_index == 0:
+            _print_cells(row.keys())
+            _print_cells(["---"] * len(row))
+        _print_cells(row.values())
     print()
+
+
+def _print_cells(cells: Iterable[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)

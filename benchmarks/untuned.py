@@ -8,7 +8,8 @@ import pandas as pd
 
 import jaxgen
 
-_PLAIN, _GROUPED = "sex + herd + animal(id)", "sex + (1 | herd:year) + animal(id)"
+_PLAIN = "sex + herd + animal(id)"
+_GROUPED = "sex + (1 | herd:year) + animal(id)"
 _CURVE = "legendre(day, 2, 5, 305)"
 _MISSING = 0.3  # of each of five traits but the first
 
@@ -18,7 +19,8 @@ def _variances(trait: str, **values: float) -> dict[str, float]:
 
 
 def _five() -> tuple[list[dict], dict[str, float]]:
-    names, truth = [f"y{k}" for k in range(1, 6)], {}
+    names = [f"y{number}" for number in range(1, 6)]
+    truth = {}
     for name, h2 in zip(names, (0.4, 0.3, 0.25, 0.15, 0.1), strict=True):
         truth |= _variances(name, animal=h2, residual=1 - h2)
     for (j, a), (k, b) in combinations(enumerate(names), 2):
@@ -29,7 +31,7 @@ def _five() -> tuple[list[dict], dict[str, float]]:
 def _regression() -> tuple[list[dict], dict[str, float]]:
     truth = {"var[y.residual]": 0.4}
     for level in "animal", "id":
-        truth |= {f"var[y.{level}{slope}]": own for slope, own in (("", 0.3), (".day_1", 0.08), (".day_2", 0.03))}
+        truth |= {f"var[y.{level}]": 0.3, f"var[y.{level}.day_1]": 0.08, f"var[y.{level}.day_2]": 0.03}
     return [{"formula": f"y ~ herd + {_CURVE} + (1 + {_CURVE} | id) + animal(1 + {_CURVE} | id)"}], truth
 
 
@@ -61,12 +63,14 @@ MODELS = {
 
 
 def write(name: str, folder: Path, scale: float) -> None:
-    (traits, truth), records = MODELS[name], 5 if name == "regression" else 1
+    traits, truth = MODELS[name]
+    records = 5 if name == "regression" else 1
     herdbook = {"births": 600 / records, "herds": 20, "sires": 25 / records**0.5}
     herdbook = {key: max(round(scale * value), 3) for key, value in herdbook.items()} | {"records": records}
     jaxgen.simulate({"trait": traits}, truth, herdbook=herdbook, out=folder)
     if name == "five_traits":
         data = pd.read_csv(folder / "data.csv")
         lost = np.random.default_rng(1).random((len(data), 4)) < _MISSING
-        data[later] = data[later := ["y2", "y3", "y4", "y5"]].mask(lost)
+        later_traits = ["y2", "y3", "y4", "y5"]
+        data[later_traits] = data[later_traits].mask(lost)
         data.to_csv(folder / "data.csv", index=False)

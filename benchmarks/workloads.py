@@ -30,13 +30,19 @@ class Workload:
     method: str = ""
     largest: float = 10
 
+    def baseline_cycles(self, scale: float) -> int:
+        below, at_scale_1, above = self.cycles
+        if scale == 1:
+            return at_scale_1
+        return below if scale < 1 else above
+
 
 def write_yardstick(reference: Path, name: str, folder: Path, scale: float) -> None:
     python("-B", reference / "yardstick/workloads.py", name, folder, "--scale", scale)
 
 
 def with_known_variances(folder: Path) -> Path:
-    """A folder within, whose model states the truth."""
+    """Make a folder within this one, whose model states the truth."""
     known = "".join(f'"{name}" = {value}\n' for name, value in json.loads((folder / "truth.json").read_text()).items())
     model = (
         (folder / "model.toml")
@@ -50,7 +56,7 @@ def with_known_variances(folder: Path) -> Path:
 
 
 def references(reference: Path) -> list[Workload]:
-    """In order of importance."""
+    """The workloads that need the reference folder, in order of importance."""
 
     def yardstick(name: str, *peers: str, **keys: object) -> Workload:
         return Workload(name, partial(write_yardstick, reference, name), peers, **keys)
@@ -85,13 +91,16 @@ def references(reference: Path) -> list[Workload]:
 
 
 def simulated() -> list[Workload]:
-    """They need no reference folder, but for the single-site sampler."""
+    """The workloads that need no reference folder, except for the single-site sampler."""
 
-    def own(name: str, *peers: str, **keys: object) -> Workload:
+    def untuned_model(name: str, *peers: str, **keys: object) -> Workload:
         return Workload(name, partial(untuned.write, name), (MCMCGLMM, *peers), **keys)
 
     return [
-        *map(own, ("five_traits", "maternal", "regression", "ease_weight")),
-        *(own(name, NUTS) for name in ("binary", "counts")),
-        *(own(name, baseline="--response y --factors sex herd --animal id") for name in ("low_h2", "high_h2")),
+        *map(untuned_model, ("five_traits", "maternal", "regression", "ease_weight")),
+        *(untuned_model(name, NUTS) for name in ("binary", "counts")),
+        *(
+            untuned_model(name, baseline="--response y --factors sex herd --animal id")
+            for name in ("low_h2", "high_h2")
+        ),
     ]

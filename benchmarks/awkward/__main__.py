@@ -1,6 +1,6 @@
 """python -m benchmarks.awkward [--designs ...] [--families ...] [--methods ...] [--replicates N] [--keep DIR]
 
-A cell gives the bias of the heritability in its own standard errors, and the coverage of its 95% interval.
+A cell gives the bias of the heritability in its standard errors, and the coverage of its 95% interval.
 """
 
 import argparse
@@ -19,14 +19,14 @@ from benchmarks.tables import Row, show
 _FEWEST_FITS = 5  # from which a bias is given
 
 
-def cell(found: pd.DataFrame) -> str:
-    refused = found["refusal"].count()
-    replicates = found["replicate"].nunique()
+def cell(outcomes: pd.DataFrame) -> str:
+    refused = outcomes["refusal"].count()
+    replicates = outcomes["replicate"].nunique()
     if refused == replicates:
         return "refused"
     if refused > replicates - _FEWEST_FITS:
         return f"{refused} refused"
-    heritability = summarised(found).loc["h2[y]"]
+    heritability = summarised(outcomes).loc["h2[y]"]
     text = f"{heritability['bias'] / heritability['se']:+.1f}"
     if pd.notna(heritability["coverage"]):
         text += f", {heritability['coverage']:.0%}"
@@ -43,24 +43,24 @@ def heritabilities(options: argparse.Namespace, folder: Path, kept: list[pd.Data
                 if not path.exists():
                     errors(design, family, method, options.replicates).to_csv(path, index=False)
                     jax.clear_caches()  # a process has room for only so many compiled programs
-                found = pd.read_csv(path)
-                kept.append(found.assign(design=design, family=family, method=method))
-                row[design] = cell(found)
+                outcomes = pd.read_csv(path)
+                kept.append(outcomes.assign(design=design, family=family, method=method))
+                row[design] = cell(outcomes)
             yield row
 
 
 def totals(everything: pd.DataFrame) -> Iterator[Row]:
     """For each method, over all its cells and parameters."""
-    for method, found in everything.dropna(subset="parameter").groupby("method", sort=False):
-        is_merit = found["parameter"] == MERIT
-        cells = found[~is_merit].groupby(["design", "family"]).apply(summarised)
+    for method, outcomes in everything.dropna(subset="parameter").groupby("method", sort=False):
+        is_merit = outcomes["parameter"] == MERIT
+        cells = outcomes[~is_merit].groupby(["design", "family"]).apply(summarised)
         bias = (cells["bias"] / cells["se"])[cells["replicates"] >= _FEWEST_FITS]
-        fits = found[is_merit]
+        fits = outcomes[is_merit]
         yield {
             "method": str(method),
             "fits": f"{len(fits):,}",
             "unconverged": f"{(~fits['converged'].astype(bool)).sum()}",
-            "coverage of parameters": f"{found.loc[~is_merit, 'covered'].mean():.1%}".replace("nan%", ""),
+            "coverage of parameters": f"{outcomes.loc[~is_merit, 'covered'].mean():.1%}".replace("nan%", ""),
             "of breeding values": f"{fits['covered'].mean():.1%}",
             "largest bias, in SEs": f"{bias[bias.abs().idxmax()]:+.1f} ({', '.join(bias.abs().idxmax())})",
         }

@@ -93,7 +93,9 @@ def rare() -> Design:
 def selected() -> Design:
     """Four generations of 40 litters of 6. The best of each litter breeds, while the environment improves too."""
     rng = np.random.default_rng(0)
-    litters, litter_size, generations = 40, 6, 4
+    litters = 40
+    litter_size = 6
+    generations = 4
     breeders = np.arange(litters)
     parents = np.full((2, litters), UNKNOWN)
     for _ in range(generations):

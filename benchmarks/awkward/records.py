@@ -10,7 +10,8 @@ from benchmarks.awkward.designs import UNKNOWN, Design, names
 
 GENETIC_VARIANCE = 3 / 7  # beside a residual variance of 1, for a heritability of 0.3
 PERMANENT_VARIANCE = 0.3
-MALE_RATIO, ALPHA = 1.45, 4.0
+MALE_RATIO = 1.45
+ALPHA = 4.0
 NU = 5.0
 _LOG_RATE_SD = 0.6
 
@@ -71,7 +72,8 @@ def poisson(predictor: np.ndarray, error: np.ndarray, is_rare: bool, rng: np.ran
 
 
 def mixture(predictor: np.ndarray, error: np.ndarray, is_rare: bool, rng: np.random.Generator) -> Recorded:
-    share, shift = 0.04 if is_rare else 0.25, 5.0
+    share = 0.04 if is_rare else 0.25
+    shift = 5.0
     value = 10 + predictor + error + shift * (rng.random(len(error)) < share)
     truth = {"proportion[y.2]": share, "shift[y.2]": shift}
     return Recorded({"y": value}, {"family": "mixture"}, truth, 1 + share * (1 - share) * shift**2)
@@ -98,7 +100,7 @@ def simulate(design: Design, family: Family, rng: np.random.Generator) -> Replic
         return _under_selection(design, family, rng)
 
     merit = _breeding_values(design, rng)
-    permanent_variance = PERMANENT_VARIANCE * ("(1 | id)" in design.terms)
+    permanent_variance = PERMANENT_VARIANCE if "(1 | id)" in design.terms else 0.0
     permanent = rng.normal(0, permanent_variance**0.5, len(merit))
     multiplier, truth = _variance_model(design, rng)
     error = rng.standard_normal(len(rows)) * np.sqrt(multiplier)
@@ -138,7 +140,7 @@ def _variance_model(design: Design, rng: np.random.Generator) -> tuple[np.ndarra
 
 
 def _breeding_values(design: Design, rng: np.random.Generator) -> np.ndarray:
-    """Of founders and their offspring."""
+    """The breeding values of founders and their offspring."""
     is_founder = design.parents[0] == UNKNOWN
     merit = rng.normal(0, np.sqrt(GENETIC_VARIANCE * np.where(is_founder, 1, 0.5)))
     return merit + ~is_founder * merit[design.parents].mean(axis=0)
@@ -163,7 +165,7 @@ def _under_selection(design: Design, family: Family, rng: np.random.Generator) -
 
 
 def _mendelian_shares(parents: np.ndarray) -> np.ndarray:
-    """Of the genetic variance, with inbreeding by the tabular method."""
+    """Each Mendelian variance over the genetic variance, with inbreeding by the tabular method."""
     relationships = np.eye(parents.shape[1])
     shares = np.ones(len(relationships))
     for animal in np.flatnonzero(parents[0] != UNKNOWN):

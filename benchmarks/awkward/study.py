@@ -16,7 +16,7 @@ _MCMC = {"chains": 2, "ess": 100, "max_cycles": 20_000}
 
 
 def methods(family: str) -> tuple[str, ...]:
-    """All that take the family. For Gaussian and Box-Cox traits, `laplace` and `em` are REML."""
+    """The methods that take a family. For Gaussian and Box-Cox traits, `laplace` and `em` are REML."""
     by_family = {"gaussian": ("reml",), "boxcox": ("reml",), "mixture": ("mcem",)}
     return ("fit", *by_family.get(family, ("laplace", "em")))
 
@@ -26,9 +26,8 @@ def errors(design: str, family: str, method: str, replicates: int) -> pd.DataFra
     layout = DESIGNS[design]()
     rows = []
     for seed in range(replicates):
-        replicate = simulate(
-            layout, FAMILIES[family], np.random.default_rng([seed, *design.encode(), *family.encode()])
-        )
+        rng = np.random.default_rng([seed, *design.encode(), *family.encode()])
+        replicate = simulate(layout, FAMILIES[family], rng)
         try:
             rows += [{"replicate": seed} | row for row in _errors_of(replicate, method)]
         except jaxgen.InputError as refusal:
@@ -46,9 +45,9 @@ def _errors_of(replicate: Replicate, method: str) -> Iterator[dict[str, Any]]:
             summary = result.intervals()[0].set_index("parameter")
 
     for name, true in replicate.truth.items():
-        found = summary.loc[name]
-        covered = found["low"] <= true <= found["high"] if found["se"] > 0 else np.nan
-        row = {"parameter": name, "error": found["estimate"] - true, "se": found["se"], "covered": 1.0 * covered}
+        estimate = summary.loc[name]
+        covered = estimate["low"] <= true <= estimate["high"] if estimate["se"] > 0 else np.nan
+        row = {"parameter": name, "error": estimate["estimate"] - true, "se": estimate["se"], "covered": 1.0 * covered}
         yield row | {"converged": result.converged}
 
     values = result.breeding_values(result.breeding_values()["component"].iloc[0]).set_index("id")

@@ -1,4 +1,4 @@
-"""NumPyro models of the workloads with an animal's own effect.
+"""NumPyro models of the workloads with animal effects.
 
 Weights and components are integrated out. Genetic and permanent effects are not centred, and well-recorded groups are.
 """
@@ -31,7 +31,8 @@ from jaxgen.spec.values import Source
 
 
 def _read(folder, *columns, related="id"):
-    data, pedigree = pd.read_csv(folder / "data.csv"), read_pedigree(Source(path=folder / "pedigree.csv"), columns)
+    data = pd.read_csv(folder / "data.csv")
+    pedigree = read_pedigree(Source(path=folder / "pedigree.csv"), columns)
     flow = GeneFlow(pedigree, data[related].astype(str))
     return data, pedigree, flow, np.float32(np.sqrt(pedigree.mendelian[flow.animals]))
 
@@ -74,12 +75,15 @@ def counts(folder):
 def crossbred(folder):
     """One effect for each animal, whose Mendelian variance sums those of the breeds and their segregation."""
     data, pedigree, flow, _ = _read(folder, "breed")
-    sources = [own for _, own in read_breeds(pedigree, ["breed"]).sources()]
-    mendelian = np.float32([pedigree.given_parents(own, pedigree.variances(own))[flow.animals] for own in sources])
-    y, group, x = _standardised(data["gain"]), codes(data["cg"]), orthogonal(data[["sex", "nelore", "heterozygosity"]])
+    sources = [source for _, source in read_breeds(pedigree, ["breed"]).sources()]
+    by_source = [pedigree.given_parents(source, pedigree.variances(source)) for source in sources]
+    mendelian = np.float32(by_source)[:, flow.animals]
+    y = _standardised(data["gain"])
+    group = codes(data["cg"])
+    x = orthogonal(data[["sex", "nelore", "heterozygosity"]])
 
     def model():
-        scale = jnp.sqrt(sum(root(f"source {k}", 1)[0] ** 2 * own for k, own in enumerate(mendelian)))
+        scale = jnp.sqrt(sum(root(f"source {k}", 1)[0] ** 2 * shares for k, shares in enumerate(mendelian)))
         groups = numpyro.sample("cg", dist.Normal(flat("intercept"), variance("cg")).expand([group.max() + 1]))
         residual = (
             y
@@ -87,7 +91,8 @@ def crossbred(folder):
             - groups[group]
             - flow(scale * standard("mendelian", len(scale)))[flow.recorded]
         )
-        nu, alpha = shape_parameter("nu", 2), shape_parameter("alpha", 1)
+        nu = shape_parameter("nu", 2)
+        alpha = shape_parameter("alpha", 1)
         precision = numpyro.sample("scaling", dist.Gamma(alpha, alpha - 1).expand([group.max() + 1]))
         log_variance = (
             2 * jnp.log(variance("residual")) + combined(x, standard("=ratio", 3)) - jnp.log(precision)[group]
@@ -103,23 +108,24 @@ def litters(folder):
     data, _, flow, mendelian = _read(folder)
     y = [_standardised(data[name]) for name in ("size", "weight")]
     items = np.float32(data["size"] / data["size"].mean())
-    sow, herd = codes(data["id"]), codes(data["herd_year"])
+    sow = codes(data["id"])
+    herd = codes(data["herd_year"])
     x = orthogonal(data["parity"].astype(str), within=herd)
 
     def model():
         roots = {name: root(name, 2) for name in ("genetic", "id")}
         genes = [flow(mendelian * standard(f"mendelian {k}", len(mendelian)))[flow.recorded] for k in range(2)]
-        own = [standard(f"permanent {k}", sow.max() + 1)[sow] for k in range(2)]
+        permanent = [standard(f"permanent {k}", sow.max() + 1)[sow] for k in range(2)]
         size, weight = (
             y[t]
             - combined(x, flat(f"parity {t}", x.shape[1]))
             - flat(f"herd {t}", herd.max() + 1)[herd]
-            - sum(roots["genetic"][t, k] * genes[k] + roots["id"][t, k] * own[k] for k in range(t + 1))
+            - sum(roots["genetic"][t, k] * genes[k] + roots["id"][t, k] * permanent[k] for k in range(t + 1))
             for t in range(2)
         )
         first, second = (2 * jnp.log(variance(name)) for name in ("size", "weight"))
-        left = (weight - standard("=lambda") * size) * np.sqrt(items)
-        numpyro.factor("records", (log_normal(size, first) + log_normal(left, second)).sum())
+        weight_error = (weight - standard("=lambda") * size) * np.sqrt(items)
+        numpyro.factor("records", (log_normal(size, first) + log_normal(weight_error, second)).sum())
 
     return model
 
@@ -127,17 +133,21 @@ def litters(folder):
 def cells(folder):
     """It starts near the truth, and so avoids the false plateau."""
     data, _, flow, mendelian = _read(folder)
-    y, cow, day = _standardised(data["scs"]), codes(data["id"]), codes(data["htd"])
-    x, age = orthogonal(data[["dim", "decay"]], within=day), codes(data["age"])
+    y = _standardised(data["scs"])
+    cow = codes(data["id"])
+    day = codes(data["htd"])
+    age = codes(data["age"])
+    x = orthogonal(data[["dim", "decay"]], within=day)
     contrasts = np.float32(linalg.null_space(np.bincount(age)[None]))
     animal = flow.recorded[np.unique(cow, return_index=True)[1]]
 
     def model():
-        own = root("genetic", 1)[0] * flow(mendelian * standard("mendelian", len(mendelian)))[animal]
-        own += root("id", 1)[0] * standard("permanent", len(animal))
+        cow_effects = root("genetic", 1)[0] * flow(mendelian * standard("mendelian", len(mendelian)))[animal]
+        cow_effects += root("id", 1)[0] * standard("permanent", len(animal))
         residual = y - combined(x, flat("fixed", x.shape[1])) - (contrasts @ flat("age", age.max()))[age]
-        residual -= flat("htd", day.max() + 1)[day] + own[cow]
-        share, shift = numpyro.sample("=proportion", dist.Uniform()), numpyro.sample("=shift", dist.HalfNormal(5))
+        residual -= flat("htd", day.max() + 1)[day] + cow_effects[cow]
+        share = numpyro.sample("=proportion", dist.Uniform())
+        shift = numpyro.sample("=shift", dist.HalfNormal(5))
         low, high = (2 * jnp.log(variance(name)) for name in ("low", "high"))
         joint = jnp.log1p(-share) + log_normal(residual, low), jnp.log(share) + log_normal(residual - shift, high)
         numpyro.factor("records", log_add(*joint).sum())
@@ -148,16 +158,22 @@ def cells(folder):
 def uniformity(folder):
     data, _, flow, mendelian = _read(folder)
     logs = np.float32(np.log(data["born"]) - np.log(data["born"]).mean())
-    unit, sow, herd = logs.std(), codes(data["id"]), codes(data["herd"])
-    terms, animal = (data["parity"].astype(str), data["mating"]), flow.recorded[np.unique(sow, return_index=True)[1]]
-    x, on_variance = orthogonal(*terms, within=herd), orthogonal(*terms)
+    unit = logs.std()
+    sow = codes(data["id"])
+    herd = codes(data["herd"])
+    animal = flow.recorded[np.unique(sow, return_index=True)[1]]
+    terms = data["parity"].astype(str), data["mating"]
+    x = orthogonal(*terms, within=herd)
+    on_variance = orthogonal(*terms)
 
     def model():
-        lower, power = root("genetic", 2), numpyro.sample("=boxcox", dist.Uniform(-3, 3))
+        lower = root("genetic", 2)
+        power = numpyro.sample("=boxcox", dist.Uniform(-3, 3))
         numpyro.deterministic("=cor", lower[1, 0] / jnp.linalg.norm(lower[1]))
         genes = [flow(mendelian * standard(f"mendelian {k}", len(mendelian)))[animal] for k in range(2)]
         mean = lower[0, 0] * genes[0] + root("id", 1)[0] * standard("permanent", len(animal))
-        spread = lower[1, 0] * genes[0] + lower[1, 1] * genes[1] + root("logvar", 1)[0] * standard("own", len(animal))
+        spread = lower[1, 0] * genes[0] + lower[1, 1] * genes[1]
+        spread += root("logvar", 1)[0] * standard("permanent logvar", len(animal))
         residual = jnp.expm1(power * logs) / (power * unit) - combined(x, flat("fixed", x.shape[1]))
         residual -= flat("herd", herd.max() + 1)[herd] + mean[sow]
         log_variance = (

@@ -34,7 +34,8 @@ MODELS = {
     "mastitis": (partial(animal.binary, response="mastitis", related="sire"), 500, 10),
     "foulley_calving": (threshold.foulley, 1000, 5),
 }
-_GRADIENTS, _PATIENCE = 50, 40  # of a typical cycle of warm-up, and the seconds that it may take
+_GRADIENTS = 50  # of a typical cycle of warm-up
+_MOST_WARMUP_SECONDS = 40
 
 
 def main(name, folder, scale):
@@ -47,10 +48,13 @@ def main(name, folder, scale):
     # The few global parameters are strongly correlated, so they share a dense block of the metric.
     few = tuple(key for key, site in sites.items() if 0 < np.size(site["value"]) <= 20)
     kernel = NUTS(model, dense_mass=[few], init_strategy=init_to_value(values=start), max_tree_depth=(7, 8))
-    state, constrain = kernel.init(jax.random.key(0), warmup, None, (), {}), kernel.postprocess_fn((), {})
+    state = kernel.init(jax.random.key(0), warmup, None, (), {})
+    constrain = kernel.postprocess_fn((), {})
 
-    if float(scale) > 1 and (seconds := _gradient_seconds(kernel, state)) * _GRADIENTS * warmup > _PATIENCE:
-        return print(json.dumps({"ess": 0, "seconds": seconds, "cycles": 1, "slowest": ""}))
+    if float(scale) > 1:
+        seconds = _gradient_seconds(kernel, state)
+        if seconds * _GRADIENTS * warmup > _MOST_WARMUP_SECONDS:
+            return print(json.dumps({"ess": 0, "seconds": seconds, "cycles": 1, "slowest": ""}))
 
     def step(state, _):
         state = kernel.sample(state, (), {})
@@ -60,14 +64,19 @@ def main(name, folder, scale):
     run = jax.jit(lambda state: jax.lax.scan(step, state, length=10), compiler_options=compiler_options("cpu"))
     for _ in range(warmup // 10):
         state = jax.block_until_ready(run(state))[0]
-    began, pieces = time.perf_counter(), []
-    while (seconds := time.perf_counter() - began) < budget * min(float(scale), 1) ** 0.7:
+    began = time.perf_counter()
+    seconds = 0.0
+    pieces = []
+    while seconds < budget * min(float(scale), 1) ** 0.7:
         state, piece = jax.block_until_ready(run(state))
         pieces.append(piece)
-    (found, steps), draws = jax.tree.map(lambda *own: np.concatenate(own), *pieces), 10 * len(pieces)
+        seconds = time.perf_counter() - began
+    traces, steps = jax.tree.map(lambda *arrays: np.concatenate(arrays), *pieces)
+    draws = 10 * len(pieces)
 
-    ess = {key: diagnose(np.reshape(own, (draws, -1)).T[:, None]).ess_bulk.min() for key, own in found.items()}
-    slowest, means = min(ess, key=ess.get), {key: np.mean(own, axis=0).tolist() for key, own in found.items()}
+    ess = {key: diagnose(np.reshape(trace, (draws, -1)).T[:, None]).ess_bulk.min() for key, trace in traces.items()}
+    slowest = min(ess, key=ess.get)
+    means = {key: np.mean(trace, axis=0).tolist() for key, trace in traces.items()}
     result = {"ess": float(ess[slowest]), "seconds": seconds, "cycles": int(steps.sum()), "slowest": slowest}
     print(json.dumps(result | {"draws": draws, "means": means}))
 
@@ -78,7 +87,7 @@ def _gradient_seconds(kernel, state):
 
 
 def _centres(sites):
-    """Fixed effects start at 0, standard deviations at 0.3, and the rest at random."""
+    """Fixed effects start at 0, standard deviations at 0.3, and all else at random."""
     centres = {}
     for key, site in sites.items():
         is_wide = np.all(getattr(site["fn"], "scale", 0) >= 100) or key == "=ratio"

@@ -23,7 +23,7 @@ def shape_parameter(name, least):
 
 
 def root(name, size):
-    """Of the covariance of effects that are not centred. Its entries take either sign, which spares NUTS a funnel."""
+    """A root of the covariance of uncentred effects. Its entries take either sign, which spares NUTS a funnel."""
     entries = numpyro.sample(f"sd {name}", dist.StudentT(2, 0, jnp.ones(size * (size + 1) // 2)))
     lower = jnp.zeros((size, size)).at[np.tril_indices(size)].set(entries)
     numpyro.deterministic(f"=var {name}", (lower @ lower.T)[np.triu_indices(size)])
@@ -76,7 +76,7 @@ class GeneFlow:
     def __call__(self, deviations):
         values = deviations[: self._steps[0][1].shape[1]]
         for parents, shares in self._steps[1:]:
-            own = deviations[len(values) : len(values) + shares.shape[1]]
+            mendelian = deviations[len(values) : len(values) + shares.shape[1]]
             known = np.where(shares > 0, parents, 0)
-            values = jnp.concatenate([values, own + shares[0] * values[known[0]] + shares[1] * values[known[1]]])
+            values = jnp.concatenate([values, mendelian + shares[0] * values[known[0]] + shares[1] * values[known[1]]])
         return values

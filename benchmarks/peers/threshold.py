@@ -28,7 +28,8 @@ def edges(categories, name="=threshold"):
 
 
 def calving(folder, by_herd):
-    data, pedigree = pd.read_csv(folder / "data.csv"), read_pedigree(Source(path=folder / "pedigree.csv"))
+    data = pd.read_csv(folder / "data.csv")
+    pedigree = read_pedigree(Source(path=folder / "pedigree.csv"))
     slot, child = np.nonzero(pedigree.parents >= 0)
     passing = sparse.csc_array(
         (pedigree.shares[slot, child], (child, pedigree.parents[slot, child])), (len(pedigree),) * 2
@@ -37,23 +38,28 @@ def calving(folder, by_herd):
     root = spsolve(sparse.eye_array(len(pedigree), format="csc") - passing, mendelian).tocsr().tocoo()
     sire, mgs = (pd.Index(pedigree.ids).get_indexer(data[role]) for role in ("sire", "mgs"))
     cell, hys, herd = (pd.factorize(column)[0] for column in (data["sex"] + data["age"], data["hys"], data["herd"]))
-    score, male = data["ease"].to_numpy(), (data["sex"] == "M").to_numpy()
+    score = data["ease"].to_numpy()
+    male = (data["sex"] == "M").to_numpy()
 
     def model():
         genetic = deviation("sd", 2)[:, None] * numpyro.sample("correlation", dist.LKJCholesky(2))
-        covariance, own = genetic @ genetic.T, standard("mendelian", len(pedigree), 2) @ genetic.T
+        covariance = genetic @ genetic.T
+        deviations = standard("mendelian", len(pedigree), 2) @ genetic.T
         bulls = jax.ops.segment_sum(
-            root.data[:, None] * own[root.col], root.row, len(pedigree), indices_are_sorted=True
+            root.data[:, None] * deviations[root.col], root.row, len(pedigree), indices_are_sorted=True
         )
         spread = deviation("sd_hys")
         numpyro.deterministic("=var", jnp.append(covariance[np.triu_indices(2)], spread**2))
         mean = 5 * standard("cell", cell.max() + 1)[cell] + spread * standard("hys", hys.max() + 1)[hys]
-        mean, sharpness, cuts = mean + bulls[sire, 0] + bulls[mgs, 1], 1.0, edges(score.max())
+        mean = mean + bulls[sire, 0] + bulls[mgs, 1]
+        cuts = edges(score.max())
+        inverse_scale = 1.0
         if by_herd:
-            alpha, log_ratio = shape_parameter("alpha", 1), numpyro.sample("=ratio", dist.Normal(0, 2.5))
+            alpha = shape_parameter("alpha", 1)
+            log_ratio = numpyro.sample("=ratio", dist.Normal(0, 2.5))
             precision = numpyro.sample("herd", dist.Gamma(alpha, alpha - 1).expand([herd.max() + 1]))
-            sharpness = jnp.sqrt(precision)[herd] * jnp.exp(-0.5 * log_ratio * male)
-        lower, upper = (cuts[score - 1] - mean) * sharpness, (cuts[score] - mean) * sharpness
+            inverse_scale = jnp.sqrt(precision)[herd] * jnp.exp(-0.5 * log_ratio * male)
+        lower, upper = (cuts[score - 1] - mean) * inverse_scale, (cuts[score] - mean) * inverse_scale
         numpyro.factor("scores", (log_mass(lower, upper) + 1).sum())  # near 0, where float32 has digits to spare
 
     return model
@@ -61,15 +67,19 @@ def calving(folder, by_herd):
 
 def foulley(folder):
     data = pd.read_csv(folder / "data.csv")
-    sex, age, cell = codes(data["sex"]), codes(data["age"]), codes(data["sex"] + data["age"])
-    score, count = data["score"].to_numpy(), np.float32(data["count"])
+    sex = codes(data["sex"])
+    age = codes(data["age"])
+    cell = codes(data["sex"] + data["age"])
+    score = data["score"].to_numpy()
+    count = np.float32(data["count"])
     saturated = np.log(np.float32(data["count"] / data.groupby(cell)["count"].transform("sum")))
 
     def model():
-        ratios, cuts = numpyro.sample("=ratio", dist.Normal(jnp.zeros(age.max() + 1), 2.5)), edges(score.max())
-        sharpness = jnp.exp(-0.5 * (ratios[0] * sex + ratios[age] * (age > 0)))
+        ratios = numpyro.sample("=ratio", dist.Normal(jnp.zeros(age.max() + 1), 2.5))
+        cuts = edges(score.max())
+        inverse_scale = jnp.exp(-0.5 * (ratios[0] * sex + ratios[age] * (age > 0)))
         mean = flat("cell", cell.max() + 1)[cell]
-        lower, upper = (cuts[score - 1] - mean) * sharpness, (cuts[score] - mean) * sharpness
+        lower, upper = (cuts[score - 1] - mean) * inverse_scale, (cuts[score] - mean) * inverse_scale
         numpyro.factor("scores", (count * (log_mass(lower, upper) - saturated)).sum())
 
     return model
@@ -84,7 +94,8 @@ def t_link(folder):
         # The scale is measured in units of the t distribution's 0.9 quantile, which frees ν from it.
         nu = shape_parameter("nu", 2)
         unit = jnp.exp(tails.widening / nu)
-        spread, cuts = unit * deviation("sd"), unit * edges(counts.shape[1], "gaps alone")
+        spread = unit * deviation("sd")
+        cuts = unit * edges(counts.shape[1], "gaps alone")
         numpyro.deterministic("=var", spread**2)
         numpyro.deterministic("=threshold", cuts[2:-1])
         margin = cuts[1:-1] - (5 * unit * standard("intercept") + spread * standard("sire", len(counts)))[:, None]
