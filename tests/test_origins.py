@@ -1,6 +1,7 @@
 """What breeding values are measured from: a base moves every output alike, and no origin counts against reliability."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -21,20 +22,19 @@ def with_groups(**top):
 
 
 def dense_reliabilities(case):
-    """Of each animal less the groups' mean, weighted by their genes in the records."""
-    a, q = dense.relationships(case.pedigree), dense.group_shares(case.pedigree, ["s", "d"])
+    """The reliability of each animal less the mean of the groups, weighted by their genes in the records."""
+    data = case.data
+    a = dense.relationships(case.pedigree)
+    q = dense.group_shares(case.pedigree, ["s", "d"]).loc[a.index].to_numpy()
     genetic, herd, residual = (case.typical(name).item() for name in ("genetic", "herd", "residual"))
-    data, q = case.data, q.loc[a.index].to_numpy()
     z = 1.0 * (data["id"].to_numpy()[:, None] == a.index.to_numpy())
     prior = genetic * np.block([[a + q @ q.T, q], [q.T, np.eye(q.shape[1])]])
     with_records = prior[:, : len(a)] @ z.T
-    v = (
-        z @ with_records[: len(a)]
-        + herd * np.equal.outer(*[data["herd"].to_numpy()] * 2)
-        + np.diag(residual / data["wt"])
-    )
+    same_herd = data["herd"].to_numpy()[:, None] == data["herd"].to_numpy()
+    v = z @ with_records[: len(a)] + herd * same_herd + np.diag(residual / data["wt"])
     sexes = pd.get_dummies(data["sex"]).to_numpy(float)
-    x, precision = np.hstack([sexes, sexes * data[["x"]].to_numpy()]), np.linalg.inv(v)
+    x = np.hstack([sexes, sexes * data[["x"]].to_numpy()])
+    precision = np.linalg.inv(v)
     projection = precision - precision @ x @ np.linalg.solve(x.T @ precision @ x, x.T @ precision)
     errors = prior - with_records @ projection @ with_records.T
     contrasts = np.hstack([np.eye(len(a)), -np.tile((z @ q).mean(axis=0), (len(a), 1))])
@@ -44,7 +44,8 @@ def dense_reliabilities(case):
 @pytest.mark.parametrize("publish", [{}, BASE])
 def test_the_groups_common_level_is_no_error_with_or_without_a_base(publish, monkeypatch):
     case = with_groups(publish=publish)
-    model, expected = case.model(known=True), dense_reliabilities(case)
+    model = case.model(known=True)
+    expected = dense_reliabilities(case)
 
     def error(result):
         return (result.breeding_values().set_index("id")["reliability"] - expected).abs().max()
@@ -67,19 +68,20 @@ def sum_of_effects(case, result, trait):
     effects = result.effects().set_index(["component", "level"])["mean"]
     values = pd.concat([effects, result.breeding_values().set_index(["component", "id"])["mean"]])
     total = effects[f"{trait}.intercept"].item() + np.zeros(len(case.data))
-    for name, column, covariate in (entry for entries in case.random.values() for entry in entries):
+    for name, column, covariate in chain.from_iterable(case.random.values()):
         if name.startswith(f"{trait}."):
-            rest_of_base = effects.get((f"{name}.base", "base"), 0)
-            total += (values[name][case.labels(column)].to_numpy() + rest_of_base) * case.values(covariate)
+            base_mean = effects.get((f"{name}.base", "base"), 0)
+            total += (values[name][case.labels(column)].to_numpy() + base_mean) * case.values(covariate)
     return total, effects
 
 
 @pytest.mark.parametrize("method", [jaxgen.solve, jaxgen.fit])
 @pytest.mark.parametrize("has_fixed_slope", [True, False])
 def test_fixed_effects_and_breeding_values_on_a_base_add_up_to_the_fitted_values(method, has_fixed_slope):
+    fixed_terms = "day + x" if has_fixed_slope else "day"
     case = replace(
         cases.case("slopes"),
-        formulas=[f"y ~ day{' + x' * has_fixed_slope} + animal(1 + x | id)"],
+        formulas=[f"y ~ {fixed_terms} + animal(1 + x | id)"],
         fixed={"y": []},
         random={"genetic": [("y.animal", "id", ""), ("y.animal.x", "id", "x")]},
         priors=dict.fromkeys(["genetic", "residual"]),
@@ -94,7 +96,8 @@ def test_fixed_effects_and_breeding_values_on_a_base_add_up_to_the_fitted_values
 
 def test_the_standard_errors_of_fixed_effects_on_a_base_agree_between_the_methods():
     model = with_groups(publish=BASE).model(known=True)
-    exact, sampled = jaxgen.solve(model, quiet=True).effects(), jaxgen.fit(model, cycles=50_000, quiet=True).effects()
+    exact = jaxgen.solve(model, quiet=True).effects()
+    sampled = jaxgen.fit(model, cycles=50_000, quiet=True).effects()
     np.testing.assert_allclose(sampled["sd"], exact["sd"], rtol=bound(10) / np.sqrt(2 * 20_000), atol=1e-6)
 
 
@@ -108,7 +111,7 @@ def test_probabilities_follow_from_the_fixed_effects_and_breeding_values_on_a_ba
     np.testing.assert_allclose(solution.probabilities()["probability"][1::2], special.ndtr(liability), atol=1e-7)
 
 
-def test_an_animal_has_the_same_record_in_its_own_units_on_any_base():
+def test_an_animal_has_the_same_record_in_the_original_units_on_any_base():
     model = replace(cases.case("animal"), keys={"y": {"boxcox": 0.5}}).model(known=True)
     means = []
     for publish in {}, BASE:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +13,10 @@ from scipy import linalg, optimize, sparse, special, stats
 
 import jaxgen
 from jaxgen.linalg import sparse_cholesky
+from jaxgen.mcmc.start import Starts
 from jaxgen.mme.equations import assembled
+from jaxgen.mme.run import Solver
+from jaxgen.problem.problem import read_problem
 from jaxgen.simulation.examples import write_example
 from tests import cases, dense
 from tests.running import command
@@ -29,7 +33,8 @@ def test_a_factorisation_against_a_dense_one(size, density, seed):
         patch.setattr(sparse_cholesky, "_ALL_DENSE", 0)
         patch.setattr(sparse_cholesky, "_DENSE_ADVANTAGE", 3)
         factorisation = sparse_cholesky.Factorisation(sparse_cholesky.Elimination(matrix), matrix)
-    inverse, coloured = np.linalg.inv(matrix.toarray()), factorisation.coloured(np.eye(size))
+    inverse = np.linalg.inv(matrix.toarray())
+    coloured = factorisation.coloured(np.eye(size))
     np.testing.assert_allclose(factorisation.solve(np.eye(size)), inverse, atol=1e-10)
     np.testing.assert_allclose(
         factorisation.inverse_between(root.T, root.T), np.diag(root.T @ inverse @ root), atol=1e-10
@@ -50,41 +55,146 @@ def dense_solve(case, **structures):
 @pytest.mark.parametrize("name", cases.NAMES)
 def test_blup_and_its_standard_errors(name):
     case = cases.case(name)
-    solution, (expected, residuals) = jaxgen.solve(case.model(known=True), quiet=True), dense_solve(case)
+    solution = jaxgen.solve(case.model(known=True), quiet=True)
+    expected, residuals = dense_solve(case)
     assert solution.converged
     assert solution.run["standard_errors"] == "exact"
     np.testing.assert_allclose(effects_of(solution).loc[expected.index], expected, atol=1e-5)
     records = solution.records()
-    own = residuals.loc[list(zip(records["trait"], records["row"] - 1, strict=True))]
-    np.testing.assert_allclose(records["residual"], own["mean"], atol=1e-5)
+    expected_residuals = residuals.loc[list(zip(records["trait"], records["row"] - 1, strict=True))]
+    np.testing.assert_allclose(records["residual"], expected_residuals["mean"], atol=1e-5)
 
 
 def test_steps_in_float32_reach_the_same_solution(monkeypatch):
-    monkeypatch.setattr("jaxgen.mme.equations.mode._BEYOND_CACHE", 0)
+    monkeypatch.setattr("jaxgen.mme.equations.mode._MOST_LEVELS_IN_CACHE", 0)
     case = cases.case("repeated")
-    solution, (expected, _) = jaxgen.solve(case.model(known=True), quiet=True), dense_solve(case)
+    solution = jaxgen.solve(case.model(known=True), quiet=True)
+    expected, _ = dense_solve(case)
     assert solution.converged
     np.testing.assert_allclose(effects_of(solution).loc[expected.index], expected, atol=1e-5)
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("lanes", [1, 16])
-def test_standard_errors_from_draws_agree_with_exact_ones_about_a_base(monkeypatch, lanes):
+def crossbred_scores_on_a_base():
+    """A model with a threshold, breeds, groups, a base and a trend."""
     case = cases.case("hybrids")
     known = {
         f"genetic.{source}": {"known": case.typical("genetic"), "order": case.orders["genetic"]}
         for source in ("A", "B", "A:B")
     }
     top = case.top | {"publish": {"base": list("cde"), "by": "s"}, "known": {"nu[y]": 30}}
-    model = replace(case, priors={}, sections=known, top=top).model()
+    return replace(case, priors={}, sections=known, top=top).model()
+
+
+def solver_at_mode(model, draws):
+    problem = read_problem(model, False)
+    solver = Solver(problem, "float64", jax.devices("cpu")[0], draws, show=lambda *progress: None)
+    return solver, solver.finder.find(Starts(problem).central())
+
+
+def dense_functions(functions, size):
+    return np.column_stack([functions(unit) for unit in np.eye(size)])
+
+
+@pytest.mark.parametrize("name", ["exact", "draws"])
+def test_either_inverse_against_the_dense_one(name, monkeypatch):
+    if name == "draws":
+        monkeypatch.setattr(assembled, "MOST_UNKNOWNS", 0)
+    with jax.enable_x64():
+        solver, mode = solver_at_mode(crossbred_scores_on_a_base(), draws=600)
+        size = solver.finder.layout.size
+        inverse = solver.inverter.at(mode)
+        (predictors,) = solver.assembled.predictor_matrices(mode.position)
+        relationship_inverse = solver.assembled.relationship_inverses[0]
+        weighted = solver.finder.layout.on_term(0, np.array([1.0, 0.0]), relationship_inverse)
+        plain = solver.finder.layout.on_term(0, np.array([1.0, 1.0]), sparse.eye_array(weighted.shape[0]))
+        pairs = [(predictors, predictors), (weighted, plain)]
+        functions = jax.tree.leaves(solver.readout.functions(mode.position))
+        few_unknowns = np.array([0, size // 2, size - 1])
+        right_sides = np.random.default_rng(0).normal(size=(3, size))
+
+        solutions = inverse.solve(right_sides)
+        traces = inverse.traces(pairs)
+        errors = inverse.prediction_errors(functions, few_unknowns)
+
+    matrix = solver.assembled.coefficient_matrix(mode).toarray()
+    covariance = np.linalg.inv(matrix)
+    assert inverse.name == name
+    np.testing.assert_allclose(solutions, right_sides @ covariance, atol=1e-6)
+
+    def assert_within_error(estimate, expected, variance_of_a_draw):
+        """Fewer than 500 values are compared in all. An exact inverse has no Monte Carlo error."""
+        error = np.sqrt(variance_of_a_draw / inverse.draws) if inverse.draws else 0
+        np.testing.assert_array_less(abs(estimate - expected), bound(500) * error + 1e-8)
+
+    # For x ~ N(0, V) and a symmetric Q, x′Qx has the mean tr(QV) and the variance 2 tr(QVQV).
+    for trace, (left, right) in zip(traces, pairs, strict=True):
+        product = (left.T @ right + right.T @ left) @ covariance / 2
+        assert_within_error(trace, np.trace(product), 2 * np.trace(product @ product))
+    for variances, function in zip(errors.variances, functions, strict=True):
+        rows = dense_functions(function, size)
+        expected = np.diag(rows @ covariance @ rows.T)
+        assert_within_error(variances, expected, variance_of_a_drawn_square(function, rows, matrix, solver))
+    among_few = covariance[np.ix_(few_unknowns, few_unknowns)]
+    variance_of_products = among_few**2 + np.outer(np.diag(among_few), np.diag(among_few))
+    assert_within_error(errors.covariance_root.T @ errors.covariance_root, among_few, variance_of_products)
+
+    assert solver.inverter.has_log_determinant == (name == "exact")
+    if solver.inverter.has_log_determinant:
+        assert inverse.log_determinant() == pytest.approx(np.linalg.slogdet(matrix)[1])
+    else:
+        with pytest.raises(NotImplementedError):
+            inverse.log_determinant()
+
+
+def variance_of_a_drawn_square(functions, rows, matrix, solver):
+    """What one draw adds to each error variance is a quadratic form, and this is its variance.
+
+    The form is the function's square, plus that of each term's part at its conditional mean, less that of the part.
+    """
+    layout = solver.finder.layout
+    covariance = np.linalg.inv(matrix)
+    forms = np.einsum("fi,fj->fij", rows, rows)
+    term_parts = functions.sparse_part.term_parts if functions.sparse_part else ()
+    for term, loadings, function_rows in term_parts:
+        unknowns_by_level = layout.vector(np.arange(layout.size)).random[term].T
+        for function, unknowns in zip(function_rows, unknowns_by_level, strict=True):
+            part = loadings @ np.eye(layout.size)[unknowns]
+            conditional_mean = part - loadings @ np.linalg.solve(matrix[np.ix_(unknowns, unknowns)], matrix[unknowns])
+            forms[function] += np.outer(conditional_mean, conditional_mean) - np.outer(part, part)
+    products = forms @ covariance
+    return 2 * np.einsum("fij,fji->f", products, products).clip(0)
+
+
+def test_errors_are_those_of_the_functions_that_are_published():
+    """The base, the groups' common level and the trend are the same in the solutions and in their errors."""
+    with jax.enable_x64():
+        solver, mode = solver_at_mode(crossbred_scores_on_a_base(), draws=0)
+    readout = solver.readout
+    effects = readout.effects(mode.position, readout.published(mode.position))
+    unknowns = solver.finder.layout.flat_effects(mode.position)
+    values = jax.tree.map(lambda functions: functions(unknowns), readout.functions(mode.position))
+    for field, expected in effects._asdict().items():
+        if field != "scalings":
+            assert np.size(expected)
+            np.testing.assert_allclose(getattr(values, field), expected, atol=1e-12)
+
+
+def summary_of(solution):
+    return solution.summary().set_axis(["mean", "sd"], axis=1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("lanes", [1, 16])
+def test_standard_errors_from_draws_agree_with_exact_ones_about_a_base(monkeypatch, lanes):
+    model = crossbred_scores_on_a_base()
     exact = jaxgen.solve(model, quiet=True)
     monkeypatch.setattr(assembled, "MOST_UNKNOWNS", 0)
     monkeypatch.setattr("jaxgen.mme.equations.mode._CPU_LANES", lanes)
     drawn = jaxgen.solve(model, draws=1500, quiet=True)
     assert "from 1,500 draws" in drawn.verdict()
     assert abs(exact.breeding_values().query("id in ['c', 'd', 'e']").groupby("component")["mean"].mean()).max() < 1e-9
-    for table in effects_of, jaxgen.Solution.trend, lambda own: own.summary().set_axis(["mean", "sd"], axis=1):
-        ours, theirs = (table(own).query("sd > 1e-6") for own in (drawn, exact))
+    for table in effects_of, jaxgen.Solution.trend, summary_of:
+        ours, theirs = (table(solution).query("sd > 1e-6") for solution in (drawn, exact))
         np.testing.assert_allclose(ours["mean"], theirs["mean"], atol=1e-6)
         assert (ours["sd"] ** 2 / theirs["sd"] ** 2 - 1).abs().max() < bound(70) * np.sqrt(2 / 1500)
     with pytest.raises(jaxgen.InputError, match="needs a factorisation"):
@@ -92,15 +202,21 @@ def test_standard_errors_from_draws_agree_with_exact_ones_about_a_base(monkeypat
 
 
 def restricted_likelihood(data, pens, residual):
-    """Of the two traits of `two_traits`, some of whose records are missing."""
-    y, same = data[["x", "y"]].to_numpy().T.ravel(), data["pen"].to_numpy()[:, None] == data["pen"].to_numpy()
-    seen = ~np.isnan(y)
-    v = (np.kron(pens, same) + np.kron(residual, np.eye(len(data))))[np.ix_(seen, seen)]
-    x, y, factorised = np.kron(np.eye(2), np.ones((len(data), 1)))[seen], y[seen], linalg.cho_factor(v)
+    """The REML log likelihood of the two traits of `two_traits`, some of whose records are missing."""
+    y = data[["x", "y"]].to_numpy().T.ravel()
+    is_observed = ~np.isnan(y)
+    y = y[is_observed]
+    x = np.kron(np.eye(2), np.ones((len(data), 1)))[is_observed]
+    same_pen = data["pen"].to_numpy()[:, None] == data["pen"].to_numpy()
+    v = (np.kron(pens, same_pen) + np.kron(residual, np.eye(len(data))))[np.ix_(is_observed, is_observed)]
+
+    factorised = linalg.cho_factor(v)
     weighted = linalg.cho_solve(factorised, np.c_[x, y])
-    (information, right), square = (x.T @ weighted[:, :2], x.T @ weighted[:, 2]), y @ weighted[:, 2]
+    information = x.T @ weighted[:, :2]
+    right_side = x.T @ weighted[:, 2]
+    sum_of_squares = y @ weighted[:, 2]
     determinants = 2 * np.log(np.diag(factorised[0])).sum() + np.linalg.slogdet(information)[1]
-    return -0.5 * (determinants + square - right @ np.linalg.solve(information, right))
+    return -0.5 * (determinants + sum_of_squares - right_side @ np.linalg.solve(information, right_side))
 
 
 def test_reml_and_its_tests_against_direct_maximisation():
@@ -111,17 +227,17 @@ def test_reml_and_its_tests_against_direct_maximisation():
         def matrices(point):
             entries = np.zeros(6)
             entries[free] = point
-            return [(root := np.array([[a, 0], [b, c]])) @ root.T for a, b, c in entries.reshape(2, 3)]
+            roots = [np.array([[a, 0], [b, c]]) for a, b, c in entries.reshape(2, 3)]
+            return [root @ root.T for root in roots]
 
-        best = optimize.minimize(
-            lambda own: -restricted_likelihood(data, *matrices(own)), np.array([1, 0.1, 1] * 2)[free], tol=1e-7
-        )
-        return -best.fun, np.concatenate([own[np.triu_indices(2)] for own in matrices(best.x)])
+        start = np.array([1, 0.1, 1] * 2)[free]
+        best = optimize.minimize(lambda point: -restricted_likelihood(data, *matrices(point)), start, tol=1e-7)
+        return -best.fun, np.concatenate([matrix[np.triu_indices(2)] for matrix in matrices(best.x)])
 
     solution = jaxgen.solve(jaxgen.Model(*PAIR, data=data), variances="reml", test=True, quiet=True)
-    names = [
-        name for own in ("pen", "residual") for name in (f"var[x.{own}]", f"cov[x.{own},y.{own}]", f"var[y.{own}]")
-    ]
+    names = []
+    for term in "pen", "residual":
+        names += [f"var[x.{term}]", f"cov[x.{term},y.{term}]", f"var[y.{term}]"]
     full, estimates = maximum([0, 1, 2, 3, 4, 5])
     np.testing.assert_allclose(solution.summary().loc[names, "estimate"], estimates, rtol=1e-4)
     for name, free, freedom in ("var[y.pen]", [0, 3, 4, 5], (1, 2)), (names[4], [0, 1, 2, 3, 5], (1, 1)):
@@ -134,10 +250,15 @@ def test_reml_and_its_tests_against_direct_maximisation():
 def test_reml_of_a_balanced_design_is_the_analysis_of_variance_or_on_the_boundary(spread):
     rng = np.random.default_rng(0)
     y = rng.normal(size=(40, 5))
-    y = y + spread * rng.normal(size=(40, 1)) - 0.5 * (spread == 0) * y.mean(axis=1, keepdims=True)
+    if spread:
+        y += spread * rng.normal(size=(40, 1))
+    else:
+        y -= 0.5 * y.mean(axis=1, keepdims=True)  # pens then differ less than chance would have them
     data = {"y": y.ravel(), "pen": np.repeat([f"p{k}" for k in range(40)], 5)}
     solution = jaxgen.solve("y ~ (1 | pen)", data=data, variances="em", test=True, quiet=True)
-    between, within, summary = 5 * y.mean(axis=1).var(ddof=1), y.var(axis=1, ddof=1).mean(), solution.summary()
+    summary = solution.summary()
+    between = 5 * y.mean(axis=1).var(ddof=1)
+    within = y.var(axis=1, ddof=1).mean()
     if spread:
         error = np.sqrt(2 * between**2 / 39 + 2 * within**2 / 160) / 5
         np.testing.assert_allclose(
@@ -153,10 +274,8 @@ def test_reml_of_a_balanced_design_is_the_analysis_of_variance_or_on_the_boundar
 
 def test_reml_without_random_effects_is_least_squares():
     data = {"y": [1, 2, 4.5, 3], "x": [0.5, 1, 3, 2]}
-    solution, line = (
-        jaxgen.solve("y ~ x", data=data, variances="reml", quiet=True),
-        stats.linregress(data["x"], data["y"]),
-    )
+    solution = jaxgen.solve("y ~ x", data=data, variances="reml", quiet=True)
+    line = stats.linregress(data["x"], data["y"])
     assert solution.converged
     expected = [[line.intercept, line.intercept_stderr], [line.slope, line.stderr]]
     np.testing.assert_allclose(effects_of(solution), expected, rtol=1e-4)
@@ -165,33 +284,37 @@ def test_reml_without_random_effects_is_least_squares():
 @pytest.mark.parametrize("tails", ["normal", "t"])
 def test_laplace_against_quadrature_on_a_sire_model(tails):
     """The sires, the intercept and the threshold are all integrated on grids."""
-    rng, law = np.random.default_rng(1), stats.norm if tails == "normal" else stats.t(4)
-    scores = np.searchsorted([0, 1], 0.2 + rng.normal(0, 0.4, (30, 1)) + law.rvs(size=(30, 60), random_state=rng))
+    rng = np.random.default_rng(1)
+    errors = stats.norm if tails == "normal" else stats.t(4)
+    scores = np.searchsorted([0, 1], 0.2 + rng.normal(0, 0.4, (30, 1)) + errors.rvs(size=(30, 60), random_state=rng))
     counts = np.stack([(scores == k).sum(axis=1) for k in range(3)], axis=1)
     data = {"y": scores.ravel(), "sire": np.repeat([f"s{k}" for k in range(30)], 60)}
     keys = {"family": "ordinal", "data": data, "tails": tails, "nu": 4 if tails == "t" else None, "quiet": True}
-    found = jaxgen.solve("y ~ (1 | sire)", variances="laplace", **keys).summary()
+    estimated = jaxgen.solve("y ~ (1 | sire)", variances="laplace", **keys).summary()
 
-    means, gap = np.linspace(-2.5, 3, 221), found.loc["threshold[y.2]"]
+    means = np.linspace(-2.5, 3, 221)
+    gap = estimated.loc["threshold[y.2]"]
     cuts = gap["estimate"] + gap["se"] * np.linspace(-6, 6, 25)[:, None]
-    shares = np.diff(law.cdf([0 * cuts - means, cuts - means]), axis=0, prepend=0, append=1)
+    shares = np.diff(errors.cdf([0 * cuts - means, cuts - means]), axis=0, prepend=0, append=1)
     log_sires = np.einsum("sk,kcm->csm", counts, np.log(shares))
 
     def marginal(variance):
-        peaks, weights = log_sires.max(axis=2, keepdims=True), stats.norm.pdf(means[:, None], means, variance**0.5)
+        peaks = log_sires.max(axis=2, keepdims=True)
+        weights = stats.norm.pdf(means[:, None], means, variance**0.5)
         return special.logsumexp((np.log(np.exp(log_sires - peaks) @ weights + 1e-300) + peaks).sum(axis=1))
 
     best = optimize.minimize_scalar(lambda variance: -marginal(variance), bounds=(0.02, 1)).x
     error = 0.002 / np.sqrt(2 * marginal(best) - marginal(best + 0.002) - marginal(best - 0.002))
     # Laplace's error is of the order of one over a sire's 60 records.
-    assert found.loc["var[y.sire]", "estimate"] == pytest.approx(best, rel=1 / 60)
-    assert found.loc["var[y.sire]", "se"] == pytest.approx(error, rel=0.1)
+    assert estimated.loc["var[y.sire]", "estimate"] == pytest.approx(best, rel=1 / 60)
+    assert estimated.loc["var[y.sire]", "se"] == pytest.approx(error, rel=0.1)
     em = jaxgen.solve("y ~ (1 | sire)", variances="em", **keys).summary()
     assert abs(em.loc["var[y.sire]", "estimate"] - best) < error / 2
 
 
 def test_laplace_estimates_a_variance_model_and_a_box_cox_power_with_the_variances():
-    rng, male = np.random.default_rng(2), np.arange(1200) % 2
+    rng = np.random.default_rng(2)
+    male = np.arange(1200) % 2
     pen = rng.integers(60, size=1200)
     y = special.inv_boxcox(8 + rng.normal(size=60)[pen] + rng.normal(0, 1 + male), 0.5)
     data = {"y": y, "sex": np.array(["F", "M"])[male], "pen": [f"p{k}" for k in pen]}
@@ -199,7 +322,8 @@ def test_laplace_estimates_a_variance_model_and_a_box_cox_power_with_the_varianc
     solution = jaxgen.solve("y ~ (1 | pen)", variances="laplace", **keys)
     fit = jaxgen.fit("y ~ (1 | pen)", ess=2000, **keys)
     for name in "boxcox[y]", "ratio[y.sex=M]":
-        (estimate, error), posterior = solution.summary().loc[name], fit.summary().loc[name]
+        estimate, error = solution.summary().loc[name]
+        posterior = fit.summary().loc[name]
         assert abs(estimate - posterior["median"]) < 0.25 * posterior["sd"]  # a mode and a median differ by little
         assert error == pytest.approx(posterior["sd"], rel=0.1)
     again = jaxgen.solve("y ~ (1 | pen)", variances=solution, **keys)
@@ -207,27 +331,32 @@ def test_laplace_estimates_a_variance_model_and_a_box_cox_power_with_the_varianc
 
 
 def test_monte_carlo_em_against_quadrature():
-    rng, nodes = np.random.default_rng(3), np.linspace(-5, 5, 81)
+    rng = np.random.default_rng(3)
+    nodes = np.linspace(-5, 5, 81)
     y = rng.normal(0, 0.8, (150, 1)) + 4 * (rng.random((150, 8)) < 0.2) + rng.normal(size=(150, 8))
 
     def deviance(point):
         mean, between, within, shift, share = point
-        own = y[..., None] - mean - between**0.5 * nodes
-        mixed = (1 - share) * stats.norm.pdf(own, 0, within**0.5) + share * stats.norm.pdf(own, shift, within**0.5)
+        residuals = y[..., None] - mean - between**0.5 * nodes
+        first = stats.norm.pdf(residuals, 0, within**0.5)
+        second = stats.norm.pdf(residuals, shift, within**0.5)
+        mixed = (1 - share) * first + share * second
         return -np.log(mixed.prod(axis=1) @ stats.norm.pdf(nodes)).sum()
 
     best = optimize.minimize(deviance, [0, 0.64, 1, 4, 0.2], bounds=[(-1, 1), (0.1, 2), (0.5, 2), (3, 5), (0.1, 0.3)])
     steps = 1e-3 * np.eye(5)
-    bends = [
-        [sum(s * t * deviance(best.x + s * a + t * b) for s in (1, -1) for t in (1, -1)) for a in steps] for b in steps
-    ]
-    errors = np.sqrt(np.diag(np.linalg.inv(bends)) * 4e-6)
+
+    def second_difference(a, b):
+        return sum(s * t * deviance(best.x + s * a + t * b) for s in (1, -1) for t in (1, -1))
+
+    differences = [[second_difference(a, b) for a in steps] for b in steps]
+    errors = np.sqrt(np.diag(np.linalg.inv(differences)) * 4e-6)
     data = {"y": y.ravel(), "cow": np.repeat([f"c{k}" for k in range(150)], 8)}
     solution = jaxgen.solve("y ~ (1 | cow)", family="mixture", variances="mcem", data=data, quiet=True)
-    found = solution.summary().loc[["var[y.cow]", "var[y.residual]", "shift[y.2]", "proportion[y.2]"], "estimate"]
+    estimated = solution.summary().loc[["var[y.cow]", "var[y.residual]", "shift[y.2]", "proportion[y.2]"], "estimate"]
     assert solution.converged
     # Its stop rule leaves a fourteenth of a standard error, and integrating the mean out adds as much to var[y.cow].
-    assert (abs(found - best.x[1:]) < (bound(4) + 1) / 14 * errors[1:]).all()
+    assert (abs(estimated - best.x[1:]) < (bound(4) + 1) / 14 * errors[1:]).all()
     assert abs(solution.records()["membership"].mean() - best.x[-1]) < 0.01
 
 
@@ -243,7 +372,7 @@ def test_the_command_line_solves_from_an_earlier_run_and_compares(tmp_path):
     )
 
     row = jaxgen.compare(fit, solution).rankings().set_index("component").loc["gestation.sire"]
-    one, other = (own.breeding_values("gestation.sire") for own in (fit, solution))
+    one, other = (result.breeding_values("gestation.sire") for result in (fit, solution))
     assert row["correlation"] > 0.99
     assert row["sd_slope"] == pytest.approx(stats.linregress(one["sd"], other["sd"]).slope)
     assert "leave out" in command("compare", tmp_path / "fit", tmp_path / "blup").stdout

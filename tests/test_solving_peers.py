@@ -10,39 +10,41 @@ from tests.test_peers import MRODE, mrode, reference
 from tests.test_solving import effects_of
 
 
-def assert_four_figures(found, expected):
-    """Within half a unit of the fourth."""
+def assert_four_figures(estimates, expected):
+    """They agree within half a unit of the fourth significant figure."""
     expected = np.array(list(expected))
-    np.testing.assert_array_less(abs(np.array(found) - expected), 5e-4 * 10 ** np.floor(np.log10(abs(expected))))
+    np.testing.assert_array_less(abs(np.array(estimates) - expected), 5e-4 * 10 ** np.floor(np.log10(abs(expected))))
 
 
 @pytest.mark.parametrize("name", MRODE)
 def test_mrodes_linear_examples(shared, name):
     model, book, components = mrode(shared, name)
-    found = effects_of(jaxgen.solve(model, quiet=True))
+    estimates = effects_of(jaxgen.solve(model, quiet=True))
     for key, component in components.items():
         for column, printed in ("mean", key), ("sd", f"{key}_sd"):
             for level, value in book["values"].get(printed, {}).items():
-                assert abs(found.loc[(component, level), column] - value) <= book["tolerance"], (component, level)
+                assert abs(estimates.loc[(component, level), column] - value) <= book["tolerance"], (component, level)
 
 
 def test_mrodes_threshold_example(shared):
     folder = shared / "data/mrode/threshold"
-    book, tables = reference(folder), {name: folder / f"{name}.csv" for name in ("data", "pedigree")}
+    book = reference(folder)
+    tables = {name: folder / f"{name}.csv" for name in ("data", "pedigree")}
     known = {"var[score.sire]": book["known"]["var_sire"]}
     solution = jaxgen.solve(
         "score ~ factor(herd) + sex + sire(sire)", family="ordinal", known=known, quiet=True, **tables
     )
-    found, values = effects_of(solution)["mean"], book["values"]
-    first = -found["score.intercept", "intercept"] - found["score.sex", "M"]
+    estimates = effects_of(solution)["mean"]
+    values = book["values"]
+    first = -estimates["score.intercept", "intercept"] - estimates["score.sex", "M"]
     ours = [
         first,
         first + solution.estimates()["threshold[score.2]"],
-        found["score.herd", "2"],
-        -found["score.sex", "M"],
+        estimates["score.herd", "2"],
+        -estimates["score.sex", "M"],
     ]
     theirs = [*values["threshold"].values(), values["herd"]["2"], values["sex"]["F"], *values["sire"].values()]
-    np.testing.assert_allclose([*ours, *found["score.sire"]], theirs, atol=book["tolerance"])
+    np.testing.assert_allclose([*ours, *estimates["score.sire"]], theirs, atol=book["tolerance"])
 
 
 @pytest.mark.parametrize(
@@ -62,8 +64,8 @@ def test_reml_agrees_with_pedigreemm(shared, name, entry, formula, variances):
     data = pd.read_csv(folder / "data.csv").eval("y = milk / 1000" if name == "milk" else "y = tarsus")
     peer = reference(folder)[entry]
     solution = jaxgen.solve(formula, data=data, pedigree=folder / "pedigree.csv", variances="reml", quiet=True)
-    found = [solution.estimates()[f"var[y.{own}]"] for own in [*variances.split(), "residual"]]
-    assert_four_figures(found, peer["values"].values())
+    estimates = [solution.estimates()[f"var[y.{term}]"] for term in [*variances.split(), "residual"]]
+    assert_four_figures(estimates, peer["values"].values())
     fixed = solution.effects().query("sd > 0")["mean"].iloc[: len(peer["fixed_effects"])]
     assert_four_figures(fixed, peer["fixed_effects"].values())
 
@@ -79,8 +81,8 @@ def test_reml_on_blupf90s_example_with_inbreeding(shared):
         variances="reml",
         quiet=True,
     )
-    found = [solution.estimates()[f"var[y.{own}]"] for own in ("animal", "residual")]
-    assert_four_figures(found, [38.611, 62.790])
+    estimates = [solution.estimates()[f"var[y.{term}]"] for term in ("animal", "residual")]
+    assert_four_figures(estimates, [38.611, 62.790])
 
 
 @pytest.mark.parametrize(
@@ -95,10 +97,12 @@ def test_reml_on_blupf90s_example_with_inbreeding(shared):
 def test_foulleys_maximum_likelihood_fits(shared, entry, formula, keys):
     folder = shared / "data/foulley_calving"
     keys = keys | {"family": "ordinal", "count": "count", "data": folder / "data.csv"}
-    solution, peer = jaxgen.solve(f"score ~ {formula}", quiet=True, **keys), reference(folder)[entry]
+    solution = jaxgen.solve(f"score ~ {formula}", quiet=True, **keys)
+    peer = reference(folder)[entry]
     assert_four_figures([solution.estimates()["threshold[score.2]"]], [peer["threshold_gap"]])
     assert solution.run["log_likelihood"] == pytest.approx(peer["log_likelihood"], abs=0.05)
-    effects, errors = solution.effects().query("sd > 0").iloc[1:], peer["standard_errors"]
+    effects = solution.effects().query("sd > 0").iloc[1:]
+    errors = peer["standard_errors"]
     assert (abs(effects["mean"] - list(peer["fixed_effects"].values())) < 0.005 * effects["sd"]).all()
     np.testing.assert_allclose(effects["sd"], list(errors["fixed_effects"].values()), rtol=0.005)
     for name, effect in peer.get("log_scale_effects", {}).items():
@@ -108,9 +112,10 @@ def test_foulleys_maximum_likelihood_fits(shared, entry, formula, keys):
 
 
 def test_foulleys_t_link_is_at_least_as_likely_as_the_peers_fit(shared):
-    """The peer's own log likelihood is 2 below SciPy's at its estimates, so they are near the maximum but not on it."""
+    """The peer's log likelihood is 2 below SciPy's at its estimates, so they are near the maximum but not on it."""
     folder = shared / "data/foulley_calving"
-    data, peer = pd.read_csv(folder / "data.csv"), reference(folder)["ml_interaction_t1_link"]
+    data = pd.read_csv(folder / "data.csv")
+    peer = reference(folder)["ml_interaction_t1_link"]
     solution = jaxgen.solve(
         "score ~ sex * age", family="ordinal", count="count", tails="t", nu=1, data=data, quiet=True
     )
@@ -119,10 +124,11 @@ def test_foulleys_t_link_is_at_least_as_likely_as_the_peers_fit(shared):
         cuts = np.array([-np.inf, first, second, np.inf])[data["score"].to_numpy() - [[1], [0]]]
         return data["count"] @ np.log(np.diff(stats.cauchy.cdf(cuts - fitted.to_numpy()), axis=0)[0])
 
-    sex, age = "sex" + data["sex"], "age" + data["age"]
+    sex = "sex" + data["sex"]
+    age = "age" + data["age"]
     fitted = sum(term.map(peer["fixed_effects"]).fillna(0) for term in (sex, age, sex + ":" + age))
     theirs = log_likelihood(fitted, *peer["thresholds"].values())
-    (gap, error) = solution.summary().loc["threshold[score.2]"]
+    gap, error = solution.summary().loc["threshold[score.2]"]
     ours = log_likelihood(solution.records()["fitted"], 0, gap)
     assert theirs - peer["log_likelihood"] == pytest.approx(2, abs=0.1)
     assert 0 <= ours - theirs < 0.01

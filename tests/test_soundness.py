@@ -19,18 +19,18 @@ from tests.test_recursion import two_traits
     ("design", "reason"), [("selected", "fewer than 3 records for each level"), ("few_sires", "401 fixed effects")]
 )
 def test_sparse_scores_are_sent_to_mcmc(design, reason, method):
-    new = records.simulate(DESIGNS[design](), records.binary, np.random.default_rng(0))
+    simulated = records.simulate(DESIGNS[design](), records.binary, np.random.default_rng(0))
     with pytest.raises(jaxgen.InputError, match="'jaxgen fit'") as refusal:
-        jaxgen.solve(new.formula, variances=method, **new.keys)
+        jaxgen.solve(simulated.formula, variances=method, **simulated.keys)
     assert (reason in str(refusal.value)) == (method in ("laplace", "em"))
     assert "--variances laplace." not in str(refusal.value)
 
 
 @pytest.mark.parametrize("family", ["t", "censored", "poisson"])
 def test_single_records_in_small_classes_are_sent_to_mcmc_in_any_family(family):
-    new = records.simulate(DESIGNS["small_classes"](), records.FAMILIES[family], np.random.default_rng(0))
+    simulated = records.simulate(DESIGNS["small_classes"](), records.FAMILIES[family], np.random.default_rng(0))
     with pytest.raises(jaxgen.InputError, match="301 fixed effects for only 1,500 records"):
-        jaxgen.solve(new.formula, variances="laplace", **new.keys)
+        jaxgen.solve(simulated.formula, variances="laplace", **simulated.keys)
 
 
 def litters(count, size):
@@ -47,11 +47,11 @@ def test_the_estimated_bias_is_that_against_quadrature_and_a_large_one_is_refuse
 
     def deviance(point):
         nodes = np.linspace(-6, 6, 101)
-        chances = stats.binom.pmf(np.arange(5)[:, None], 4, special.ndtr(point[0] + point[1] * nodes))
-        return -np.log(chances @ stats.norm.pdf(nodes))[ill].sum()
+        probabilities = stats.binom.pmf(np.arange(5)[:, None], 4, special.ndtr(point[0] + point[1] * nodes))
+        return -np.log(probabilities @ stats.norm.pdf(nodes))[ill].sum()
 
     estimated = []
-    monkeypatch.setattr(run, "largest_bias", lambda *given: estimated.append(soundness._biases(*given)))
+    monkeypatch.setattr(run, "largest_bias", lambda *arguments: estimated.append(soundness._biases(*arguments)))
     estimate, error = jaxgen.solve("y ~ (1 | litter)", variances="laplace", **keys).summary().loc["var[y.litter]"]
     true_bias = (estimate - optimize.minimize(deviance, [-0.5, 0.8]).x[1] ** 2) / error
     assert 0.5 < estimated[0]["var[y.litter]"] / true_bias < 2  # it has only the series' next terms
@@ -88,7 +88,7 @@ def test_gaussian_traits_with_residual_classes_give_the_blup_of_weights():
 
 def test_heavy_tails_are_solved_where_outliers_outweigh_a_small_class():
     """On the way to the mode, such a class's equation has a negative diagonal."""
-    new = records.simulate(DESIGNS["small_classes"](), records.t, np.random.default_rng(0))
+    simulated = records.simulate(DESIGNS["small_classes"](), records.t, np.random.default_rng(0))
     known = {"var[y.animal]": 0.4, "var[y.residual]": 0.3, "nu[y]": 3}
-    solution = jaxgen.solve(new.formula, known=known, draws=0, quiet=True, **new.keys)
+    solution = jaxgen.solve(simulated.formula, known=known, draws=0, quiet=True, **simulated.keys)
     assert solution.converged

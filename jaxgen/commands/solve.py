@@ -1,7 +1,6 @@
 """`solve`: the way from a model to its solutions, without sampling."""
 
 import time
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -9,13 +8,13 @@ import jax
 from jaxgen.commands.fit import delivered, made_ready
 from jaxgen.commands.progress import Display
 from jaxgen.errors import InputError
-from jaxgen.estimands.effects.magnitudes import in_users_units
+from jaxgen.families.modifiers.variance import VarianceRatios
 from jaxgen.mcmc.start import Starts
-from jaxgen.mme.methods import check_method, fields, name_method
+from jaxgen.mme.methods import Method, check_method, divide_family_parameters, parse_method
 from jaxgen.mme.run import SolvedRun, Solver, by_monte_carlo_em
-from jaxgen.mme.variances.coordinates import Values
-from jaxgen.mme.variances.earlier import earlier_values
-from jaxgen.mme.variances.likelihood_ratios import COLUMNS
+from jaxgen.mme.variances.earlier import earlier_parameters
+from jaxgen.mme.variances.likelihood_ratios import TEST_COLUMNS
+from jaxgen.mme.variances.values import VarianceParameters
 from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.problem.identification.trials import require_identified
 from jaxgen.problem.problem import Problem, read_problem
@@ -53,53 +52,67 @@ def solve(
     gives them. `test` adds likelihood-ratio tests. Standard errors come from `draws` where exact ones are out of
     reach, and 0 asks for none. The other arguments are as for `fit`.
     """
-    began, method = time.perf_counter(), name_method(variances)
-    chosen = devices.choose_device(device, precision or "float32")
-    precision = precision or ("float32" if chosen.platform == "tpu" or method == "mcem" else "float64")
-    if precision == "float32" and method in ("reml", "laplace", "em"):
-        raise InputError(f"--variances {method} needs float64. Use that precision, on a CPU or GPU.")
+    began = time.perf_counter()
+    method = parse_method(variances)
+    chosen_device = devices.choose_device(device, precision or "float32")
+    precision = _precision(precision, method, chosen_device.platform)
     if draws and draws < _FEWEST_DRAWS:
         raise InputError(f"draws = {draws} is too few. Give {_FEWEST_DRAWS} or more, or 0 for no standard errors.")
-    earlier = _earlier_run(variances) if method == "earlier" and variances is not None else None
-    problem = read_problem(model, method == "mcem", earlier, **keys)
+
+    earlier = _earlier_run(variances) if method is Method.EARLIER_RUN and variances is not None else None
+    runs_chains = method is Method.MONTE_CARLO_EM  # only chains can draw pruned animals back
+    problem = read_problem(model, runs_chains, earlier, **keys)
     start = Starts(problem).central()
-    values = Values([root @ root.T for root in start.dispersion.roots], start.dispersion.family_parameters)
-    check_method(problem, method, values, test)
-    in_mode, _ = fields(problem)
-    if method not in ("known", "earlier") or "variance" in in_mode:
+    parameters = VarianceParameters.of(start.dispersion)
+    check_method(problem, method, parameters, test)
+    family_keys = divide_family_parameters(problem.families, problem.terms)
+    if method.is_estimator or VarianceRatios.key in family_keys.in_mode:
         require_identified(problem, uses_priors=False)
     if earlier:
-        values = earlier_values(problem, values, earlier)
+        parameters = earlier_parameters(problem, parameters, earlier)
 
     with made_ready(problem, out, overwrite), jax.enable_x64(precision == "float64"), Display(quiet) as display:
         display.say(describe(problem))
         seconds = {"prepare": time.perf_counter() - began}
-        if method == "mcem":
-            outcome = by_monte_carlo_em(problem, precision, chosen, display.count)
-            outcome = replace(outcome, effects=in_users_units(outcome.effects, problem.fixed.contrasts.matrix))
+        if runs_chains:
+            run = by_monte_carlo_em(problem, precision, chosen_device, display.count)
         else:
-            outcome = Solver(problem, precision, chosen, display.count).run(start, values, method, test, draws)
-        result = _gathered(problem, method, outcome, (chosen, precision, seconds | outcome.seconds))
-        return delivered(result, out)
+            run = Solver(problem, precision, chosen_device, draws, display.count).run(start, parameters, method, test)
+        solution = _solution(problem, method, run, chosen_device, precision, seconds | run.seconds)
+        return delivered(solution, out)
+
+
+def _precision(requested: str | None, method: Method, platform: str) -> str:
+    default = "float32" if platform == "tpu" or method is Method.MONTE_CARLO_EM else "float64"
+    precision = requested or default
+    if precision == "float32" and method.uses_marginal_likelihood:
+        raise InputError(f"--variances {method.value} needs float64. Use that precision, on a CPU or GPU.")
+    return precision
 
 
 def _earlier_run(run: Folder | Result) -> EarlierRun:
-    result = run if isinstance(run, Result) else load(run)
-    return EarlierRun(result.run, result.estimates(), "The earlier run" if result is run else str(run))
+    if isinstance(run, Result):
+        return EarlierRun(run.run, run.estimates(), "The earlier run")
+    result = load(run)
+    return EarlierRun(result.run, result.estimates(), str(run))
 
 
-def _gathered(
-    problem: Problem, method: str, outcome: SolvedRun, setting: tuple[Any, str, dict[str, float]]
+def _solution(
+    problem: Problem, method: Method, run: SolvedRun, device: Any, precision: str, seconds: dict[str, float]
 ) -> Solution:
-    named, averages = problem.parameters(outcome.dispersion), outcome.averages
-    summary, boundaries = estimates_table(problem, outcome, named)
-    tables = {"summary": summary, "tests": empty_table(COLUMNS) if outcome.tests is None else outcome.tests}
-    tables |= common_tables(problem, named, outcome.effects, averages, {})
-    record: dict[str, Any] = {"method": method} | outcome.record
-    record |= common_record(problem, named, outcome.effects[0], averages, *setting)
+    """A run's tables, and its record for run.json."""
+    estimates = problem.parameters(run.dispersion)
+    summary, boundary_warnings = estimates_table(problem, run, estimates)
+    tables = {"summary": summary, "tests": empty_table(TEST_COLUMNS) if run.tests is None else run.tests}
+    tables |= common_tables(problem, estimates, run.effects, run.averages, {})
+
+    solutions, _, _ = run.effects
+    record: dict[str, Any] = {"method": method.value} | run.record
+    record |= common_record(problem, estimates, solutions, run.averages, device, precision, seconds)
     record["description"] = sections(problem, with_priors=False)
-    record["warnings"] += boundaries
-    if method != "mcem" and averages.deviance is not None:
+    record["warnings"] += boundary_warnings
+    if method is not Method.MONTE_CARLO_EM and run.averages.deviance is not None:
         counts = problem.records.observed * problem.records.count
-        record["log_likelihood"] = float(-averages.deviance / 2 - (counts * log_units(problem.records)).sum())
+        change_of_units = (counts * log_units(problem.records)).sum()
+        record["log_likelihood"] = float(-run.averages.deviance / 2 - change_of_units)
     return Solution(tables, record)

@@ -1,78 +1,137 @@
-"""Which method can fit which model."""
+"""Where a solution's variances come from, and which method can fit which model."""
 
+import enum
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from jaxgen.design.families import LabelledFamily
+from jaxgen.design.random import LabelledTerm
 from jaxgen.errors import InputError, listing, suggest
 from jaxgen.families.outcomes.ordinal import Thresholds
-from jaxgen.mme.variances.coordinates import Coordinates, Values, parameter_keys
+from jaxgen.mme.variances.coordinates import Coordinates, parameter_keys
 from jaxgen.mme.variances.soundness import CURE, sparse_designs
+from jaxgen.mme.variances.values import VarianceParameters
 from jaxgen.problem.problem import Problem
 from jaxgen.spec.trait import LOGVAR
 
-METHODS = ("em", "laplace", "reml", "mcem")
-
-_MCMC = "Only MCMC fits that: use 'jaxgen fit'."
+_USE_MCMC = "Only MCMC fits that: use 'jaxgen fit'."
 
 
-def fields(problem: Problem) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Those of the shapes that belong to the mode, and those that are estimated with the variances.
+class Method(enum.Enum):
+    """Where the variances come from. The values are the names in run.json and, for estimators, in `--variances`."""
 
-    Without random effects a joint mode is the maximum of the likelihood, and may take in ordinal traits' other fields.
+    KNOWN = "known"
+    EARLIER_RUN = "earlier"
+    EM = "em"
+    LAPLACE = "laplace"
+    REML = "reml"
+    MONTE_CARLO_EM = "mcem"
+
+    @property
+    def is_estimator(self) -> bool:
+        return self not in (Method.KNOWN, Method.EARLIER_RUN)
+
+    @property
+    def uses_marginal_likelihood(self) -> bool:
+        return self in (Method.EM, Method.LAPLACE, Method.REML)
+
+
+def parse_method(variances: Any) -> Method:
+    """The method that `solve`'s argument asks for: nothing, an estimator's name, or an earlier run or its folder."""
+    if variances is None:
+        return Method.KNOWN
+    estimators = [method.value for method in Method if method.is_estimator]
+    if variances in estimators:
+        return Method(variances)
+    if isinstance(variances, str | os.PathLike) and not os.path.isdir(os.path.expanduser(variances)):  # noqa: PTH111, PTH112
+        suggestion = suggest(str(variances), estimators)
+        raise InputError(f"'{variances}' is neither a method nor the folder of a run. {suggestion}")
+    return Method.EARLIER_RUN
+
+
+class FamilyKeys(NamedTuple):
+    """The keys of the families' parameters that belong to the mode, and of those that are estimated with variances."""
+
+    in_mode: tuple[str, ...]
+    with_variances: tuple[str, ...]
+
+
+def divide_family_parameters(families: list[LabelledFamily], terms: list[LabelledTerm]) -> FamilyKeys:
+    """Thresholds belong to the mode.
+
+    Without random effects a joint mode is the maximum of the likelihood, so it takes in all parameters of scores.
     """
-    is_joint = not problem.terms and all(family.is_liability for family in problem.design.families)
-    keys = parameter_keys(problem)
-    inner = keys if is_joint else (Thresholds.key,)
-    return inner, tuple(field for field in keys if field not in inner)
+    keys = parameter_keys(families)
+    if not terms and all(family.arrays.is_liability for family in families):
+        return FamilyKeys(in_mode=keys, with_variances=())
+    return FamilyKeys(in_mode=(Thresholds.key,), with_variances=tuple(key for key in keys if key != Thresholds.key))
 
 
-def check_method(problem: Problem, method: str, start: Values, test: bool) -> None:
-    """`method` is one of METHODS, 'known', or 'earlier'."""
-    for reason in _refusals(problem, method, start, test):
+def check_method(problem: Problem, method: Method, start: VarianceParameters, test: bool) -> None:
+    """Refuse a model that the method cannot fit, or `test` if it cannot give likelihood ratios."""
+    reason = next(_refusals(problem, method, start, test), None)
+    if reason is not None:
         raise InputError(reason)
 
 
-def _refusals(problem: Problem, method: str, start: Values, test: bool) -> Iterator[str]:
+def _refusals(problem: Problem, method: Method, start: VarianceParameters, test: bool) -> Iterator[str]:
     mixtures = [trait.name for trait in problem.model.trait if trait.mixed > 1]
-    others = [own.trait.name for own in problem.families if not own.arrays.is_gaussian]
-    able = "mcem" if mixtures else "laplace" if others else "reml"
-    too_sparse = "" if mixtures or not others else next(sparse_designs(problem), "")
-    estimating = "'jaxgen fit'" if too_sparse else f"--variances {able}"
-    for own in problem.families:
-        if own.scalings or LOGVAR in dict(own.arrays.other_predictors):
-            yield f"{own.trait.name} has random effects on its residual variance. {_MCMC}"
-    for term in problem.terms:
-        if term.estimates_parameters:
-            names = listing(list(term.parameters.named(term.parameters.initial)))
-            yield f"Only MCMC estimates {names}. State the value under [known], or use 'jaxgen fit'."
-    if sum(not (family.is_gaussian or family.alone) for family in problem.design.families) > 1:
-        yield f"{listing(others)} share rows, and none of them is Gaussian. {_MCMC}"
-    if mixtures and method != "mcem":
+    non_gaussian = [family.trait.name for family in problem.families if not family.arrays.is_gaussian]
+    yield from _features_for_mcmc_only(problem.families, problem.terms, non_gaussian)
+
+    too_sparse = next(sparse_designs(problem), "") if non_gaussian and not mixtures else ""
+    remedy = "'jaxgen fit'" if too_sparse else f"--variances {_suitable_estimator(mixtures, non_gaussian).value}"
+    if mixtures and method is not Method.MONTE_CARLO_EM:
         yield f"{mixtures[0]} is a mixture, whose joint mode is no guide. Use --variances mcem, or 'jaxgen fit'."
-    if method == "mcem" and not mixtures:
-        yield f"mcem is for mixtures, and this model has none. Use {estimating}."
-    if method == "reml" and others:
-        yield f"REML needs Gaussian traits, and {others[0]} is not one. Use {estimating}."
-    if method in ("laplace", "em") and too_sparse:
-        yield f"--variances {method} would bias the variances, since {too_sparse}. {CURE}"
-    if test and method not in ("reml", "laplace") and (others or method != "em"):
-        cure = "Compare fits with 'jaxgen compare'" if mixtures or too_sparse else f"Use {estimating}"
+    if method is Method.MONTE_CARLO_EM and not mixtures:
+        yield f"mcem is for mixtures, and this model has none. Use {remedy}."
+    if method is Method.REML and non_gaussian:
+        yield f"REML needs Gaussian traits, and {non_gaussian[0]} is not one. Use {remedy}."
+    if method in (Method.LAPLACE, Method.EM) and too_sparse:
+        yield f"--variances {method.value} would bias the variances, since {too_sparse}. {CURE}"
+
+    # For Gaussian traits, EM's fixed point is REML's maximum.
+    maximises = method in (Method.REML, Method.LAPLACE) or (method is Method.EM and not non_gaussian)
+    if test and not maximises:
+        cure = "Compare fits with 'jaxgen compare'" if mixtures or too_sparse else f"Use {remedy}"
         yield f"Likelihood-ratio tests need a maximised likelihood. {cure}."
-    if method == "known" and (coordinates := Coordinates.about(problem, start, fields(problem)[1])).size:
-        unknown = [m.name for at, m in enumerate(problem.parameters.matrices) if coordinates.moves(at).any()]
-        what = f"the variances of {listing(unknown)}" if unknown else "ν, λ and the ratios of the residual variance"
+
+    unstated = _unstated_parameters(problem, start) if method is Method.KNOWN else ""
+    if unstated:
         yield (
-            f"The model does not give {what}. State them as known, estimate them with {estimating}, or take "
+            f"The model does not give {unstated}. State them as known, estimate them with {remedy}, or take "
             "them from an earlier run with --variances DIR."
         )
 
 
-def name_method(variances: Any) -> str:
-    if variances is None or variances in METHODS:
-        return variances or "known"
-    if isinstance(variances, str | os.PathLike) and not os.path.isdir(os.path.expanduser(variances)):  # noqa: PTH111, PTH112
-        raise InputError(
-            f"'{variances}' is neither a method nor the folder of a run. {suggest(str(variances), METHODS)}"
-        )
-    return "earlier"
+def _features_for_mcmc_only(
+    families: list[LabelledFamily], terms: list[LabelledTerm], non_gaussian: list[str]
+) -> Iterator[str]:
+    for family in families:
+        if family.scalings or LOGVAR in dict(family.arrays.other_predictors):
+            yield f"{family.trait.name} has random effects on its residual variance. {_USE_MCMC}"
+    for term in terms:
+        if term.estimates_parameters:
+            names = listing(list(term.parameters.named(term.parameters.initial)))
+            yield f"Only MCMC estimates {names}. State the value under [known], or use 'jaxgen fit'."
+    sharing_rows = [family for family in families if not family.arrays.is_gaussian and not family.arrays.alone]
+    if len(sharing_rows) > 1:
+        yield f"{listing(non_gaussian)} share rows, and none of them is Gaussian. {_USE_MCMC}"
+
+
+def _suitable_estimator(mixtures: list[str], non_gaussian: list[str]) -> Method:
+    if mixtures:
+        return Method.MONTE_CARLO_EM
+    return Method.LAPLACE if non_gaussian else Method.REML
+
+
+def _unstated_parameters(problem: Problem, start: VarianceParameters) -> str:
+    """In words, what would have to be estimated before the equations could be solved, or ''."""
+    matrices = problem.parameters.matrices
+    keys = divide_family_parameters(problem.families, problem.terms)
+    coordinates = Coordinates.about(start, matrices, problem.families, keys.with_variances)
+    if not coordinates.size:
+        return ""
+    unknown = [matrix.name for index, matrix in enumerate(matrices) if coordinates.change_matrix(index).any()]
+    return f"the variances of {listing(unknown)}" if unknown else "ν, λ and the ratios of the residual variance"

@@ -10,208 +10,210 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxgen.errors import InputError
+from jaxgen.estimands.effects.magnitudes import in_users_units
 from jaxgen.estimands.effects.report import Averages, Published, ReportedEffects
 from jaxgen.estimands.publishing import cohorts
-from jaxgen.linalg.sparse_cholesky import TooLarge
-from jaxgen.mme.equations.assembled import AssembledEquations, EquationLayout
+from jaxgen.mme.equations.assembled import AssembledEquations
+from jaxgen.mme.equations.choice import choose_inverter
+from jaxgen.mme.equations.inverse import EquationsInverse, Inverter
 from jaxgen.mme.equations.matrix_free import MixedModelEquations
+from jaxgen.mme.equations.matrix_free_inverse import DrawSettings
 from jaxgen.mme.equations.mode import JointMode, ModeFinder
-from jaxgen.mme.methods import fields
+from jaxgen.mme.methods import Method, divide_family_parameters
 from jaxgen.mme.mixtures.maxima import highest_maximum
-from jaxgen.mme.prediction_errors import Readout, Variances
-from jaxgen.mme.variances.coordinates import Coordinates, Values, shape_directions
-from jaxgen.mme.variances.estimation import Estimate, estimate
-from jaxgen.mme.variances.laplace import Laplace, placed
+from jaxgen.mme.readout import Readout
+from jaxgen.mme.variances.coordinates import Coordinates, family_directions
+from jaxgen.mme.variances.delta_method import NUDGE, NudgedPair, nudged_in_mode, nudged_in_variances
+from jaxgen.mme.variances.estimation import Estimate, em_fixed_point, maximum_likelihood
+from jaxgen.mme.variances.laplace import MarginalLikelihood
 from jaxgen.mme.variances.likelihood_ratios import likelihood_ratios
 from jaxgen.mme.variances.soundness import LARGEST_BIAS, distance, largest_bias
+from jaxgen.mme.variances.values import VarianceParameters
 from jaxgen.model.position import Dispersion, Errors, Position
 from jaxgen.problem.problem import Problem
 
-_NUDGE = 1e-3  # of a standard error
-
 Show = Callable[[str, int, int | None], None]
+"""Is told the phase of the work, how much of it is done, and the total if that is known."""
 
 
 @dataclass(frozen=True)
 class SolvedRun:
-    """`nudged` holds pairs of dispersions about the estimate, whose differences' squares sum to sampling variances.
+    """All that a solution's tables are made from. `record` goes into run.json.
 
-    `effects` are their estimates, standard errors and Monte Carlo errors. `record` goes into run.json.
+    `effects` holds their estimates, standard errors and Monte Carlo errors. `nudged` holds pairs of dispersions that
+    lie `nudge` standard errors either side of the estimate, for the delta method. It is None without standard errors.
     """
 
     dispersion: Dispersion
-    nudged: list[tuple[Dispersion, Dispersion]] | None
+    nudged: list[NudgedPair] | None
     effects: tuple[ReportedEffects, ReportedEffects, ReportedEffects]
     averages: Averages
     record: dict[str, Any]
     tests: pd.DataFrame | None = None
     seconds: dict[str, float] = field(default_factory=dict)
-    nudge: float = _NUDGE
+    nudge: float = NUDGE
 
 
 def by_monte_carlo_em(problem: Problem, precision: str, device: Any, show: Show) -> SolvedRun:
-    found, rivals = highest_maximum(problem, precision, device, lambda done: show("Monte Carlo EM", done, None))
-    record = {"converged": found.converged, "estimation": {"iterations": found.iterations}, "standard_errors": "draws"}
-    dispersion = Dispersion(
-        found.values.roots, found.values.family_parameters, np.full(problem.reporting.report.traced, np.nan)
-    )
-    record["modes"] = rivals and rivals._asdict()
-    record["draws"] = int(found.estimates.recorded_draws.sum())
-    return SolvedRun(dispersion, None, found.estimates.effects(), found.estimates.averages(), record)
+    maximum, rivals = highest_maximum(problem, precision, device, lambda done: show("Monte Carlo EM", done, None))
+    record = {
+        "converged": maximum.converged,
+        "estimation": {"iterations": maximum.iterations},
+        "standard_errors": "draws",
+        "modes": None if rivals is None else rivals._asdict(),
+        "draws": int(maximum.estimates.recorded_draws.sum()),
+    }
+    no_fixed_effects = np.full(problem.reporting.report.traced, np.nan)
+    dispersion = maximum.parameters.as_dispersion(no_fixed_effects)
+    effects = in_users_units(maximum.estimates.effects(), problem.fixed.contrasts.matrix)
+    return SolvedRun(dispersion, None, effects, maximum.estimates.averages(), record)
+
+
+@dataclass(frozen=True)
+class _Solved:
+    """The mode, with what run.json says of how it was found, and the `estimate` of any variances that were unknown."""
+
+    mode: JointMode
+    record: dict[str, Any]
+    estimate: Estimate | None = None
+    tests: pd.DataFrame | None = None
 
 
 class Solver:
-    """For every model but a mixture."""
+    """Solves any model but a mixture. Standard errors that cannot be exact come from so many `draws`."""
 
-    def __init__(self, problem: Problem, precision: str, device: Any, show: Show) -> None:
-        self._problem, self._show, self._evaluations = problem, show, 0
-        self._finder = ModeFinder(problem, shape_directions(problem, fields(problem)[0]), precision, device)
-        self._layout = EquationLayout(problem, self._finder.host)
+    def __init__(self, problem: Problem, precision: str, device: Any, draws: int, show: Show) -> None:
+        self._problem = problem
+        self._draws = draws
+        self._show = show
+        self._family_keys = divide_family_parameters(problem.families, problem.terms)
+        directions = family_directions(problem.families, self._family_keys.in_mode)
+        self.finder = ModeFinder(problem.design, problem.fixed, directions, precision, device)
+        self.assembled = AssembledEquations(self.finder.equations, problem.terms, self.finder.layout)
 
     @cached_property
-    def _equations(self) -> AssembledEquations | None:
-        try:
-            return AssembledEquations(self._problem, self._finder.host, self._layout)
-        except TooLarge:
-            return None
+    def readout(self) -> Readout:
+        problem = self._problem
+        genetic_levels = next((term.size for term in problem.terms if term.is_genetic), 0)
+        birth_years = cohorts(problem.model, genetic_levels, problem.population)
+        year_means = None if birth_years is None else birth_years[1]
+        return Readout(problem.reporting, problem.fixed.contrasts.matrix, year_means, self.finder.layout)
 
-    def _evaluate(self, position: Position, exact: bool = True) -> Laplace:
-        if (equations := self._equations) is None:
-            raise InputError(
-                f"Estimating variances needs a factorisation, and these {self._layout.size:,} equations are too many "
-                "or too full for one. Use 'jaxgen fit', or estimate them on fewer records and give that run's folder."
-            )
-        self._evaluations += 1
-        self._show("estimating variances", self._evaluations, None)
-        return Laplace(self._problem, self._finder, equations, position, exact)
+    @cached_property
+    def inverter(self) -> Inverter:
+        draws = DrawSettings(self._draws, self._problem.model.mcmc.seed, self._show_draws)
+        return choose_inverter(self.assembled, self.readout.read_together(), self.finder, self._problem.terms, draws)
 
-    def _estimate(self, coordinates: Coordinates, start: Position, is_em: bool) -> Estimate:
-        evaluate = partial(self._evaluate, exact=not is_em)
-        return estimate(evaluate, coordinates, start, self._finder.is_quadratic, is_em)
+    def _show_draws(self, done: int) -> None:
+        self._show("drawing standard errors", done, self._draws)
 
-    def _sound_estimate(self, coordinates: Coordinates, start: Position, method: str) -> tuple[Estimate, str]:
-        """With the method that made it. EM's fixed point stands only where it is near the likelihood's maximum."""
-        maximum = self._estimate(coordinates, start, is_em=False)
-        if self._finder.is_quadratic or not self._problem.terms:
+    def _show_evaluations(self, done: int) -> None:
+        self._show("estimating variances", done, None)
+
+    def run(self, start: Position, parameters: VarianceParameters, method: Method, test: bool) -> SolvedRun:
+        """Solve at the `parameters`, or from them if the method is an estimator. `test` adds likelihood ratios."""
+        began = time.perf_counter()
+        if method.is_estimator:
+            solved = self._at_estimates(start, parameters, method, test)
+        else:
+            self._show("solving", 0, None)
+            solved = _Solved(self.finder.find(parameters.put_into(start)), {"converged": True})
+        solved_at = time.perf_counter()
+
+        position = solved.mode.position
+        dispersion = position.dispersion._replace(fixed=position.fixed[: self._problem.reporting.report.traced])
+        inverse = self._inverse(solved)
+        errors = None if inverse is None else self.readout.errors(position, inverse)
+        published = self.readout.published(position)
+        solutions = self.readout.effects(position, published)
+        if errors is None:
+            standard_errors = jax.tree.map(lambda values: np.nan * values, solutions)
+            nudged = None
+        else:
+            standard_errors = jax.tree.map(np.sqrt, errors.variances)
+            nudged = nudged_in_mode(dispersion, errors.parameter_root, self.finder.equations.family_directions)
+            if solved.estimate is not None:
+                nudged += nudged_in_variances(solved.estimate, dispersion.fixed)
+
+        effects = (solutions, standard_errors, jax.tree.map(np.zeros_like, solutions))
+        averages = self._averages(solved.mode, published)
+        seconds = {"solve": solved_at - began, "standard_errors": time.perf_counter() - solved_at}
+        return SolvedRun(dispersion, nudged, effects, averages, self._record(solved, inverse), solved.tests, seconds)
+
+    def _at_estimates(self, start: Position, parameters: VarianceParameters, method: Method, test: bool) -> _Solved:
+        problem = self._problem
+        matrices = problem.parameters.matrices
+        likelihood = MarginalLikelihood(
+            self.finder, self.assembled, self.inverter, problem.records.observed, self._show_evaluations
+        )
+        coordinates = Coordinates.about(parameters, matrices, problem.families, self._family_keys.with_variances)
+        estimate, method_used = self._sound_estimate(likelihood, coordinates, start, method)
+        mode = estimate.laplace.mode
+
+        record: dict[str, Any] = {"converged": estimate.converged, "estimation": {"iterations": estimate.evaluations}}
+        if method_used is not method:
+            record |= {"method": method_used.value, "in_place_of": method.value}
+        if not test:
+            return _Solved(mode, record, estimate)
+
+        refit = partial(maximum_likelihood, likelihood, start=mode.position)
+        tests, refits_converged = likelihood_ratios(matrices, estimate, refit)
+        record["converged"] &= refits_converged
+        return _Solved(mode, record, estimate, tests)
+
+    def _sound_estimate(
+        self, likelihood: MarginalLikelihood, coordinates: Coordinates, start: Position, method: Method
+    ) -> tuple[Estimate, Method]:
+        """An estimate with the method that made it. EM's stands only where it is near the likelihood's maximum."""
+        maximum = maximum_likelihood(likelihood, coordinates, start)
+        if self.finder.is_gaussian or not self._problem.terms:
             return maximum, method
-        bias = largest_bias(self._problem, maximum, self._evaluate)
-        if method != "em":
+        bias = largest_bias(self._problem, maximum, likelihood)
+        if method is not Method.EM:
             return maximum, method
-        fixed_point = self._estimate(maximum.coordinates, maximum.laplace.mode.position, is_em=True)
+        fixed_point = em_fixed_point(likelihood, maximum.coordinates, maximum.laplace.mode.position)
         if fixed_point.converged and bias + distance(maximum, fixed_point) <= LARGEST_BIAS:
             return fixed_point, method
-        return maximum, "laplace"
+        return maximum, Method.LAPLACE
 
-    def run(self, start: Position, values: Values, method: str, test: bool, draws: int) -> SolvedRun:
-        problem, began, found, tests = self._problem, time.perf_counter(), None, None
-        record: dict[str, Any] = {"converged": True}
-        if method in ("known", "earlier"):
-            self._show("solving", 0, None)
-            mode = self._finder.find(placed(start, values))
-        else:
-            coordinates = Coordinates.about(problem, values, fields(problem)[1])
-            found, used = self._sound_estimate(coordinates, start, method)
-            mode = found.laplace.mode
-            record = {"converged": found.converged, "estimation": {"iterations": found.evaluations}}
-            if used != method:
-                record |= {"method": used, "in_place_of": method}
-        if found and test:
-            tests, settled = likelihood_ratios(problem, found, lambda null: self._estimate(null, mode.position, False))
-            record["converged"] &= settled
-        solved = time.perf_counter()
+    def _inverse(self, solved: _Solved) -> EquationsInverse | None:
+        """None if no standard errors are wanted. An estimate has its inverse already, and always gives them."""
+        if solved.estimate is not None:
+            return solved.estimate.laplace.inverse
+        return self.inverter.at(solved.mode) if self._draws else None
 
-        readout, flat = self._readout(mode)
-        variances, record["standard_errors"] = self._variances(readout, mode, found, draws)
-        record |= {
-            "converged": bool(record["converged"] and mode.converged),
-            "draws": draws * (record["standard_errors"] == "draws"),
+    def _record(self, solved: _Solved, inverse: EquationsInverse | None) -> dict[str, Any]:
+        mode = solved.mode
+        return solved.record | {
+            "converged": bool(solved.record["converged"] and mode.converged),
+            "standard_errors": "none" if inverse is None else inverse.name,
+            "draws": 0 if inverse is None else inverse.draws,
+            "solver": {
+                "equations": self.finder.layout.size,
+                "newton_steps": mode.steps,
+                "iterations": mode.iterations,
+                "residual": mode.residual,
+            },
         }
-        record["solver"] = {
-            "equations": self._layout.size,
-            "newton_steps": mode.steps,
-            "iterations": mode.iterations,
-            "residual": mode.residual,
-        }
-        means = readout.effects(flat)
-        sds = jax.tree.map(np.sqrt, variances.effects) if variances else jax.tree.map(lambda x: np.nan * x, means)
-        effects, dispersion = (means, sds, jax.tree.map(np.zeros_like, means)), self._traced(mode.position)
-        averages, nudged = self._averages(mode, readout.published(flat)), self._nudged(dispersion, found, variances)
-        seconds = {"solve": solved - began, "standard_errors": time.perf_counter() - solved}
-        return SolvedRun(dispersion, nudged, effects, averages, record, tests, seconds)
-
-    def _readout(self, mode: JointMode) -> tuple[Readout, np.ndarray]:
-        problem, position = self._problem, mode.position
-        size = next((term.size for term in problem.terms if term.is_genetic), 0)
-        years = cohorts(problem.model, size, problem.population)
-        flat = np.concatenate(
-            [position.fixed, *(z.ravel() for z, _ in position.random), np.zeros(len(mode.expansion.cross))]
-        )
-        return Readout(problem, self._layout, mode, years and years[1]), flat
-
-    def _variances(
-        self, readout: Readout, mode: JointMode, found: Estimate | None, draws: int
-    ) -> tuple[Variances | None, str]:
-        if found:
-            return readout.exact(found.laplace.factorisation), "exact"
-        if draws and (equations := self._equations) is not None:
-            by_trait = equations.by_trait([own.root for own in mode.position.random])
-            return readout.exact(equations.factorise(by_trait, mode.expansion)), "exact"
-        if draws:
-            return readout.sampled(
-                self._finder, draws, lambda done: self._show("drawing standard errors", done, draws)
-            ), "draws"
-        return None, "none"
-
-    def _traced(self, position: Position) -> Dispersion:
-        return position.dispersion._replace(fixed=position.fixed[: self._problem.reporting.report.traced])
-
-    def _nudged(
-        self, at: Dispersion, found: Estimate | None, variances: Variances | None
-    ) -> list[tuple[Dispersion, Dispersion]] | None:
-        if variances is None:
-            return None
-        (leaves, layout), directions = jax.tree.flatten(at.family_parameters), self._finder.host.directions
-
-        def in_mode(step: np.ndarray) -> Dispersion:
-            parts = np.split(directions @ step[len(at.fixed) :], np.cumsum([len(leaf) for leaf in leaves])[:-1])
-            return Dispersion(
-                at.roots, jax.tree.unflatten(layout, map(np.add, leaves, parts)), at.fixed + step[: len(at.fixed)]
-            )
-
-        pairs = [(in_mode(_NUDGE * step), in_mode(-_NUDGE * step)) for step in variances.leading]
-        if found:
-            sizes, axes = np.linalg.eigh(found.information)
-            for step in (axes / np.sqrt(np.maximum(sizes, 1e-6))).T:
-                ahead, behind = (found.coordinates.values(sign * _NUDGE * step) for sign in (1, -1))
-                pairs.append(
-                    (
-                        Dispersion(ahead.roots, ahead.family_parameters, at.fixed),
-                        Dispersion(behind.roots, behind.family_parameters, at.fixed),
-                    )
-                )
-        return pairs
 
     def _averages(self, mode: JointMode, published: list[Published]) -> Averages:
-        """A latent value is taken to be its predictor."""
-        design, report, position = self._problem.design, self._problem.reporting.report, mode.position
-        linear_predictors = np.asarray(self._finder.call(MixedModelEquations.linear_predictors, position), float)
-        is_hidden = np.isin(range(len(linear_predictors)), list(self._problem.records.hidden))
-        residual = np.where(is_hidden[:, None], 0, np.asarray(design.latent(position.traits)) - linear_predictors)
-        each = zip(position.traits, linear_predictors, is_hidden, strict=True)
-        traits = tuple(own._replace(latent=row) if is_latent else own for own, row, is_latent in each)
-        cumulative = {
-            t: np.asarray(
-                own.cumulative(
-                    jax.tree.map(jax.numpy.asarray, design.families[t]),
-                    traits[t],
-                    position.fixed,
-                    published[own.report],
-                )
-            )
-            for t, own in report.category_probabilities.items()
-        }
-        weights = {t: np.nan * linear_predictors[t] for t, family in enumerate(design.families) if family.tails}
-        return Averages(
-            Errors(residual, position.residual_root, traits), -2 * mode.expansion.value, weights, cumulative, {}, {}
-        )
+        """What a chain would average over its draws, at the mode. A latent value is taken to be its predictor."""
+        design = self._problem.design
+        position = mode.position
+        predictors = np.asarray(self.finder.call(MixedModelEquations.linear_predictors, position), float)
+        residuals = np.asarray(design.latent(position.traits)) - predictors
+        states = list(position.traits)
+        for trait in self._problem.records.hidden:
+            residuals[trait] = 0
+            states[trait] = states[trait]._replace(latent=predictors[trait])
+
+        cumulative = {}
+        for trait, probabilities in self._problem.reporting.report.category_probabilities.items():
+            family = jax.tree.map(jax.numpy.asarray, design.families[trait])
+            genetic = published[probabilities.report]
+            cumulative[trait] = np.asarray(probabilities.cumulative(family, states[trait], position.fixed, genetic))
+
+        no_weights = {trait: np.nan * predictors[trait] for trait, family in enumerate(design.families) if family.tails}
+        errors = Errors(residuals, position.residual_root, tuple(states))
+        deviance = -2 * mode.expansion.value
+        return Averages(errors, deviance, no_weights, cumulative, {}, {})

@@ -1,128 +1,143 @@
-"""The mixed-model equations assembled on the host, for what needs their determinant or their inverse."""
+"""The mixed-model equations as sparse matrices on the host. Each is built only when it is first asked for."""
 
-from functools import reduce
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
+from functools import cached_property, reduce
 from operator import add
 
-import jax
 import numpy as np
 from scipy import sparse
 
-from jaxgen.linalg.sparse_cholesky import MOST_UNKNOWNS, Elimination, Factorisation, TooLarge
-from jaxgen.mme.equations.matrix_free import Expansion, MixedModelEquations, Vector
+from jaxgen.design.random import LabelledTerm
+from jaxgen.linalg.sparse_cholesky import MOST_UNKNOWNS, TooLarge
+from jaxgen.mme.equations.matrix_free import MixedModelEquations
+from jaxgen.mme.equations.mode import JointMode
+from jaxgen.mme.equations.unknowns import EquationLayout, incidence_matrix
 from jaxgen.model.grouping import Grouping
-from jaxgen.problem.problem import Problem
-
-
-class EquationLayout:
-    """A `Vector` as one flat array, and the reported effects as matrices on it."""
-
-    def __init__(self, problem: Problem, system: MixedModelEquations) -> None:
-        self._problem = problem
-        self.shapes = [(len(term.features), term.precision.size) for term in problem.design.random]
-        sizes = [problem.fixed.size, *(p * levels for p, levels in self.shapes), system.directions.shape[1]]
-        *self.starts, self.size = accumulate(sizes)
-
-    def flat(self, vector: Vector) -> np.ndarray:
-        return np.concatenate([np.ravel(part) for part in jax.tree.leaves(vector)])
-
-    def vector(self, flat: np.ndarray) -> Vector:
-        fixed, *random, shape = np.split(flat, self.starts)
-        return Vector(fixed, tuple(own.reshape(shape) for own, shape in zip(random, self.shapes, strict=True)), shape)
-
-    def placed(self, matrix: sparse.sparray, start: int) -> sparse.csr_array:
-        """A matrix on a part of the vector, as one on all of it."""
-        own = sparse.csr_array(matrix, copy=True)  # SciPy sorts entries in place
-        return sparse.csr_array((own.data, own.indices + start, own.indptr), (own.shape[0], self.size))
-
-    def of_term(self, at: int, weights: np.ndarray, levels: sparse.sparray) -> sparse.csr_array:
-        """These combinations of a term's components at these combinations of its levels, level within component."""
-        return self.placed(sparse.kron(weights, levels, format="coo"), self.starts[at])
-
-    def reported(self, roots: list[np.ndarray]) -> list[dict[int, sparse.csr_array]]:
-        """For each of the reported random effects, each term's part of it."""
-        problem, found = self._problem, []
-        for own, report in zip(problem.reporting.random, problem.reporting.report.random, strict=True):
-            held = {at: _selecting(term.held, term.size).T for at, term in own.terms.items()}
-            found.append({at: self.of_term(at, report.combinations @ roots[at], levels) for at, levels in held.items()})
-        return found
+from jaxgen.model.position import Position
 
 
 class AssembledEquations:
-    """Raises `TooLarge` where a factorisation is not affordable."""
+    """The matrices of C = W′DW + P, where W holds X and each term's Z(L ⊗ I), and P holds each I ⊗ A⁻¹."""
 
-    def __init__(self, problem: Problem, system: MixedModelEquations, layout: EquationLayout) -> None:
-        self._problem, self._system, self.layout, design = problem, system, layout, problem.design
+    def __init__(self, equations: MixedModelEquations, terms: list[LabelledTerm], layout: EquationLayout) -> None:
+        self._equations = equations
+        self._terms = terms
+        self._layout = layout
+        self._latest_predictors: tuple[Position, list[sparse.csr_array]] | None = None
+
+    @cached_property
+    def relationship_inverses(self) -> list[sparse.csr_array]:
+        """Each term's A⁻¹. Raises `TooLarge` unless all are sparse."""
+        inverses = []
+        for term in self._terms:
+            inverse = term.arrays.precision.as_sparse()
+            if inverse is None:
+                raise TooLarge
+            inverses.append(inverse)
+        return inverses
+
+    @cached_property
+    def random_incidences(self) -> list[list[sparse.csr_array]]:
+        """Z for each component of each term."""
+        return [_component_incidences(term) for term in self._terms]
+
+    @cached_property
+    def _fixed_incidences(self) -> list[sparse.csr_array]:
+        """X for each trait, with a column for every unknown. Those of effects that are not free are empty."""
+        design = self._equations.design
+        blocks = []  # of columns, each with the trait whose records it enters
+        for trait, columns in enumerate(design.columns.by_trait):
+            blocks.append((trait, sparse.csr_array(columns.values.T)[columns.cell]))
+        for factor in design.factors:
+            grouping = factor.grouping
+            for feature, trait in enumerate(grouping.predictors):
+                blocks.append((trait, _feature_incidence(grouping, feature, grouping.cell, grouping.size)))
+
+        only_free = sparse.diags_array(self._equations.is_free.astype(float))
+        incidences = []
+        for trait in range(len(design.families)):
+            of_trait = [block if owner == trait else sparse.csr_array(block.shape) for owner, block in blocks]
+            incidences.append(self._layout.widened(sparse.hstack(of_trait) @ only_free, 0))
+        return incidences
+
+    def predictor_matrices(self, position: Position) -> list[sparse.csr_array]:
+        """W for each trait, which takes the unknowns to that trait's linear predictor in each row.
+
+        The latest are kept, since a factorisation and Laplace's method ask for the same ones.
+        """
+        if self._latest_predictors is None or self._latest_predictors[0] is not position:
+            roots = [effects.root for effects in position.random]
+            self._latest_predictors = (position, self._predictor_matrices_at(roots))
+        return self._latest_predictors[1]
+
+    def _predictor_matrices_at(self, roots: Sequence[np.ndarray]) -> list[sparse.csr_array]:
+        by_trait = list(self._fixed_incidences)
+        for term_index, term in enumerate(self._terms):
+            components = zip(term.arrays.predictors, roots[term_index], self.random_incidences[term_index], strict=True)
+            for trait, loadings, incidence in components:
+                by_trait[trait] = by_trait[trait] + self._layout.on_term(term_index, loadings, incidence)
+        return by_trait
+
+    def _prior_precision(self, among_components: list[np.ndarray]) -> sparse.csr_array:
+        """P, with these matrices in place of each term's I. An effect held at 0 gets an equation that says so."""
+        equations = self._equations
+        fixed = sparse.diags_array(np.where(equations.is_free, equations.fixed_prior_precision, 1.0))
+        by_term = zip(among_components, self.relationship_inverses, strict=True)
+        random = [sparse.kron(block, inverse, format="coo") for block, inverse in by_term]
+        family = sparse.csr_array((self._layout.family_size, self._layout.family_size))
+        return sparse.block_diag([fixed, *random, family], format="csr")
+
+    def coefficient_matrix(self, mode: JointMode) -> sparse.csr_array:
+        """C at a mode."""
+        layout = self._layout
+        expansion = mode.expansion
+        predictors = sparse.vstack(self.predictor_matrices(mode.position), format="csr")
+        weights = sparse.block_array([list(map(sparse.diags_array, row)) for row in expansion.rows.weights])
+        prior = self._prior_precision([np.eye(count) for count in layout.component_counts])
+        matrix = predictors.T @ (weights @ predictors) + prior
+        if not layout.family_size:
+            return matrix
+
+        # The border is added as rows and again as columns, so each holds half of the corner.
+        border = expansion.cross.reshape(layout.family_size, -1) @ predictors
+        border[:, layout.family_start :] = expansion.family.weights / 2
+        family_rows = layout.widened(sparse.eye_array(layout.family_size), layout.family_start)
+        last_rows = family_rows.T @ sparse.csr_array(border)
+        return matrix + last_rows + last_rows.T
+
+    def pattern(self, read_together: Iterable[sparse.csr_array]) -> sparse.csr_array:
+        """The entries that C has at any variances, and those of C⁻¹ that error variances and traces read.
+
+        Those include the entries between any unknowns that share a row of a matrix in `read_together`. Raises
+        `TooLarge` if the equations are too many to factorise, or an A⁻¹ is not sparse.
+        """
+        layout = self._layout
         if layout.size > MOST_UNKNOWNS:
             raise TooLarge
-        precisions = [term.precision.as_sparse() for term in design.random]
-        self.precisions = [precision for precision in precisions if precision is not None]
-        if len(self.precisions) < len(precisions):
-            raise TooLarge
-        self._fixed = [layout.placed(own, 0) for own in _fixed_incidence(problem, system.free)]
-        self.incidences = [
-            [
-                _incidence(term.arrays.grouping, feature, term.by_row(k), term.arrays.precision.size)
-                for k, feature in enumerate(term.arrays.features)
-            ]
-            for term in problem.terms
-        ]
-        self._elimination = Elimination(self._pattern())
+        full_blocks = [np.ones((count, count)) for count in layout.component_counts]
+        pattern = abs(self._prior_precision(full_blocks))
 
-    def _pattern(self) -> sparse.csr_array:
-        """The equations' entries at any variances, and those of their inverse that standard errors read."""
-        layout, rng = self.layout, np.random.default_rng(0)
-        full = [rng.uniform(1, 2, (p, p)) for p, _ in layout.shapes]
-        read = [[layout.placed(self._problem.fixed.contrasts.matrix, 0)], self.by_trait(full)]
-        read += [list(parts.values()) for parts in layout.reported(full)]
-        together = [reduce(add, map(abs, own)) for own in read]
-        last = np.arange(layout.size) >= layout.starts[-1]
-        border = sparse.csr_array(last[:, None] * 1.0) @ sparse.csr_array(np.ones((1, layout.size)))
-        return sum((own.T @ own for own in together), abs(self._prior(full)) + border + border.T)
+        is_family = np.arange(layout.size) >= layout.family_start
+        border = sparse.csr_array(is_family[:, None], dtype=float) @ sparse.csr_array(np.ones((1, layout.size)))
+        pattern = pattern + border + border.T
 
-    def by_trait(self, roots: list[np.ndarray]) -> list[sparse.csr_array]:
-        """W: each trait's predictors by row, as a matrix on the vector."""
-        matrices = list(self._fixed)
-        for at, (term, incidences) in enumerate(zip(self._problem.design.random, self.incidences, strict=True)):
-            for k, (trait, incidence) in enumerate(zip(term.predictors, incidences, strict=True)):
-                matrices[trait] = matrices[trait] + self.layout.of_term(at, roots[at][k : k + 1], incidence)
-        return matrices
-
-    def _prior(self, blocks: list[np.ndarray]) -> sparse.csr_array:
-        """Effects that are held at 0 get an equation that says so."""
-        system = self._system
-        fixed = sparse.diags_array(np.where(system.free, system.precision, 1.0))
-        random = (
-            sparse.kron(own, precision, format="coo") for own, precision in zip(blocks, self.precisions, strict=True)
-        )
-        return sparse.block_diag([fixed, *random, sparse.csr_array((system.directions.shape[1],) * 2)], format="csr")
-
-    def factorise(self, by_trait: list[sparse.csr_array], expansion: Expansion) -> Factorisation:
-        layout, w = self.layout, sparse.vstack(by_trait, format="csr")
-        weights = sparse.block_array([[sparse.diags_array(own) for own in row] for row in expansion.rows.weights])
-        matrix = w.T @ (weights @ w) + self._prior([np.eye(p) for p, _ in layout.shapes])
-        if count := len(expansion.cross):
-            border = expansion.cross.reshape(count, -1) @ w
-            border[:, -count:] = expansion.shape.weights / 2
-            half = layout.placed(sparse.eye_array(count), layout.starts[-1]).T @ sparse.csr_array(border)
-            matrix = matrix + half + half.T
-        return Factorisation(self._elimination, matrix)
+        # With unequal loadings, no two components that reach the same level cancel each other.
+        rng = np.random.default_rng(0)
+        full_roots = [rng.uniform(1, 2, block.shape) for block in full_blocks]
+        all_traits = reduce(add, map(abs, self._predictor_matrices_at(full_roots)))
+        for matrix in map(abs, (all_traits, *read_together)):
+            pattern = pattern + matrix.T @ matrix
+        return pattern
 
 
-def _selecting(index: np.ndarray, size: int, values: np.ndarray | float = 1.0) -> sparse.csr_array:
-    """Row j holds its value in column `index[j]`, or nothing where that is −1."""
-    rows = np.flatnonzero(index >= 0)
-    return sparse.csr_array((np.broadcast_to(values, index.shape)[rows], (rows, index[rows])), (len(index), size))
+def _component_incidences(term: LabelledTerm) -> list[sparse.csr_array]:
+    arrays = term.arrays
+    return [
+        _feature_incidence(arrays.grouping, feature, term.by_row(component), arrays.precision.size)
+        for component, feature in enumerate(arrays.features)
+    ]
 
 
-def _incidence(grouping: Grouping, feature: int, level: np.ndarray, size: int) -> sparse.csr_array:
-    return _selecting(level, size, 1.0 if grouping.covariates is None else grouping.covariates[feature])
-
-
-def _fixed_incidence(problem: Problem, free: np.ndarray) -> list[sparse.csr_array]:
-    design, traits = problem.design, range(len(problem.families))
-    parts = [(t, sparse.csr_array(own.values.T)[own.cell]) for t, own in enumerate(design.columns.by_trait)]
-    for grouping in (factor.grouping for factor in design.factors):
-        parts += [(t, _incidence(grouping, k, grouping.cell, grouping.size)) for k, t in enumerate(grouping.predictors)]
-    rows = (sparse.hstack([own if t == trait else sparse.csr_array(own.shape) for t, own in parts]) for trait in traits)
-    return [sparse.csr_array(own @ sparse.diags_array(1.0 * free)) for own in rows]
+def _feature_incidence(grouping: Grouping, feature: int, levels: np.ndarray, level_count: int) -> sparse.csr_array:
+    covariate = 1.0 if grouping.covariates is None else grouping.covariates[feature]
+    return incidence_matrix(levels, level_count, covariate)

@@ -1,6 +1,6 @@
 """The joint mode of the effects and thresholds at given variances, by Newton's method. BLUP is one case."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -9,23 +9,39 @@ import jax
 import numpy as np
 
 from jaxgen.design.fixed.basis import typical_sizes
-from jaxgen.mme.equations.matrix_free import Expansion, MixedModelEquations, Vector
+from jaxgen.design.fixed.effects import FixedEffects
+from jaxgen.linalg.conjugate_gradients import IterativeSolution
+from jaxgen.mme.equations.matrix_free import Expansion, Linearisation, MixedModelEquations
+from jaxgen.mme.equations.unknowns import EquationLayout, Vector
+from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
-from jaxgen.problem.problem import Problem
 from jaxgen.runtime import devices, transfer
 
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4}
+"""The relative residual to which the equations are solved."""
 
-_MOST_STEPS, _MOST_HALVINGS = 100, 30
+_MOST_STEPS = 100
+_MOST_HALVINGS = 30
+_ROUNDING_ALLOWANCE = 100  # times the tolerance: a true gradient is rounded more than the iterations' residual
 _NEARLY_FLAT = 1e-8  # the precision of a latent trait's fixed effects: it only keeps a class with extreme scores finite
-_INEXACT = 1e-3  # the tolerance of a step that another will follow
-_ROUGH, _BEYOND_CACHE = 2e-5, 300_000  # that of a step in float32, which serves beyond so many levels
-_MOST_LANES, _UNKNOWNS_AT_ONCE = 64, 1e8  # of the right sides that an accelerator solves side by side
+_INEXACT_TOLERANCE = 1e-3  # of a step that another will follow
+
+# Gaussian models with more levels than a cache holds take their steps in float32, each to this tolerance.
+_MOST_LEVELS_IN_CACHE = 300_000
+_FLOAT32_TOLERANCE = 2e-5
+
+# These limit the right sides that an accelerator solves side by side.
+_MOST_LANES = 64
+_MOST_UNKNOWNS_AT_ONCE = 1e8
 _CPU_LANES = 1  # four or eight are no faster there
 
 
 class JointMode(NamedTuple):
-    """On the host. `residual` is the length of the gradient, relative to that with no effects."""
+    """The mode and the expansion about it, on the host.
+
+    It took so many Newton `steps`, and so many `iterations` of conjugate gradients in all. `residual` is the length of
+    the gradient, relative to that with no effects.
+    """
 
     position: Position
     expansion: Expansion
@@ -37,90 +53,122 @@ class JointMode(NamedTuple):
 
 
 class ModeFinder:
-    """`directions` span the entries of the traits' shapes that belong to the mode."""
+    """Holds the equations on a device, and solves them there. `equations` is their copy on the host.
 
-    def __init__(self, problem: Problem, directions: np.ndarray, precision: str, device: Any) -> None:
-        design, free = problem.design, np.ones(problem.fixed.size, bool)
-        for factor in design.factors:
-            free[factor.place] = factor.free.ravel()
-        diagonals = tuple(term.precision.diagonal() for term in design.random)
-        self.host = MixedModelEquations(
-            design, directions, free, problem.fixed.typical, _nearly_flat(problem), diagonals
-        )
-        self._setting, self.tolerance = (precision, device), TOLERANCES[precision]
-        self._system, self._no_offset = transfer.put((self.host, 0 * design.response), *self._setting)
-        self.is_quadratic = all(family.is_gaussian for family in design.families)
-        levels = sum(map(len, self.host.diagonals))
-        self._is_large = self.is_quadratic and levels > _BEYOND_CACHE
-        affordable = np.clip(_UNKNOWNS_AT_ONCE / (problem.fixed.size + design.response.size + levels), 1, _MOST_LANES)
-        self._lanes = _CPU_LANES if device.platform == "cpu" else int(affordable)
-        self._size = 1.0  # of the longest gradient yet, in squared standard errors; a start may be at the mode already
+    The columns of `family_directions` span the changes in the families' parameters that belong to the mode.
+    """
 
-    def call(self, method: Any, *arguments: Any, lanes: int = 1) -> Any:
-        """One of the system's methods, on the device."""
-        precision, device = self._setting
-        cast = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else np.asarray(x, precision), arguments)
-        return devices.compiled(method, device.platform, lanes)(self._system, *cast)
+    def __init__(
+        self, design: Design, fixed: FixedEffects, family_directions: np.ndarray, precision: str, device: Any
+    ) -> None:
+        self.equations = _equations(design, fixed, family_directions)
+        self.layout = EquationLayout(fixed.size, design.random, family_directions.shape[1])
+        self.tolerance = TOLERANCES[precision]
+        self.is_gaussian = all(family.is_gaussian for family in design.families)
+
+        self._precision = precision
+        self._device = device
+        self._on_device, self._no_offset = transfer.put((self.equations, 0 * design.response), precision, device)
+
+        level_count = sum(term.precision.size for term in design.random)
+        self._steps_in_float32 = self.is_gaussian and level_count > _MOST_LEVELS_IN_CACHE
+        self._lanes = _affordable_lanes(fixed.size + design.response.size + level_count, device.platform)
+        # This is in squared standard errors. It outlasts a search, since the next may start at the mode already.
+        self._largest_gradient_square = 1.0
+
+    def call(self, method: Callable[..., Any], *arguments: Any, lanes: int = 1) -> Any:
+        """Run a method of `MixedModelEquations` on the device."""
+        cast = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else np.asarray(x, self._precision), arguments)
+        return devices.compiled(method, self._device.platform, lanes)(self._on_device, *cast)
 
     def expand(self, position: Position, offset: np.ndarray | None = None) -> Expansion:
-        return _on_host(
-            self.call(MixedModelEquations.survey, position, self._no_offset if offset is None else offset)[0]
-        )
+        """The expansion about a position, with any `offset` added to its linear predictors, on the host."""
+        return _on_host(self._linearise(position, offset).expansion)
 
-    def solve(self, mode: JointMode, rights: Iterable[Vector], tolerance: float) -> Iterator[tuple[Vector, Vector]]:
-        """Each right side with its solution. They are solved a few at a time, and the last few are filled up."""
-        rights = iter(rights)
-        while some := list(islice(rights, self._lanes)):
-            stacked = jax.tree.map(lambda *x: np.stack(x, axis=-1), *some, *some[-1:] * (self._lanes - len(some)))
-            arguments = mode.position, mode.expansion, stacked, tolerance
-            solved = _on_host(self.call(MixedModelEquations.solve_side_by_side, *arguments, lanes=self._lanes))
-            for lane, right in enumerate(some):
-                yield right, jax.tree.map(itemgetter((..., lane)), solved)
+    def _linearise(self, position: Position, offset: np.ndarray | None = None) -> Linearisation:
+        return self.call(MixedModelEquations.linearise, position, self._no_offset if offset is None else offset)
 
-    def find(self, position: Position) -> JointMode:
-        position, iterations = transfer.put(position, *self._setting), 0
-        expansion, log_density, gradient = self.call(MixedModelEquations.survey, position, self._no_offset)
+    def solve(
+        self, mode: JointMode, right_sides: Iterable[Vector], tolerance: float
+    ) -> Iterator[tuple[Vector, Vector]]:
+        """Each right side with its solution. They are read and solved a few at a time."""
+        right_sides = iter(right_sides)
+        while batch := list(islice(right_sides, self._lanes)):
+            padding = [batch[-1]] * (self._lanes - len(batch))
+            stacked = jax.tree.map(lambda *lanes: np.stack(lanes, axis=-1), *batch, *padding)
+            arguments = (mode.position, mode.expansion, stacked, tolerance)
+            solutions = _on_host(self.call(MixedModelEquations.solve_side_by_side, *arguments, lanes=self._lanes))
+            for lane, right_side in enumerate(batch):
+                yield right_side, jax.tree.map(itemgetter((..., lane)), solutions)
+
+    def find(self, start: Position) -> JointMode:
+        """The mode at the start's variances."""
+        position = transfer.put(start, self._precision, self._device)
+        linearisation = self._linearise(position)
+        iterations = 0
         for steps in range(_MOST_STEPS + 1):  # noqa: B007
-            enough = self.tolerance**2 * self._size
-            relative = _INEXACT if not self.is_quadratic else _ROUGH if self._is_large else self.tolerance / 2
-            solved = self.call(
-                MixedModelEquations.solve_roughly if self._is_large else MixedModelEquations.solve,
-                position,
-                expansion,
-                gradient,
-                relative,
-                enough,
-            )
-            self._size, iterations = max(self._size, float(solved.size)), iterations + int(solved.iterations)
-            if not solved.iterations or (found := self._searched(position, solved.vector, log_density)) is None:
+            newton = self._newton_step(position, linearisation)
+            gradient_square = float(newton.right_side_square)
+            self._largest_gradient_square = max(self._largest_gradient_square, gradient_square)
+            iterations += int(newton.iterations)
+            if not newton.iterations:
                 break
-            position, (expansion, log_density, gradient) = found
-        residual = (float(solved.size) / self._size) ** 0.5
-        converged = residual <= 100 * self.tolerance  # a true gradient is rounded more than the iterations' own
+            improved = self._line_search(position, newton.solution, linearisation.log_density)
+            if improved is None:
+                break
+            position, linearisation = improved
+
+        residual = (gradient_square / self._largest_gradient_square) ** 0.5
         return JointMode(
-            _on_host(position), _on_host(expansion), float(log_density), steps, iterations, residual, converged
+            position=_on_host(position),
+            expansion=_on_host(linearisation.expansion),
+            log_density=float(linearisation.log_density),
+            steps=steps,
+            iterations=iterations,
+            residual=residual,
+            converged=residual <= _ROUNDING_ALLOWANCE * self.tolerance,
         )
 
-    def _searched(self, position: Position, step: Vector, log_density: Any) -> tuple[Position, Any] | None:
-        """The longest of a step's halvings that loses no more than rounding would."""
-        slack = self.tolerance * 1e-2 * (1 + abs(float(log_density)))
+    def _newton_step(self, position: Position, linearisation: Linearisation) -> IterativeSolution:
+        """C⁻¹ times the gradient. It takes no iterations if the gradient is negligible."""
+        expansion, _, gradient = linearisation
+        negligible_square = self.tolerance**2 * self._largest_gradient_square
+        if self._steps_in_float32:
+            solve_in_float32 = MixedModelEquations.solve_in_float32
+            return self.call(solve_in_float32, position, expansion, gradient, _FLOAT32_TOLERANCE, negligible_square)
+        tolerance = self.tolerance / 2 if self.is_gaussian else _INEXACT_TOLERANCE
+        return self.call(MixedModelEquations.solve, position, expansion, gradient, tolerance, negligible_square)
+
+    def _line_search(self, position: Position, step: Vector, log_density: Any) -> tuple[Position, Linearisation] | None:
+        """Take the longest of a step's halvings that loses no more density than rounding would, if there is one."""
+        rounding = self.tolerance * 1e-2 * (1 + abs(float(log_density)))
         for halvings in range(_MOST_HALVINGS):
             moved = self.call(MixedModelEquations.moved, position, step, 0.5**halvings)
-            survey = self.call(MixedModelEquations.survey, moved, self._no_offset)
-            if survey[1] >= log_density - slack:
-                return moved, survey
+            linearisation = self._linearise(moved)
+            if linearisation.log_density >= log_density - rounding:
+                return moved, linearisation
         return None
 
 
-def _nearly_flat(problem: Problem) -> np.ndarray:
-    """The prior precision of each fixed effect."""
-    fixed = problem.fixed
-    precision = np.zeros(fixed.size)
+def _equations(design: Design, fixed: FixedEffects, family_directions: np.ndarray) -> MixedModelEquations:
+    is_free = np.ones(fixed.size, bool)
+    for factor in design.factors:
+        is_free[factor.place] = factor.free.ravel()
+
+    prior_precision = np.zeros(fixed.size)
     for trait in fixed.with_priors:
-        precision[fixed.places[trait]] = _NEARLY_FLAT
-        precision[fixed.dense_columns(trait)] *= typical_sizes(fixed.bases[trait].columns) ** 2
-    return precision
+        prior_precision[fixed.places[trait]] = _NEARLY_FLAT
+        prior_precision[fixed.dense_columns(trait)] *= typical_sizes(fixed.bases[trait].columns) ** 2
+
+    diagonals = tuple(term.precision.diagonal() for term in design.random)
+    return MixedModelEquations(design, family_directions, is_free, fixed.typical, prior_precision, diagonals)
+
+
+def _affordable_lanes(unknowns_per_lane: int, platform: str) -> int:
+    if platform == "cpu":
+        return _CPU_LANES
+    return int(np.clip(_MOST_UNKNOWNS_AT_ONCE / unknowns_per_lane, 1, _MOST_LANES))
 
 
 def _on_host(tree: Any) -> Any:
-    return jax.tree.map(lambda x: np.asarray(x, float), tree)
+    return jax.tree.map(lambda array: np.asarray(array, float), tree)

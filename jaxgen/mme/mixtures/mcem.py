@@ -1,6 +1,6 @@
 """Monte Carlo EM for mixtures (Gianola et al. 2004).
 
-The E-step is the sampler's own cycle over the effects and components, in every chain, at one value of the parameters.
+The E-step is the sampler's cycle over the effects and components, in every chain, at one value of the parameters.
 The M-step maximises the chains' mean log density: over each covariance matrix given its effects, and then, by a Newton
 step, over all parameters given the standardised effects. The second keeps EM from crawling.
 """
@@ -21,132 +21,162 @@ from jaxgen.mcmc.mixtures.search import ModeSearch
 from jaxgen.mcmc.plan.cycle import plan_effects
 from jaxgen.mcmc.schedule import STRIDE
 from jaxgen.mcmc.summaries.estimates import Estimates
-from jaxgen.mme.variances.coordinates import Coordinates, Values, parameter_keys
-from jaxgen.mme.variances.laplace import placed
+from jaxgen.mme.variances.coordinates import Coordinates, parameter_keys
+from jaxgen.mme.variances.values import VarianceParameters
 from jaxgen.model.covariances.priors import Conjugate
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
 from jaxgen.problem.problem import Problem
 from jaxgen.runtime import devices, transfer
 
-_FIRST_WINDOW, _MOST_ITERATIONS = 50, 6400
-_ESS = 25  # of the iterates, which vary a third as much as the estimates' standard errors
-_SURVEYED = 4  # chains
-_RADIUS, _NUDGE = 0.2, 1e-2
+_FIRST_WINDOW = 50
+_MOST_ITERATIONS = 6400
+_LEAST_ESS = 25  # of the iterates, which vary a third as much as the estimates' standard errors
+_CONSTANT_RANGE = 1e-9  # iterates that vary no more are those of a known parameter
+_SURVEYED_CHAINS = 4
+
+_LONGEST_STEP = 0.2
+_MOST_HALVINGS = 60
+_DIFFERENCE_STEP = 1e-2
+_EARLY_REFRESHES = (1, 2, 4, 8, 16)  # the information is found anew at these iterations, and at every `_FIRST_WINDOW`
 
 
-class Averaged(NamedTuple):
-    """The mean of the last window's iterates, and the moments of the effects over it."""
+class MonteCarloEstimate(NamedTuple):
+    """The mean of the last window's iterates, and the `estimates` of the effects over that window."""
 
-    values: Values
+    parameters: VarianceParameters
     estimates: Estimates
     iterations: int
     converged: bool
 
 
-def values_of(position: Position) -> Values:
-    roots, shapes, *_ = jax.tree.map(lambda x: np.asarray(x, float), position.dispersion)
-    return Values([root @ root.T for root in roots], shapes)
-
-
 class MonteCarloEM:
-    """All chains start at the parameters of the first of their `positions`."""
+    """One climb of the likelihood. All chains start at the parameters of the first of their `positions`."""
 
     def __init__(self, problem: Problem, positions: list[Position], precision: str, device: Any) -> None:
-        start = values_of(positions[0])
-        self._problem, self._setting = problem, (precision, device)
+        self._problem = problem
+        self._precision = precision
+        self._device = device
         placement = place(problem, precision, [device])
         self._chains = Chains([problem], placement, [plan_sampler(problem, placement, plan_effects)])
         self._design = transfer.put(problem.design, precision, device)
-        self._coordinates = Coordinates.about(problem, start, parameter_keys(problem))
-        self._point, self._inverse = np.zeros(self._coordinates.size), np.zeros(0)
-        self._gradient = jax.jit(
-            jax.grad(self._log_likelihood), compiler_options=devices.compiler_options(device.platform)
-        )
+
+        start = VarianceParameters.of(positions[0].dispersion)
+        families = problem.families
+        self._coordinates = Coordinates.about(start, problem.parameters.matrices, families, parameter_keys(families))
+        self._point = np.zeros(self._coordinates.size)
+        self._inverse_information = np.zeros(0)
+        options = devices.compiler_options(device.platform)
+        self._gradient = jax.jit(jax.grad(self._log_likelihood), compiler_options=options)
+
         self._chains.compile()
-        self._chains.positions = [placed(position, start) for position in positions]
+        self._chains.positions = [start.put_into(position) for position in positions]
 
     def survey(self, trait: int) -> ModeSearch:
-        """Of the residuals that the chains now leave."""
-        positions = self._chains.positions[:_SURVEYED]
+        """Search for the modes of a mixture in the residuals that the chains now leave."""
+        positions = self._chains.positions[:_SURVEYED_CHAINS]
         return ModeSearch(self._problem, trait, positions, self._chains.residuals(positions, trait))
 
-    def _log_likelihood(self, point: Array, position: Position, design: Design) -> Array:
-        return -0.5 * design.deviance(design.errors(placed(position, self._coordinates.values(point))))
+    def run(self, show: Callable[[int], None], gives_up: Callable[[], bool] = never) -> MonteCarloEstimate:
+        """The iterations double until those of the last half have settled."""
+        done = 0
+        window = _FIRST_WINDOW
+        while True:
+            iterates = self._run_window(done, window, show)
+            is_first_window = done == 0
+            done += window
+            has_settled = _have_settled(iterates) and not is_first_window
+            if has_settled or 2 * done > _MOST_ITERATIONS or gives_up():
+                mean = jax.tree.map(lambda *values: np.mean(values, axis=0), *iterates)
+                return MonteCarloEstimate(mean, self._chains.estimates(), done, has_settled)
+            window = done
 
-    def _score(self, point: np.ndarray, positions: list[Position]) -> np.ndarray:
-        cast = jnp.asarray(point, self._setting[0])
-        return np.mean([self._gradient(cast, position, self._design) for position in positions], axis=0, dtype=float)
+    def _run_window(self, done: int, window: int, show: Callable[[int], None]) -> list[VarianceParameters]:
+        """So many more iterates. The effects' moments are summed afresh over them, in two batches."""
+        self._chains.forget_moments()
+        iterates = []
+        for iteration in range(done, done + window):
+            self._expectation_step()
+            self._maximisation_step(refresh=iteration % _FIRST_WINDOW == 0 or iteration in _EARLY_REFRESHES)
+            iterates.append(self._coordinates.parameters(self._point))
+            if len(iterates) % (window // 2) == 0:
+                self._chains.end_batch()
+            show(iteration + 1)
+        return iterates
 
-    def _given_effects(self, positions: list[Position]) -> list[Position]:
-        """Each matrix without constraints becomes its effects' mean square."""
-        values = self._coordinates.values(self._point)
-        for at, term in enumerate(self._problem.design.random):
-            precision = term.precision
-            if isinstance(term.prior, Conjugate):
-                effects = [own.random[at].root @ own.random[at].standardised for own in positions]
-                values.covariances[at] = (
-                    np.mean([precision.times_on_host(u) @ u.T for u in effects], axis=0) / precision.size
-                )
-                inverse = np.linalg.inv(np.linalg.cholesky(values.covariances[at]))
-                pairs = zip(positions, effects, strict=True)
-                positions = [
-                    own.with_effects(at, own.random[at]._replace(standardised=inverse @ u)) for own, u in pairs
-                ]
-        self._point = self._coordinates.point(values)
-        return positions
+    def _expectation_step(self) -> None:
+        for _ in self._chains.advance(STRIDE):
+            pass
 
-    def _maximise(self, refresh: bool) -> None:
-        positions = self._given_effects(self._chains.positions)
-        moved = transfer.put(positions, *self._setting)
+    def _maximisation_step(self, refresh: bool) -> None:
+        """With `refresh`, the information that scales Newton's step is found anew."""
+        positions = self._maximise_given_effects(self._chains.positions)
+        on_device = transfer.put(positions, self._precision, self._device)
         if refresh:
-            nudges = _NUDGE * np.eye(len(self._point))
-            bends = np.array(
-                [
-                    self._score(self._point - own, moved[:1]) - self._score(self._point + own, moved[:1])
-                    for own in nudges
-                ]
-            )
-            sizes, axes = np.linalg.eigh(np.nan_to_num(bends + bends.T) / (4 * _NUDGE))
-            self._inverse = axes / np.maximum(abs(sizes), 1) @ axes.T
-        step = self._inverse @ self._score(self._point, moved)
+            self._inverse_information = self._invert_information(on_device[0])
+        step = self._inverse_information @ self._mean_score(self._point, on_device)
         if not np.isfinite(step).all():
             raise SamplingError("Monte Carlo EM reached a value that is not finite. Fit fewer components, or use MCMC.")
-        step *= min(1, _RADIUS / np.linalg.norm(step))
-        self._point = next(
-            self._point + own for own in step * 0.5 ** np.arange(60)[:, None] if self._is_valid(self._point + own)
-        )
-        self._chains.positions = [placed(own, self._coordinates.values(self._point)) for own in positions]
+
+        step *= min(1, _LONGEST_STEP / np.linalg.norm(step))
+        candidates = (self._point + step * 0.5**halvings for halvings in range(_MOST_HALVINGS))
+        self._point = next(filter(self._is_valid, candidates))
+        parameters = self._coordinates.parameters(self._point)
+        self._chains.positions = [parameters.put_into(position) for position in positions]
+
+    def _maximise_given_effects(self, positions: list[Position]) -> list[Position]:
+        """Set each matrix without constraints to its effects' mean square, and standardise the effects by it."""
+        parameters = self._coordinates.parameters(self._point)
+        positions = list(positions)
+        for term_index, term in enumerate(self._problem.design.random):
+            if not isinstance(term.prior, Conjugate):
+                continue
+            by_chain = [position.random[term_index] for position in positions]
+            values = [effects.root @ effects.standardised for effects in by_chain]
+            sums_of_squares = [term.precision.times_on_host(u) @ u.T for u in values]
+            covariance = np.mean(sums_of_squares, axis=0) / term.precision.size
+            parameters.covariances[term_index] = covariance
+
+            inverse_root = np.linalg.inv(np.linalg.cholesky(covariance))
+            for chain, u in enumerate(values):
+                restandardised = by_chain[chain]._replace(standardised=inverse_root @ u)
+                positions[chain] = positions[chain].with_effects(term_index, restandardised)
+        self._point = self._coordinates.point(parameters)
+        return positions
+
+    def _log_likelihood(self, point: Array, position: Position, design: Design) -> Array:
+        """The records' log likelihood at a point, given a position's standardised effects."""
+        return -0.5 * design.deviance(design.errors(self._coordinates.parameters(point).put_into(position)))
+
+    def _mean_score(self, point: np.ndarray, positions: list[Position]) -> np.ndarray:
+        cast_point = jnp.asarray(point, self._precision)
+        scores = [self._gradient(cast_point, position, self._design) for position in positions]
+        return np.mean(scores, axis=0, dtype=float)
+
+    def _invert_information(self, position: Position) -> np.ndarray:
+        """The inverse of one chain's information, from differences of its score. No eigenvalue counts as below 1."""
+        differences = np.zeros((len(self._point), len(self._point)))
+        for coordinate, step in enumerate(_DIFFERENCE_STEP * np.eye(len(self._point))):
+            behind = self._mean_score(self._point - step, [position])
+            ahead = self._mean_score(self._point + step, [position])
+            differences[coordinate] = behind - ahead
+        information = np.nan_to_num(differences + differences.T) / (4 * _DIFFERENCE_STEP)
+        eigenvalues, axes = np.linalg.eigh(information)
+        return axes / np.maximum(abs(eigenvalues), 1) @ axes.T
 
     def _is_valid(self, point: np.ndarray) -> bool:
-        """Components keep their order."""
+        """Whether the matrices are positive definite, and a mixture's components keep their order."""
         with np.errstate(invalid="ignore"):
-            covariances, shapes = self._coordinates.values(point)
-        by_trait = zip(self._problem.families, shapes, strict=True)
-        is_proper = all(np.isfinite(own).all() and np.linalg.eigvalsh(own)[0] > 0 for own in covariances)
-        return is_proper and all(family.parameters.are_valid(values) for family, values in by_trait)
+            covariances, family_parameters = self._coordinates.parameters(point)
+        if not all(np.isfinite(matrix).all() and np.linalg.eigvalsh(matrix)[0] > 0 for matrix in covariances):
+            return False
+        by_trait = zip(self._problem.families, family_parameters, strict=True)
+        return all(family.parameters.are_valid(values) for family, values in by_trait)
 
-    def run(self, show: Callable[[int], None], gives_up: Callable[[], bool] = never) -> Averaged:
-        """The iterations double until those of the last half have settled."""
-        done, window = 0, _FIRST_WINDOW
-        while True:
-            self._chains.forget_moments()
-            iterates = []
-            for turn in range(window):
-                for _ in self._chains.advance(STRIDE):
-                    pass
-                self._maximise(refresh=turn % _FIRST_WINDOW == 0 or done + turn in (1, 2, 4, 8, 16))
-                iterates.append(self._coordinates.values(self._point))
-                if (turn + 1) % (window // 2) == 0:
-                    self._chains.end_batch()
-                show(done + turn + 1)
-            done = done + window
-            trace = np.array([np.concatenate(list(map(np.ravel, jax.tree.leaves(own)))) for own in iterates])
-            settled = (
-                bool(np.nanmin(diagnose(trace.T[np.ptp(trace, axis=0) > 1e-9, None]).ess_bulk) >= _ESS)
-                and done > window
-            )
-            if settled or 2 * done > _MOST_ITERATIONS or gives_up():
-                mean = jax.tree.map(lambda *values: np.mean(values, axis=0), *iterates)
-                return Averaged(mean, self._chains.estimates(), done, settled)
-            window = done
+
+def _have_settled(iterates: list[VarianceParameters]) -> bool:
+    """Whether every parameter that varies has a large enough effective sample."""
+    trace = np.array([np.concatenate(jax.tree.leaves(iterate), axis=None) for iterate in iterates])
+    varies = np.ptp(trace, axis=0) > _CONSTANT_RANGE
+    as_one_chain = trace.T[varies, None]
+    return bool(np.nanmin(diagnose(as_one_chain).ess_bulk) >= _LEAST_ESS)

@@ -1,166 +1,138 @@
-"""The variances and other parameters that are estimated, as a vector in which every boundary is an ordinary point.
+"""The variances and families' parameters that are estimated, as one vector θ without constraints."""
 
-A standard deviation may take either sign, and a correlation is a sine. So a maximum on the boundary is found by
-Newton's method as fast as any other. Decoding takes NumPy's or JAX's arrays.
-"""
-
+from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import Self
 
-import jax
 import numpy as np
+from jaxtyping import Bool
+from scipy import linalg
 
+from jaxgen.design.covariances.matrix import CovarianceMatrix
+from jaxgen.design.families import LabelledFamily
 from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.forms import Form, library
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.mme.variances.encodings import MatrixEncoding, encoding_of
+from jaxgen.mme.variances.values import VarianceParameters, family_entries, with_family_entries
+from jaxgen.model.covariances.forms import library
 from jaxgen.parameters.values import ParameterValues
-from jaxgen.problem.given_values import FLOOR
-from jaxgen.problem.problem import Problem
 
 
-class Values(NamedTuple):
-    """Each matrix, the residual's last, and each trait's shape, in the sampler's units."""
-
-    covariances: list[Data]
-    family_parameters: list[ParameterValues]
-
-    @property
-    def roots(self) -> list[Data]:
-        return [library(own).linalg.cholesky(own) for own in self.covariances]
-
-
-@dataclass(frozen=True)
-class Triangle:
-    """Any covariance matrix, by the entries of the lower root of its components in some order."""
-
-    order: tuple[int, ...]
-
-    def encode(self, covariance: np.ndarray) -> np.ndarray:
-        return np.linalg.cholesky(covariance[np.ix_(self.order, self.order)])[np.tril_indices(len(self.order))]
-
-    def decode(self, entries: Data) -> Data:
-        places = np.zeros((len(self.order),) * 2, int)
-        places[np.tril_indices(len(places))] = np.arange(len(entries))
-        root = (entries[places] * np.tri(len(places)))[np.argsort(self.order)]
-        return root @ root.T + FLOOR * np.eye(len(root))
-
-
-@dataclass(frozen=True)
-class Formed:
-    """A structured matrix, by its standard deviations, the arcsines of its correlations, and its λs."""
-
-    form: Form
-
-    def encode(self, covariance: np.ndarray) -> np.ndarray:
-        log_deviations, stretched, slopes = self.form.split(self.form.coordinates(covariance))
-        return np.concatenate([np.exp(log_deviations), np.arcsin(np.tanh(stretched)), slopes])
-
-    def decode(self, entries: Data) -> Data:
-        xp, (deviations, angles, slopes) = library(entries), self.form.split(entries)
-        stretched = xp.arctanh(xp.sin(angles) * (1 - 1e-6))
-        return self.form.covariance(xp.concatenate([xp.log(deviations**2 + FLOOR) / 2, stretched, slopes]))
-
-
-def parameter_keys(problem: Problem) -> tuple[str, ...]:
+def parameter_keys(families: list[LabelledFamily]) -> tuple[str, ...]:
     """The keys of all the families' sets of parameters."""
-    return tuple(dict.fromkeys(key for labelled in problem.families for key in labelled.parameters.sets))
+    return tuple(dict.fromkeys(key for family in families for key in family.parameters.sets))
 
 
-def shape_directions(problem: Problem, fields: tuple[str, ...]) -> np.ndarray:
-    """A basis of the changes in these fields of all shapes, flattened, that leave what is known as it is."""
-    return _diagonally([labelled.parameters.free_directions(fields) for labelled in problem.families])
-
-
-def _diagonally(blocks: list[np.ndarray]) -> np.ndarray:
-    joined = np.zeros(np.sum([block.shape for block in blocks], axis=0))
-    for block, (row, column) in zip(blocks, np.cumsum([(0, 0), *(own.shape for own in blocks)], axis=0), strict=False):
-        joined[row : row + block.shape[0], column : column + block.shape[1]] = block
-    return joined
+def family_directions(families: list[LabelledFamily], keys: tuple[str, ...]) -> np.ndarray:
+    """Columns that span the changes in the `family_entries` under these keys that leave what is known as it is."""
+    return linalg.block_diag(*(family.parameters.free_directions(keys) for family in families))
 
 
 @dataclass(frozen=True)
 class Coordinates:
-    """A point θ stands for the entries `origin` + `basis` θ: those of each matrix's part, and then the shapes'."""
+    """A point θ stands for the entries `origin` + `basis` θ.
 
-    parts: list[Triangle | Formed]
+    The entries are those of each matrix in its encoding, and then the families' parameters. `at_origin` holds the
+    values from which the origin was made.
+    """
+
+    encodings: list[MatrixEncoding]
     origin: np.ndarray
     basis: np.ndarray
-    template: Values
+    at_origin: VarianceParameters
 
     @classmethod
-    def about(cls, problem: Problem, values: Values, fields: tuple[str, ...]) -> Self:
-        """For every matrix that is not known, and these fields of the shapes. θ = 0 stands for the `values`."""
-        matrices = problem.parameters.matrices
-        parts = list[Triangle | Formed]()
-        columns = dict[object, dict[int, float]]()
-        start = 0
-        for matrix, covariance in zip(matrices, values.covariances, strict=True):
-            prior, own = matrix.prior, matrix.components
-            parts.append(Formed(prior.form) if isinstance(prior, Structured) else Triangle(tuple(range(len(own)))))
-            size = len(parts[-1].encode(covariance))
-            free = prior.form.free if isinstance(prior, Structured) else range(size * (prior is not None))
-            shared = (
-                dict(zip(prior.form.shared, prior.form.paths, strict=False)) if isinstance(prior, Structured) else {}
-            )
-            for at in free:
-                cause, effect = (own[k] for k in shared.get(at, (0, 0)))
-                key = (cause.trait, effect.trait) if at in shared else start + at
-                columns.setdefault(key, {})[start + at] = cause.unit / effect.unit
-            start += size
-        basis = np.zeros((start, len(columns)))
-        for column, weights in zip(basis.T, columns.values(), strict=True):
-            column[list(weights)] = np.array(list(weights.values())) / max(weights.values())
-        return cls(parts, _encoded(parts, values), _diagonally([basis, shape_directions(problem, fields)]), values)
+    def about(
+        cls,
+        parameters: VarianceParameters,
+        matrices: list[CovarianceMatrix],
+        families: list[LabelledFamily],
+        family_keys: tuple[str, ...],
+    ) -> Self:
+        """Coordinates for all that is unknown in the matrices and under these keys, with θ = 0 at the `parameters`."""
+        encodings = [encoding_of(matrix) for matrix in matrices]
+        basis = linalg.block_diag(_matrix_directions(matrices, encodings), family_directions(families, family_keys))
+        return cls(encodings, _entries(encodings, parameters), basis, parameters)
 
     @property
     def size(self) -> int:
         return self.basis.shape[1]
 
     @property
-    def _ends(self) -> list[int]:
-        pairs = zip(self.parts, self.template.covariances, strict=True)
-        sizes = (len(p.form.values) if isinstance(p, Formed) else len(own) * (len(own) + 1) // 2 for p, own in pairs)
-        return list(accumulate(sizes))
+    def _matrix_ends(self) -> list[int]:
+        return list(accumulate(encoding.size for encoding in self.encodings))
 
-    def moves(self, matrix: int) -> np.ndarray:
-        """Which coordinates change this matrix. The one after the last stands for the shapes."""
-        return np.split(self.basis, self._ends)[matrix].astype(bool).sum(axis=0) > 0
+    def change_matrix(self, matrix: int) -> Bool[np.ndarray, " coordinate"]:
+        """Which coordinates change this covariance matrix."""
+        return np.count_nonzero(np.split(self.basis, self._matrix_ends)[matrix], axis=0) > 0
 
-    def values(self, point: Data) -> Values:
-        xp, (leaves, layout) = library(point), jax.tree.flatten(self.template.family_parameters)
-        *entries, rest = xp.split(self.origin + self.basis @ point, self._ends)
-        shapes = jax.tree.unflatten(layout, xp.split(rest, np.cumsum([len(leaf) for leaf in leaves])[:-1]))
-        return Values([part.decode(own) for part, own in zip(self.parts, entries, strict=True)], shapes)
+    @property
+    def change_residuals(self) -> Bool[np.ndarray, " coordinate"]:
+        return self.change_matrix(len(self.encodings) - 1)
 
-    def point(self, values: Values) -> np.ndarray:
-        return np.linalg.lstsq(self.basis, _encoded(self.parts, values) - self.origin)[0]
+    @property
+    def change_families(self) -> Bool[np.ndarray, " coordinate"]:
+        return np.count_nonzero(self.basis[self._matrix_ends[-1] :], axis=0) > 0
 
-    def moved(self, point: np.ndarray, shapes: list[ParameterValues]) -> Self:
-        """With the origin at this point, and at these shapes."""
-        origin = np.concatenate([(self.origin + self.basis @ point)[: self._ends[-1]], *jax.tree.leaves(shapes)])
-        return replace(self, origin=origin, template=Values(self.values(point).covariances, shapes))
+    def parameters(self, point: Data) -> VarianceParameters:
+        """The values that a point stands for. It may be NumPy's array or JAX's."""
+        *by_matrix, of_families = library(point).split(self.origin + self.basis @ point, self._matrix_ends)
+        family_parameters = with_family_entries(self.at_origin.family_parameters, of_families)
+        covariances = [encoding.decode(entries) for encoding, entries in zip(self.encodings, by_matrix, strict=True)]
+        return VarianceParameters(covariances, family_parameters)
+
+    def point(self, parameters: VarianceParameters) -> np.ndarray:
+        """The point that comes nearest to these values."""
+        return np.linalg.lstsq(self.basis, _entries(self.encodings, parameters) - self.origin)[0]
+
+    def centred_on(self, point: np.ndarray, family_parameters: list[ParameterValues]) -> Self:
+        """The same coordinates, with their origin at this point's matrices and at these families' parameters."""
+        of_matrices = (self.origin + self.basis @ point)[: self._matrix_ends[-1]]
+        origin = np.concatenate([of_matrices, family_entries(family_parameters)])
+        at_origin = VarianceParameters(self.parameters(point).covariances, family_parameters)
+        return replace(self, origin=origin, at_origin=at_origin)
 
     def without(self, matrix: int, components: tuple[int, ...]) -> Self | None:
-        """With one component's variance and covariances at 0, or two components' covariance. None if it is not free."""
-        part, values, size = self.parts[matrix], self.template, len(self.template.covariances[matrix])
-        if isinstance(part, Triangle):
-            others = tuple(k for k in range(size) if k not in components)
-            part = Triangle((*components, *others) if len(components) > 1 else (*others, *components))
-            count = size * (size + 1) // 2
-            zeros = [1] if len(components) > 1 else list(range(count - size, count))
-        else:
-            links = enumerate((*part.form.pairs, *part.form.paths), size)
-            zeros = [*components[: len(components) == 1], *(at for at, link in links if set(components) <= set(link))]
-        parts = [*self.parts[:matrix], part, *self.parts[matrix + 1 :]]
-        places = [0, *self._ends][matrix] + np.array(zeros, int)
-        origin, dropped = _encoded(parts, values), self.basis[places].any(axis=0)
-        if not zeros or dropped.sum() < len(zeros) or np.count_nonzero(self.basis[:, dropped]) > len(zeros):
+        """Coordinates in which one component's variance and covariances are 0, or the covariance of two components.
+
+        There are none if some of that is known or absent, or is shared with another matrix.
+        """
+        encodings = list(self.encodings)
+        encodings[matrix], zeros = encodings[matrix].nullifying(components)
+        matrix_start = [0, *self._matrix_ends][matrix]
+        zero_entries = matrix_start + np.array(zeros, int)
+        origin = _entries(encodings, self.at_origin)
+        origin[zero_entries] = 0
+
+        is_dropped = self.basis[zero_entries].any(axis=0)
+        are_all_free = is_dropped.sum() >= len(zeros)
+        would_drop_others = np.count_nonzero(self.basis[:, is_dropped]) > len(zeros)
+        if not zeros or not are_all_free or would_drop_others:
             return None
-        origin[places] = 0
-        return replace(self, parts=parts, origin=origin, basis=self.basis[:, ~dropped])
+        return replace(self, encodings=encodings, origin=origin, basis=self.basis[:, ~is_dropped])
 
 
-def _encoded(parts: list[Triangle | Formed], values: Values) -> np.ndarray:
-    matrices = (part.encode(own) for part, own in zip(parts, values.covariances, strict=True))
-    return np.concatenate([*matrices, *jax.tree.leaves(values.family_parameters)])
+def _matrix_directions(matrices: list[CovarianceMatrix], encodings: list[MatrixEncoding]) -> np.ndarray:
+    """A column for each free entry of the matrices. A λ that several share has one, in the units of each."""
+    columns: dict[Hashable, dict[int, float]] = defaultdict(dict)  # each holds its weights, by entry
+    start = 0
+    for matrix, encoding in zip(matrices, encodings, strict=True):
+        for entry in encoding.free_entries:
+            if entry in encoding.shared_paths:
+                cause, effect = (matrix.components[index] for index in encoding.shared_paths[entry])
+                columns[cause.trait, effect.trait][start + entry] = cause.unit / effect.unit
+            else:
+                columns[start + entry][start + entry] = 1.0
+        start += encoding.size
+
+    directions = np.zeros((start, len(columns)))
+    for column, weights in zip(directions.T, columns.values(), strict=True):
+        column[list(weights)] = np.array(list(weights.values())) / max(weights.values())
+    return directions
+
+
+def _entries(encodings: list[MatrixEncoding], parameters: VarianceParameters) -> np.ndarray:
+    by_matrix = zip(encodings, parameters.covariances, strict=True)
+    of_matrices = [encoding.encode(covariance) for encoding, covariance in by_matrix]
+    return np.concatenate([*of_matrices, family_entries(parameters.family_parameters)])

@@ -1,6 +1,6 @@
 """The variances of an earlier run, as the values at which to solve."""
 
-from jaxgen.mme.variances.coordinates import Values
+from jaxgen.mme.variances.values import VarianceParameters
 from jaxgen.parameters.given import GivenValues
 from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.problem.given_values import dispersion_from
@@ -8,14 +8,14 @@ from jaxgen.problem.problem import Problem
 from jaxgen.problem.reuse.estimates import carried_over
 
 
-def earlier_values(problem: Problem, start: Values, run: EarlierRun) -> Values:
-    """What the model leaves unknown, from a run's point estimates. Its thresholds belong to the mode."""
+def earlier_parameters(problem: Problem, start: VarianceParameters, run: EarlierRun) -> VarianceParameters:
+    """What the model leaves unknown, from a run's point estimates.
+
+    Thresholds belong to the mode and are solved for anew, so they keep their values from the `start`.
+    """
     estimates = carried_over(problem, run) | problem.parameters.known
-    for labelled, shape in zip(problem.families, start.family_parameters, strict=True):
-        estimates |= {
-            name: float(value)
-            for name, value in labelled.parameters.named(shape).items()
-            if name.startswith("threshold[")
-        }
-    found = dispersion_from(problem, GivenValues(estimates, run.source, strict=True))
-    return Values([root @ root.T for root in found.roots], found.family_parameters)
+    for family, parameters in zip(problem.families, start.family_parameters, strict=True):
+        for name, value in family.parameters.named(parameters).items():
+            if name.startswith("threshold["):
+                estimates[name] = float(value)
+    return VarianceParameters.of(dispersion_from(problem, GivenValues(estimates, run.source, strict=True)))

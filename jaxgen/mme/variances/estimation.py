@@ -1,30 +1,37 @@
-"""Estimating variances: the maximum of Laplace's likelihood, or the fixed point of the approximate EM algorithm."""
+"""Estimating variances: the maximum of the marginal likelihood, or the fixed point of the approximate EM algorithm."""
+
+from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from scipy import optimize
 
-from jaxgen.mme.variances.coordinates import Coordinates, Values
-from jaxgen.mme.variances.laplace import NUDGE, Laplace, placed
+from jaxgen.mme.variances.coordinates import Coordinates
+from jaxgen.mme.variances.derivatives import CENTRAL_STEP, LikelihoodDerivatives, MatrixSlopes
+from jaxgen.mme.variances.laplace import Laplace, MarginalLikelihood
 from jaxgen.model.position import Position
 
-# The squared distance to the maximum, in standard errors, at which a search ends, by whether the likelihood is exact.
-_DECREMENT = {True: 1e-9, False: 1e-4}
-_RADIUS, _MOST_ITERATIONS = 0.3, 200
-_WIDE_NUDGE = 1e-3
+# A search ends at this squared distance from its goal, in standard errors.
+_TOLERANCE_IF_EXACT = 1e-9
+_TOLERANCE_IF_APPROXIMATE = 1e-4
+_ROUNDING_ALLOWANCE = 1e3  # times that tolerance, since rounding may stop a search a little short
 
-Evaluate = Callable[[Position], Laplace]
+_TRUST_RADIUS = 0.3
+_MOST_ITERATIONS = 200
+_MOST_HALVINGS = 10
+_GRADIENT_STEP = 1e-3  # for differences of the gradient
+
+LEAST_INFORMATION = 1e-6
+"""No direction is taken to have less, so that steps and standard errors stay finite."""
 
 
 class Estimate(NamedTuple):
-    """`coordinates` have their origin at the estimate, and `information` is in them."""
+    """Estimated variances. The `coordinates` have their origin at the estimate, and the `information` is in them."""
 
     coordinates: Coordinates
     laplace: Laplace
@@ -32,138 +39,196 @@ class Estimate(NamedTuple):
     evaluations: int
     converged: bool
 
+    def principal_errors(self, least_information: float) -> np.ndarray:
+        """Rows that step one standard error along each principal axis of the information."""
+        eigenvalues, axes = np.linalg.eigh(self.information)
+        return (axes / np.sqrt(np.maximum(eigenvalues, least_information))).T
 
-@dataclass(frozen=True)
+
+def maximum_likelihood(likelihood: MarginalLikelihood, coordinates: Coordinates, start: Position) -> Estimate:
+    """The maximum of the marginal likelihood, sought from the coordinates' origin. For Gaussian traits it is REML."""
+    search = _Search(likelihood, coordinates, start, holds_weights=False)
+    if not search.is_finished:
+        search.maximise()
+    return search.estimate()
+
+
+def em_fixed_point(likelihood: MarginalLikelihood, coordinates: Coordinates, start: Position) -> Estimate:
+    """The variances at which approximate EM would settle, found by Newton's method from the coordinates' origin."""
+    search = _Search(likelihood, coordinates, start, holds_weights=True)
+    if not search.is_finished:
+        search.find_zero_of_slopes()
+    return search.estimate()
+
+
 class _Trial:
-    """The likelihood at a point, with its slopes when they are asked for."""
+    """The likelihood at one point of a search. Its derivatives in the coordinates are found when they are asked for."""
 
-    search: "_Search"
-    point: np.ndarray
-    laplace: Laplace
+    def __init__(self, search: _Search, point: np.ndarray, laplace: Laplace) -> None:
+        self.point = point
+        self.laplace = laplace
+        self._search = search
+        self._coordinates = search.coordinates
+        self._derivatives = LikelihoodDerivatives(laplace, search.holds_weights)
+        self._units = np.eye(len(point))
 
-    def _covariances(self, step: np.ndarray) -> list[np.ndarray]:
-        return self.search.coordinates.values(self.point + NUDGE * step).covariances
+    def position_at(self, point: np.ndarray) -> Position:
+        """This trial's mode, at another point's parameters. Those that belong to the mode stay as they are."""
+        position = self.laplace.mode.position
+        there = self._coordinates.parameters(point)
+        here = self._coordinates.parameters(self.point)
+        family_parameters = jax.tree.map(
+            lambda at_mode, new, old: at_mode + new - old,
+            position.dispersion.family_parameters,
+            there.family_parameters,
+            here.family_parameters,
+        )
+        return there._replace(family_parameters=family_parameters).put_into(position)
+
+    def _covariances_beside(self, direction: np.ndarray) -> list[np.ndarray]:
+        return self._coordinates.parameters(self.point + CENTRAL_STEP * direction).covariances
 
     @cached_property
-    def _slopes(self) -> list[np.ndarray]:
-        """Of each matrix, by coordinate."""
-        ends = [[self._covariances(sign * unit) for unit in np.eye(len(self.point))] for sign in (1, -1)]
+    def _matrix_slopes(self) -> MatrixSlopes:
+        ahead = [self._covariances_beside(unit) for unit in self._units]
+        behind = [self._covariances_beside(-unit) for unit in self._units]
+        ahead_by_matrix = map(np.array, zip(*ahead, strict=True))
+        behind_by_matrix = map(np.array, zip(*behind, strict=True))
         return [
-            (np.array(ahead) - behind) / (2 * NUDGE)
-            for ahead, behind in zip(*(zip(*own, strict=True) for own in ends), strict=True)
+            (one - other) / (2 * CENTRAL_STEP) for one, other in zip(ahead_by_matrix, behind_by_matrix, strict=True)
         ]
 
     @cached_property
     def gradient(self) -> np.ndarray:
-        laplace, coordinates = self.laplace, self.search.coordinates
-        gradient = np.sum([np.tensordot(a, b) for a, b in zip(self._slopes, laplace.gradients, strict=True)], axis=0)
-        for at in np.flatnonzero(coordinates.moves(-1)):
-            nudges = (sign * NUDGE * np.eye(len(gradient))[at] for sign in (1, -1))
-            gradient[at] = laplace.slope(laplace.change(*(self.search.start(self.point + own, self) for own in nudges)))
+        derivatives = self._derivatives
+        by_matrix = zip(self._matrix_slopes, derivatives.matrix_gradients, strict=True)
+        gradient = np.sum([np.tensordot(slopes, in_matrix) for slopes, in_matrix in by_matrix], axis=0)
+        for coordinate in np.flatnonzero(self._coordinates.change_families):
+            step = CENTRAL_STEP * self._units[coordinate]
+            ahead = self.position_at(self.point + step)
+            behind = self.position_at(self.point - step)
+            gradient[coordinate] = derivatives.slope(derivatives.expansion_slope(ahead, behind))
         return gradient
 
     @cached_property
     def information(self) -> np.ndarray:
-        """Average information where it applies, and elsewhere the differences of the gradient."""
-        units, search, gradients = np.eye(len(self.point)), self.search, self.laplace.gradients
-        information = self.laplace.average_information(self._slopes)
-
-        def linear(step: np.ndarray) -> float:
-            return sum((a * b).sum() for a, b in zip(self._covariances(step), gradients, strict=True))
-
-        for a, b in combinations_with_replacement(np.flatnonzero(~search.irregular), 2):  # the coordinates' own bend
-            bend = sum(s * t * linear(s * units[a] + t * units[b]) for s in (1, -1) for t in (1, -1)) / (4 * NUDGE**2)
-            information[a, b] = information[b, a] = information[a, b] - bend
-        for at in np.flatnonzero(search.irregular):
-            if (beside := search.tried(self.point + _WIDE_NUDGE * units[at], self)) is not None:
-                information[at] = information[:, at] = (self.gradient - beside.gradient) / _WIDE_NUDGE
+        """The average information where it applies, and elsewhere the differences of the gradient."""
+        information = self._derivatives.average_information(self._matrix_slopes)
+        is_averaged = self._search.has_average_information
+        for a, b in combinations_with_replacement(np.flatnonzero(is_averaged).tolist(), 2):
+            information[a, b] = information[b, a] = information[a, b] - self._curvature_of_coordinates(a, b)
+        for coordinate in np.flatnonzero(~is_averaged):
+            beside = self._search.attempt(self.point + _GRADIENT_STEP * self._units[coordinate], near=self)
+            if beside is not None:
+                difference = (self.gradient - beside.gradient) / _GRADIENT_STEP
+                information[coordinate] = information[:, coordinate] = difference
         return information
 
+    def _curvature_of_coordinates(self, a: int, b: int) -> float:
+        """The part of a second derivative that arises because the matrices are not linear in the coordinates."""
+        total = 0.0
+        for sign_a, sign_b in product((1, -1), repeat=2):
+            covariances = self._covariances_beside(sign_a * self._units[a] + sign_b * self._units[b])
+            by_matrix = zip(covariances, self._derivatives.matrix_gradients, strict=True)
+            total += sign_a * sign_b * sum((covariance * gradient).sum() for covariance, gradient in by_matrix)
+        return total / (4 * CENTRAL_STEP**2)
+
     @cached_property
-    def step(self) -> np.ndarray:
-        """Newton's, made to go uphill."""
-        sizes, axes = np.linalg.eigh(self.information)
-        return axes @ (self.gradient @ axes / np.maximum(abs(sizes), 1e-6))
+    def newton_step(self) -> np.ndarray:
+        """It goes uphill, even where the information is not positive definite."""
+        eigenvalues, axes = np.linalg.eigh(self.information)
+        return axes @ (self.gradient @ axes / np.maximum(abs(eigenvalues), LEAST_INFORMATION))
 
     @property
-    def is_final(self) -> bool:
-        return bool(self.gradient @ self.step < self.search.decrement)
+    def squared_distance_to_goal(self) -> float:
+        """Newton's decrement, which is in squared standard errors."""
+        return float(self.gradient @ self.newton_step)
 
 
 class _Search:
-    def __init__(self, evaluate: Evaluate, coordinates: Coordinates, start: Position, is_gaussian: bool) -> None:
-        self._evaluate, self.coordinates, self.evaluations = evaluate, coordinates, 1
-        self.decrement = _DECREMENT[is_gaussian or not len(start.random)]
-        self.irregular = coordinates.moves(-1) | (coordinates.moves(-2) & (not is_gaussian))
+    """A search from the coordinates' origin. `holds_weights` is as for `LikelihoodDerivatives`."""
+
+    def __init__(
+        self, likelihood: MarginalLikelihood, coordinates: Coordinates, start: Position, holds_weights: bool
+    ) -> None:
+        self.coordinates = coordinates
+        self.holds_weights = holds_weights
+        self._likelihood = likelihood
+
+        is_gaussian = likelihood.finder.is_gaussian
+        self._tolerance = _TOLERANCE_IF_EXACT if is_gaussian or not start.random else _TOLERANCE_IF_APPROXIMATE
+        self.has_average_information = ~coordinates.change_families
+        if not is_gaussian:
+            self.has_average_information &= ~coordinates.change_residuals
+
         origin = np.zeros(coordinates.size)
-        self.best = _Trial(self, origin, evaluate(placed(start, coordinates.values(origin))))
-        self._last: tuple[np.ndarray, _Trial | None] = origin, self.best
+        self._best = _Trial(self, origin, likelihood.at(coordinates.parameters(origin).put_into(start)))
+        self._evaluations = 1
+        self._latest_point = origin
+        self._latest_trial: _Trial | None = self._best
 
-    def start(self, point: np.ndarray, near: _Trial) -> Position:
-        """The shapes' entries that belong to the mode are taken from a trial's."""
-        values, position = self.coordinates.values(point), near.laplace.mode.position
-        shapes = jax.tree.map(
-            lambda mode, here, there: mode + here - there,
-            position.dispersion.family_parameters,
-            values.family_parameters,
-            self.coordinates.values(near.point).family_parameters,
-        )
-        return placed(position, Values(values.covariances, shapes))
+    @property
+    def is_finished(self) -> bool:
+        return not self.coordinates.size or self._best.squared_distance_to_goal < self._tolerance
 
-    def tried(self, point: np.ndarray, near: _Trial) -> _Trial | None:
-        """None where a matrix or the equations are not positive definite."""
-        self.evaluations += 1
+    def attempt(self, point: np.ndarray, near: _Trial) -> _Trial | None:
+        """A new trial, or None where a covariance matrix or the equations are not positive definite."""
+        self._evaluations += 1
         with contextlib.suppress(np.linalg.LinAlgError), np.errstate(invalid="ignore"):
-            if np.isfinite((laplace := self._evaluate(self.start(point, near))).value):
+            laplace = self._likelihood.at(near.position_at(point))
+            if np.isfinite(laplace.value):
                 return _Trial(self, point, laplace)
         return None
 
-    def _at(self, point: np.ndarray) -> _Trial | None:
-        if np.array_equal(point, self.best.point):
-            return self.best
-        if not np.array_equal(point, self._last[0]):
-            self._last = point.copy(), self.tried(point.copy(), self.best)
-        return self._last[1]
+    def _trial_at(self, point: np.ndarray) -> _Trial | None:
+        """Like `attempt`, but the best trial and the latest are not made again."""
+        if np.array_equal(point, self._best.point):
+            return self._best
+        if not np.array_equal(point, self._latest_point):
+            self._latest_trial = self.attempt(point.copy(), near=self._best)
+            self._latest_point = point.copy()
+        return self._latest_trial
 
     def _accept(self, point: np.ndarray) -> None:
-        self.best = self._at(point) or self.best
-        if self.best.is_final:
+        self._best = self._trial_at(point) or self._best
+        if self.is_finished:
             raise StopIteration
+
+    def _loss(self, point: np.ndarray) -> float:
+        trial = self._trial_at(point)
+        return np.inf if trial is None else -trial.laplace.value
 
     def maximise(self) -> None:
         optimize.minimize(
-            lambda point: -trial.laplace.value if (trial := self._at(point)) else np.inf,
-            self.best.point,
+            self._loss,
+            self._best.point,
             method="trust-exact",
-            jac=lambda point: -(self._at(point) or self.best).gradient,
-            hess=lambda point: (self._at(point) or self.best).information,
+            jac=lambda point: -(self._trial_at(point) or self._best).gradient,
+            hess=lambda point: (self._trial_at(point) or self._best).information,
             callback=self._accept,
-            options={"initial_trust_radius": _RADIUS, "gtol": 0, "maxiter": _MOST_ITERATIONS},
+            options={"initial_trust_radius": _TRUST_RADIUS, "gtol": 0, "maxiter": _MOST_ITERATIONS},
         )
 
-    def settle(self) -> None:
-        """Where the slopes vanish. They are no function's, so there is nothing to maximise."""
-
-        def newton(point: np.ndarray) -> np.ndarray:
-            step = self.best.step * min(1, _RADIUS / np.linalg.norm(self.best.step))
-            self._accept(
-                next((point + own for own in step * 0.5 ** np.arange(10)[:, None] if self._at(point + own)), point)
+    def find_zero_of_slopes(self) -> None:
+        """EM's slopes are not the gradient of any function, so there is nothing to maximise."""
+        with contextlib.suppress(StopIteration, RuntimeError):  # SciPy raises the latter if it runs out of iterations
+            optimize.fixed_point(
+                self._take_newton_step, self._best.point, xtol=1e-14, maxiter=_MOST_ITERATIONS, method="iteration"
             )
-            return self.best.point
 
-        with contextlib.suppress(StopIteration, RuntimeError):
-            optimize.fixed_point(newton, self.best.point, xtol=1e-14, maxiter=_MOST_ITERATIONS, method="iteration")
+    def _take_newton_step(self, point: np.ndarray) -> np.ndarray:
+        """Take the longest of its halvings that can be evaluated, or else stay at the point."""
+        step = self._best.newton_step
+        step = step * min(1, _TRUST_RADIUS / np.linalg.norm(step))
+        candidates = (point + step * 0.5**halvings for halvings in range(_MOST_HALVINGS))
+        self._accept(next(filter(self._trial_at, candidates), point))
+        return self._best.point
 
-
-def estimate(evaluate: Evaluate, coordinates: Coordinates, start: Position, is_gaussian: bool, is_em: bool) -> Estimate:
-    search = _Search(evaluate, coordinates, start, is_gaussian)
-    if not coordinates.size:
-        return Estimate(coordinates, search.best.laplace, np.zeros((0, 0)), 1, True)
-    if not search.best.is_final:
-        (search.settle if is_em and not is_gaussian else search.maximise)()
-    best = search.best
-    is_near = best.gradient @ best.step < 1e3 * search.decrement  # rounding may stop the search a little short
-    centred = coordinates.moved(best.point, best.laplace.mode.position.dispersion.family_parameters)
-    return Estimate(
-        centred, best.laplace, best.information, search.evaluations, bool(is_near and best.laplace.mode.converged)
-    )
+    def estimate(self) -> Estimate:
+        best = self._best
+        if not self.coordinates.size:
+            return Estimate(self.coordinates, best.laplace, np.zeros((0, 0)), evaluations=1, converged=True)
+        mode = best.laplace.mode
+        is_near = best.squared_distance_to_goal < _ROUNDING_ALLOWANCE * self._tolerance
+        centred = self.coordinates.centred_on(best.point, mode.position.dispersion.family_parameters)
+        return Estimate(centred, best.laplace, best.information, self._evaluations, is_near and mode.converged)

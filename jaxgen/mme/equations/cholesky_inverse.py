@@ -1,0 +1,63 @@
+"""The exact inverse of the mixed-model equations, through their sparse Cholesky factor."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import sparse
+
+from jaxgen.linalg.sparse_cholesky import Elimination, Factorisation
+from jaxgen.mme.equations.assembled import AssembledEquations
+from jaxgen.mme.equations.functions import LinearFunctions, SparseFunctions, distinct_sparse_parts
+from jaxgen.mme.equations.inverse import EquationsInverse, MatrixPair, PredictionErrors
+from jaxgen.mme.equations.mode import JointMode
+
+
+class CholeskyInverse(EquationsInverse):
+    """Knows C⁻¹ within the elimination's pattern, and solves for all else.
+
+    Raises `LinAlgError` unless C is positive definite.
+    """
+
+    name = "exact"
+
+    def __init__(self, equations: AssembledEquations, elimination: Elimination, mode: JointMode) -> None:
+        self._size = len(elimination.order)
+        self._factorisation = Factorisation(elimination, equations.coefficient_matrix(mode))
+
+    def solve(self, right_sides: np.ndarray) -> np.ndarray:
+        return self._factorisation.solve(right_sides)
+
+    def covariances(self, pairs: Sequence[MatrixPair]) -> list[np.ndarray]:
+        return [self._factorisation.inverse_between(left, right) for left, right in pairs]
+
+    def log_determinant(self) -> float:
+        return self._factorisation.log_determinant
+
+    def prediction_errors(self, functions: Sequence[LinearFunctions], few_unknowns: np.ndarray) -> PredictionErrors:
+        sparse_variances = {
+            part: self._factorisation.inverse_between(part.matrix, part.matrix)
+            for part in distinct_sparse_parts(functions)
+        }
+        variances = [self._variances(function, sparse_variances) for function in functions]
+
+        unit_vectors = sparse.eye_array(self._size, format="csr")[few_unknowns].toarray()
+        covariance = self.solve(unit_vectors)[:, few_unknowns]
+        return PredictionErrors(variances, np.linalg.cholesky(covariance).T)
+
+    def _variances(self, functions: LinearFunctions, sparse_variances: dict[SparseFunctions, np.ndarray]) -> np.ndarray:
+        """var(Mx + Sm) = var(Mx) + 2 cov(Mx, Sm) + var(Sm), for the sparse part M and the shares S of the means m."""
+        sparse_part = functions.sparse_part
+        if sparse_part is not None and not functions.added_means:
+            return sparse_variances[sparse_part]
+
+        shares = np.hstack([added.shares for added in functions.added_means])
+        means = sparse.vstack([added.means for added in functions.added_means], format="csr")
+        if sparse_part is None:
+            # Subtracting before solving leaves no rounding in the variance of a birth year that is the base.
+            rows = (sparse.csr_array(shares) @ means).toarray()
+            return (rows * self.solve(rows)).sum(axis=1)
+
+        unknowns_with_means = self.solve(means.toarray()).T
+        among_means = means @ unknowns_with_means
+        sparse_with_means = sparse_part.matrix @ unknowns_with_means
+        return sparse_variances[sparse_part] + (shares * (shares @ among_means + 2 * sparse_with_means)).sum(axis=1)
