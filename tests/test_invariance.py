@@ -5,6 +5,7 @@ each, and bounded statistics are compared in pairs before and after. A flat prio
 and need not be: the moves treat any value alike, so the residuals stand in for them.
 """
 
+import pkgutil
 from dataclasses import replace
 
 import equinox as eqx
@@ -30,6 +31,7 @@ from jaxgen.moves.traits.hamiltonian import HamiltonianStep
 from jaxgen.moves.traits.latent import DrawTrait
 from jaxgen.moves.traits.steps import TraitStep
 from jaxgen.runtime import devices
+from jaxgen.spec.registry import RELATIONSHIPS
 from tests import cases
 from tests.conftest import quick_only
 from tests.prior_traits import total_sd
@@ -218,6 +220,8 @@ def test_every_move_leaves_the_distribution_unchanged(name):
 
 
 def test_every_kind_of_move_is_tried_alone():
+    for entry in RELATIONSHIPS:  # their steps are defined only once they are imported
+        pkgutil.resolve_name(entry.relationship)
     subclasses = Move.__subclasses__() + Step.__subclasses__() + TraitStep.__subclasses__()
     kinds = {subclass.__name__ for subclass in subclasses if "jaxgen" in subclass.__module__}
     tried_otherwise = {
