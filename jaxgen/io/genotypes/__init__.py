@@ -1,0 +1,1 @@
+"""Genotypes: reading them from PLINK, BLUPF90 and VCF files, joining batches, and quality control."""
