@@ -83,6 +83,12 @@ def references(reference: Path) -> list[Workload]:
             method=BLUP,
             largest=1,
         ),
+        yardstick(
+            "single_step",
+            baseline="--response gain --factors sex --random cg --animal id",
+            cycles=(30_000, 10_000, 0),
+            largest=1,
+        ),
         yardstick("cells_split"),
         recorded("bluetit", MCMCGLMM),
         recorded("mastitis", NUTS, MCMCGLMM),

@@ -3,14 +3,17 @@
 Each states its terms twice: as formulas for jaxgen, and as plain lists for the dense versions in `dense.py`.
 """
 
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import jaxgen
+from tests import genomes
 
 # Out of order, with unlisted parents (u1, u2), selfing (g, k), matings of relatives, a chain of lone offspring
 # (p1 to p3) and animals with no recorded descendants (z1 to z3).
@@ -452,6 +455,38 @@ def steady(rng):
     return replace(case, data=case.data.assign(w=case.data["w"] + 9))
 
 
+# k is selfed, s has a record and no offspring, d is a dam, and z1 has neither records nor recorded descendants.
+GENOTYPED = [*"acdhikmns", "z1"]
+NO_CHECKS = {"maf": 0, "call_rate": 0, "conflicts": 1}
+_GENOTYPE_FILES = tempfile.TemporaryDirectory()
+
+
+def dosages(animals):
+    """At 40 markers. They have nothing to do with the pedigree, so H is far from A."""
+    copies = np.random.default_rng(0).integers(0, 3, (40, len(animals)))
+    return pd.DataFrame(copies, [f"snp{marker}" for marker in range(40)], animals, dtype=float)
+
+
+def with_genotypes(base, animals, **genomic):
+    source = genomes.write_plink(Path(_GENOTYPE_FILES.name, "-".join(animals)), dosages(animals))
+    return replace(base, top=base.top | {"genotypes": source.path, "genomic": NO_CHECKS | genomic})
+
+
+def genotyped_dams(rng):
+    """Single-step for two traits with gaps. Some records tie a genotyped calf to a genotyped dam."""
+    return with_genotypes(maternal(rng), GENOTYPED)
+
+
+def genotyped_scores(rng):
+    """GBLUP for a heteroskedastic t link with a permanent environment, so the animals' weights change as it runs."""
+    return with_genotypes(replace(scores(rng), pedigree=None), [*RECORDED, "spare"])
+
+
+def genotyped_uniformity(rng):
+    """Single-step with genes for uniformity."""
+    return with_genotypes(uniform(rng), GENOTYPED)
+
+
 NAMES = ["animal", "repeated", "maternal", "sires", "slopes", "singles"]
 FAMILIES = [
     "scores",
@@ -468,6 +503,7 @@ FAMILIES = [
 ]
 STRUCTURES = ["crosses", "hybrids", "recursive", "chain", "sparse"]
 CHANNELS = ["infected", "blended", "uniform", "steady"]
+GENOMIC = ["genotyped_dams", "genotyped_scores", "genotyped_uniformity"]
 
 
 @cache

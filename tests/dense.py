@@ -56,6 +56,26 @@ def multibreed(pedigree, stated_shares, variances):
     return g.loc[order, order], parents_shares
 
 
+def marker_relationships(dosages):
+    """VanRaden's first G, from a frame of markers by animals."""
+    frequencies = dosages.mean(axis=1) / 2
+    centred = dosages.sub(2 * frequencies, axis=0).fillna(0)
+    return centred.T @ centred / (2 * frequencies @ (1 - frequencies))
+
+
+def single_step(by_pedigree, dosages, polygenic=0.05):
+    """H, as the inverse of A⁻¹ with G⁻¹ − A₂₂⁻¹ added. G is tuned to A₂₂ by solving for its two means."""
+    genotyped = list(dosages.columns)
+    a22 = by_pedigree.loc[genotyped, genotyped].to_numpy()
+    raw = marker_relationships(dosages).to_numpy()
+    means = [[1, raw.diagonal().mean()], [1, raw.mean()]]
+    intercept, slope = np.linalg.solve(means, [a22.diagonal().mean(), a22.mean()])
+    genomic = (1 - polygenic) * (intercept + slope * raw) + polygenic * a22
+    inverse = pd.DataFrame(np.linalg.inv(by_pedigree), by_pedigree.index, by_pedigree.columns)
+    inverse.loc[genotyped, genotyped] += np.linalg.inv(genomic) - np.linalg.inv(a22)
+    return pd.DataFrame(np.linalg.inv(inverse), by_pedigree.index, by_pedigree.columns)
+
+
 def group_shares(pedigree, columns):
     """Q: each animal's share of the genes of each unknown-parent group."""
     rows = pedigree.set_index("id")

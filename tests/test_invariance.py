@@ -30,6 +30,7 @@ from jaxgen.moves.traits import reparameterisation
 from jaxgen.moves.traits.hamiltonian import HamiltonianStep
 from jaxgen.moves.traits.latent import DrawTrait
 from jaxgen.moves.traits.steps import TraitStep
+from jaxgen.relationships.genomic import block
 from jaxgen.runtime import devices
 from jaxgen.spec.registry import RELATIONSHIPS
 from tests import cases
@@ -39,7 +40,7 @@ from tests.worlds import worlds
 
 REPEATS = 5
 FALSE_ALARM = 1e-4  # for each move
-ALL = cases.NAMES + cases.FAMILIES + cases.STRUCTURES + cases.CHANNELS
+ALL = cases.NAMES + cases.FAMILIES + cases.STRUCTURES + cases.CHANNELS + cases.GENOMIC
 
 # Each kind of move, in the cases that try it hardest. The validation run takes every move of every case.
 EACH_KIND = {
@@ -57,6 +58,8 @@ EACH_KIND = {
     "recursive": ["HamiltonianCovariances", "RescaleStructured"],
     "infected": ["HamiltonianStep"],
     "uniform": ["GivenOtherComponents", "MetropolisIndependent", "RescaleLogVariances", "HamiltonianStep"],
+    "genotyped_dams": ["SweepThenGenotyped"],
+    "genotyped_scores": ["DrawGenotyped"],
 }
 
 
@@ -309,6 +312,12 @@ def test_a_slightly_wrong_relationship_is_caught():
     sweep = _move("animal", "SweepOverParents")
     wrong = eqx.tree_at(tie_weights, sweep, replace_fn=lambda weight: 0.95 * weight)
     assert excess("animal", wrong) > 1
+
+
+def test_a_draw_of_genotyped_animals_that_ignores_their_relatives_is_caught(monkeypatch):
+    move = _move("genotyped_dams", "SweepThenGenotyped")
+    monkeypatch.setattr(block.DrawGenotyped, "_from_relatives", lambda self, precision, z: 0)
+    assert excess("genotyped_dams", move) > 1
 
 
 def test_a_missing_proposal_ratio_of_log_variances_is_caught(monkeypatch):

@@ -12,13 +12,11 @@ import jaxgen
 from jaxgen.problem.problem import read_problem
 from jaxgen.simulation.effects import RandomEffects
 from jaxgen.spec.registry import RELATIONSHIPS, RelationshipEntry
-from tests import cases, dense
-from tests.extensions.single_step import SingleStep
+from tests import cases, dense, genomes
 from tests.test_known_variances import assert_matches_dense_solve, bound
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
 
-SINGLE_STEP = RelationshipEntry("tests.extensions.single_step:SingleStep")
 AUTOREGRESSION = RelationshipEntry("tests.extensions.autoregression:Autoregression", function="ar1")
 DRAWS = 3000
 
@@ -94,16 +92,16 @@ def given_inverse():
 
 
 def single_step():
-    """z1 is genotyped, and has neither records nor recorded descendants."""
-    case = _animal_model()
-    a = dense.relationships(case.pedigree)
-    genotyped = [*"achikmns", "z1"]
-    a22 = a.loc[genotyped, genotyped]
-    markers = np.random.default_rng(0).integers(-1, 2, (len(genotyped), 40))
-    SingleStep.genomic = 0.9 * markers @ markers.T / 20 + 0.1 * a22
-    regression = a[genotyped].to_numpy() @ np.linalg.inv(a22)
-    h = a + regression @ (SingleStep.genomic - a22).to_numpy() @ regression.T
-    return Example(case, "genetic", h, entries=[SINGLE_STEP])
+    case = cases.with_genotypes(_animal_model(), cases.GENOTYPED)
+    by_pedigree = dense.relationships(case.pedigree)
+    return Example(case, "genetic", dense.single_step(by_pedigree, cases.dosages(cases.GENOTYPED)))
+
+
+def gblup():
+    animals = [*cases.RECORDED, "spare"]
+    case = cases.with_genotypes(_animal_model(pedigree=None), animals, polygenic=0.1)
+    genomic = 0.9 * dense.marker_relationships(cases.dosages(animals)) + 0.1 * np.eye(len(animals))
+    return Example(case, "genetic", genomic)
 
 
 def autoregression():
@@ -115,7 +113,7 @@ def autoregression():
     return Example(case, "ar1", correlations, entries=[AUTOREGRESSION])
 
 
-EXAMPLES = [independent, pedigree, groups, breeds, given_inverse, single_step, autoregression]
+EXAMPLES = [independent, pedigree, groups, breeds, given_inverse, single_step, gblup, autoregression]
 
 
 @pytest.fixture
@@ -245,14 +243,18 @@ def test_a_resumed_fit_is_the_unbroken_one_and_samples_the_dense_posterior(examp
     np.testing.assert_array_equal(resumed.posterior[component], unbroken.posterior[component])
 
 
-def test_a_run_does_not_resume_once_its_relationships_have_changed(register, tmp_path):
+def test_a_run_resumes_if_its_genotypes_have_moved_but_not_if_they_have_changed(tmp_path):
     model = single_step().case.model(known=True)
-    register(SINGLE_STEP)
-    options = {"save": ["genetic"], "thin": 1, "warmup": 200, "quiet": True, "out": tmp_path}
+    options = {"save": ["genetic"], "thin": 1, "warmup": 200, "quiet": True, "out": tmp_path / "run"}
     jaxgen.fit(model, cycles=100, **options)
-    SingleStep.genomic = 1.01 * SingleStep.genomic
+    dosages = cases.dosages(cases.GENOTYPED)
+    moved = genomes.write_plink(tmp_path / "moved", dosages)
+    assert jaxgen.fit(model, genotypes=moved.path, cycles=200, resume=True, **options).run["cycles"] == 200
+
+    dosages.iloc[0, 0] = (dosages.iloc[0, 0] + 1) % 3
+    genomes.write_plink(tmp_path / "moved", dosages)
     with pytest.raises(jaxgen.InputError, match="the genotypes changed since"):
-        jaxgen.fit(model, cycles=200, resume=True, **options)
+        jaxgen.fit(model, genotypes=moved.path, cycles=300, resume=True, **options)
 
 
 @pytest.fixture

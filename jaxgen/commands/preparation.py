@@ -15,7 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from jaxgen.mcmc.checkpoints.checkpoint import EXTENDING, digest
+from jaxgen.mcmc.checkpoints.checkpoint import EXTENDING, digest, file_digest
 from jaxgen.moves.move import Cycle
 from jaxgen.problem.problem import Problem
 from jaxgen.results.storage.folder import PREPARED
@@ -106,7 +106,7 @@ def _fingerprint(model: Model, precision: str) -> str | None:
     """A digest of all that the preparation depends on, or None if it is not worth keeping or not all from files."""
     if not all(isinstance(source.path, str) for source in model.sources):
         return None
-    input_files = [Path(source.path).expanduser().absolute() for source in model.sources]
+    input_files = [Path(file).expanduser().absolute() for file in model.input_files]
     if sum(path.stat().st_size for path in input_files) < _WORTH_KEEPING:
         return None
     program_files = sorted(Path(__file__).parents[1].rglob("*.py"))
@@ -114,10 +114,5 @@ def _fingerprint(model: Model, precision: str) -> str | None:
     settings = model.mcmc.model_dump(mode="json", exclude={*EXTENDING, "chains"})
     versions = [sys.version, *map(version, _LIBRARIES)]
     paths = [str(path) for path in input_files]
-    contents = [_file_digest(path) for path in input_files + program_files]
+    contents = [file_digest(path) for path in input_files + program_files]
     return digest([keys, settings, precision, versions, paths, *contents])
-
-
-def _file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -57,10 +57,9 @@ def simulate(
 
 
 def _input_paths(model: Model, *arguments: object) -> list[str]:
-    """The files that the output must not replace: the model's tables, and any that these arguments may name."""
-    tables = [source.path for source in model.sources if isinstance(source.path, str)]
+    """The files that the output must not replace: the model's, and any that these arguments may name."""
     texts = [str(argument) for argument in arguments if isinstance(argument, str | Path)]
-    return tables + [text for text in texts if len(text) < _LONGEST_PATH]
+    return model.input_files + [text for text in texts if len(text) < _LONGEST_PATH]
 
 
 def _write(simulated: Simulated, model: Model, folder: Path) -> None:
@@ -85,8 +84,10 @@ def _write(simulated: Simulated, model: Model, folder: Path) -> None:
 
 
 def _model_keys(model: Model) -> dict[str, Any]:
-    """The keys of a model file, with absolute paths to any relationship matrices, which are not copied."""
+    """The keys of a model file, with absolute paths to any genotypes and matrices, which are not copied."""
     keys = model.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+    for batch in keys.get("genotypes", []):
+        batch.update({key: str(Path(path).absolute()) for key, path in batch.items()})
     for name, section in model.covariance.items():
         if not section.matrix:
             continue

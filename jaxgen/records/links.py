@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jaxgen.io.matrices.inverse import Inverse
 from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
 from jaxgen.io.tables.faults import raise_any
+from jaxgen.io.tables.levels import ListedLevels
 from jaxgen.io.tables.table import Column
 from jaxgen.records.lookup import look_up
 from jaxgen.records.records import Records
@@ -30,14 +30,14 @@ def find_links(traits: list[Trait], records: Records, pedigree: Pedigree) -> tup
     return animals_by_link, pedigree
 
 
-def links_to_inverse(traits: list[Trait], records: Records, inverse: Inverse) -> dict[Link, np.ndarray]:
-    """Each link's level of a user's matrix, by row. No founder can be added to it, so every animal must be named."""
-    animals_by_link, _ = _named_animals(traits, records, inverse, required_roles=GENETIC_ROLES)
+def links_among(traits: list[Trait], records: Records, levels: ListedLevels) -> dict[Link, np.ndarray]:
+    """Each link's level in a list, by row. No founder can be added to it, so every animal must be named."""
+    animals_by_link, _ = _named_animals(traits, records, levels, required_roles=GENETIC_ROLES)
     return animals_by_link
 
 
 def _named_animals(
-    traits: list[Trait], records: Records, among: Pedigree | Inverse, required_roles: tuple[str, ...]
+    traits: list[Trait], records: Records, among: Pedigree | ListedLevels, required_roles: tuple[str, ...]
 ) -> tuple[dict[Link, np.ndarray], dict[Link, np.ndarray]]:
     """For each link, the animal that each row names, and the numbers of the rows with records that name none.
 
@@ -62,7 +62,7 @@ def _named_animals(
     return animals_by_link, blank_rows
 
 
-def require_animals(column: Column, needed: np.ndarray, among: Pedigree | Inverse) -> None:
+def require_animals(column: Column, needed: np.ndarray, among: Pedigree | ListedLevels) -> None:
     """Refuse the `needed` rows in which this column of animals is blank."""
     rows = np.flatnonzero(needed & ~column.present)
     message = (

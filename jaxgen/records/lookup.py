@@ -3,9 +3,9 @@
 import numpy as np
 
 from jaxgen.errors import InputError, suggest
-from jaxgen.io.matrices.inverse import Inverse
 from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
 from jaxgen.io.tables.codes import codes_for_unknown
+from jaxgen.io.tables.levels import ADD_A_ROW, ListedLevels
 from jaxgen.io.tables.table import Column
 from jaxgen.io.text.spellings import other_spellings
 from jaxgen.linalg.ordering import tally
@@ -13,7 +13,7 @@ from jaxgen.records.population import Population
 from jaxgen.spec.formula import Variable
 
 
-def look_up(column: Column, needed: np.ndarray, among: Pedigree | Inverse) -> np.ndarray:
+def look_up(column: Column, needed: np.ndarray, among: Pedigree | ListedLevels) -> np.ndarray:
     """The index of each row's animal, or UNKNOWN. An ID in one of the `needed` rows must be among the animals."""
     animal_of_label = among.find(column)
     is_needed = tally(column.codes[needed], len(animal_of_label)) > 0
@@ -23,21 +23,22 @@ def look_up(column: Column, needed: np.ndarray, among: Pedigree | Inverse) -> np
     return np.append(animal_of_label, UNKNOWN)[column.codes]  # the spare entry serves blank rows
 
 
-def _refuse_absent(column: Column, among: Pedigree | Inverse) -> None:
+def _refuse_absent(column: Column, among: Pedigree | ListedLevels) -> None:
     """Refuse every ID in the column, each with the likeliest reason for its absence."""
     spellings = other_spellings(column.labels, among.ids)
     unknown_codes = set(column.labels[codes_for_unknown(column.labels, among.ids)])
-    cure = "Correct the ID, or add a row for it there"
+    how_to_add = ADD_A_ROW if isinstance(among, Pedigree) else among.how_to_add
+    cure = f"Correct the ID, or {how_to_add}"
     if isinstance(among, Pedigree):
         cure += f". To take all such animals as founders, {among.table.origin.cure('unlisted', 'founders')}"
 
     def reason(label: str) -> str:
         if label in unknown_codes:
             as_missing = column.origin.cure("missing", {column.name: [label]})
-            return f"is not in {among.name}. If it means unknown, {as_missing}; if not, add a row for it there."
+            return f"is not in {among.name}. If it means unknown, {as_missing}; if not, {how_to_add}."
         if label in spellings:
             spelling = spellings[label]
-            return f"is not in {among.name}, though {spelling!r} is. Spell them alike, or add a row for it there."
+            return f"is not in {among.name}, though {spelling!r} is. Spell them alike, or {how_to_add}."
         return f"is not in {among.name}. {cure}."
 
     column.refuse(np.ones(len(column.labels), bool), reason)

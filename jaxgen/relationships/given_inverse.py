@@ -13,7 +13,7 @@ from jaxgen.errors import InputError
 from jaxgen.io.matrices.inverse import Inverse, read_matrix
 from jaxgen.linalg.arrays import Sparse
 from jaxgen.model.precision import Precision
-from jaxgen.records.links import links_to_inverse
+from jaxgen.records.links import links_among
 from jaxgen.records.lookup import look_up
 from jaxgen.relationships.interface import Related, Restriction, SparseRelationship
 from jaxgen.relationships.request import Animals, Cells, Request
@@ -61,7 +61,7 @@ class GivenInverse(SparseRelationship):
         inverse = read_matrix(section)
         if request.matrix == GENETIC:
             population = request.animals.population
-            by_link = links_to_inverse(request.model.trait, request.records, inverse)
+            by_link = links_among(request.model.trait, request.records, inverse)
             cells = Cells.of([by_link[link] for link in request.links])
             return [Related(cls(inverse), cells, Animals(population and population.among(inverse), by_link))]
 

@@ -116,6 +116,10 @@ class Relationship(abc.ABC):
         """Lines for `check`."""
         yield from ()
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Further tables for a run's folder. Their names are listed in `results/storage/folder.py`."""
+        return {}
+
     def inbreeding(self) -> Float[np.ndarray, " reported"]:
         return self.variances() - 1
 

@@ -47,7 +47,7 @@ def common_tables(
     """The tables of both `fit` and `solve`. `pointwise` holds further columns for the table of records."""
     effect_tables = EffectTables(problem, effects, parameters)
     scales = Scales(problem.records, problem.model.names, parameters)
-    return {
+    tables = {
         "breeding_values": effect_tables.breeding_values(),
         "animals": animals_table(problem.terms, problem.population, problem.links),
         "probabilities": effect_tables.probabilities(averages),
@@ -55,6 +55,9 @@ def common_tables(
         "records": records_table(problem.records, problem.model.names, problem.design, averages, scales, pointwise),
         "trend": effect_tables.trend(),
     }
+    for term in problem.terms:
+        tables |= term.relationship.tables()
+    return tables
 
 
 def common_record(
@@ -88,7 +91,7 @@ def common_record(
 
 def inputs(problem: Problem) -> list[str]:
     """The absolute paths of the files that the model reads."""
-    return [str(Path(source.path).absolute()) for source in problem.model.sources if isinstance(source.path, str)]
+    return [str(Path(file).absolute()) for file in problem.model.input_files]
 
 
 def _versions() -> dict[str, str]:

@@ -14,7 +14,7 @@ from jaxgen.results.result import RUN_FORMAT
 from jaxgen.results.solution import Solution
 from jaxgen.results.storage import completeness
 from jaxgen.results.storage.files import read_stored_table
-from jaxgen.results.storage.folder import DRAWS, RECORD, TABLES
+from jaxgen.results.storage.folder import DRAWS, OPTIONAL_TABLES, RECORD, TABLES
 
 
 def load(folder: str | os.PathLike[str]) -> Fit | Solution:
@@ -35,7 +35,8 @@ def _read_run(folder: Path) -> Fit | Solution:
 
     is_fit = run["method"] == "mcmc"
     extents = run.pop("tables", {})
-    names = (*TABLES, "checks" if is_fit else "tests")
+    optional = [name for name in OPTIONAL_TABLES if name in extents]
+    names = (*TABLES, *optional, "checks" if is_fit else "tests")
     tables = {name: _read_whole_table(folder / f"{name}.csv", extents.get(name)) for name in names}
     draws = _read_draws(folder / DRAWS) if is_fit else {}
     if not extents:

@@ -74,6 +74,12 @@ class Result(abc.ABC):
         """The mean breeding value of each birth year, if `[publish]` names their column."""
         return self.tables["trend"].copy()
 
+    def genotype_checks(self) -> pd.DataFrame:
+        """What quality control found in the genotypes, and what it did about it."""
+        if "genotype_checks" not in self.tables:
+            raise InputError("This run has no genotypes. Add 'genotypes' to the model.")
+        return self.tables["genotype_checks"].copy()
+
     def original_scale(self, trait: str, genetic: ArrayLike = 0, logvar: ArrayLike = 0) -> pd.DataFrame:
         """The mean and residual variance, in a Box-Cox trait's original units, of the average record of given animals.
 

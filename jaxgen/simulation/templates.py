@@ -47,6 +47,8 @@ def generated_tables(
     models: list[Model], herd: Herd, truth: Mapping[str, float], rng: np.random.Generator
 ) -> dict[str, pd.DataFrame]:
     """The data and the pedigree of a new herdbook, with the columns that any of the models reads but its traits."""
+    if any(model.genotypes for model in models):
+        raise InputError("A generated herdbook has no genotypes. Simulate on your own tables, or remove 'genotypes'.")
     males_per_year = herd.births // 2
     book = breed(rng, herd.births, herd.years, herd.herds, min(herd.sires, males_per_year))
     generated = GeneratedColumns(book, herd.records, herd.classes, truth, rng)

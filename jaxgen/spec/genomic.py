@@ -1,7 +1,8 @@
 """The keys of a genomic model: where its genotypes are, and how they are checked and used."""
 
 import os
-from typing import Annotated, Any, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -35,12 +36,19 @@ class GenotypeSource(Section):
             raise ValueError("only a BLUPF90 SNP file has a 'map', since PLINK and VCF name their markers. Remove it.")
         return self
 
+    @property
+    def files(self) -> list[str]:
+        """All the files that are read for it."""
+        if self.path.lower().endswith(PLINK_ENDINGS):
+            return [self.path, *(str(Path(self.path).with_suffix(ending)) for ending in (".bim", ".fam"))]
+        return [self.path] if self.map is None else [self.path, self.map]
+
 
 def _batches(value: Any) -> list[Any]:
     """One batch stands for a list of one, and a bare path for `{ path = ... }`."""
+    if value is None:
+        return []
     batches = value if isinstance(value, list | tuple) else [value]
-    if not batches:
-        raise ValueError("the list is empty. Name a file, or remove the key.")
     return [batch if isinstance(batch, dict | GenotypeSource) else {"path": batch} for batch in batches]
 
 
@@ -50,13 +58,14 @@ GenotypeBatches = Annotated[list[GenotypeSource], BeforeValidator(_batches)]
 class Genomic(Section):
     """How genotypes are used. Where a key is None, its default depends on whether the model has a pedigree.
 
-    `polygenic` is the share of the genetic variance that the markers leave. `tuning` gives G the mean and the mean
-    diagonal of A₂₂.
+    `prior` is that of the markers' effects. `polygenic` is the share of the genetic variance that the markers leave.
+    `tuning` gives G the mean and the mean diagonal of A₂₂.
 
     Quality control drops markers whose minor allele is rarer than `maf`, markers and animals that are called less often
     than `call_rate`, and the genotype of an animal that opposes a parent's at over `conflicts` of the markers.
     """
 
+    prior: Literal["normal"] = "normal"
     polygenic: float | None = Field(default=None, ge=0, le=1)
     tuning: bool | None = None
     maf: float = Field(default=0.05, ge=0, le=0.5)

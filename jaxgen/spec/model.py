@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from jaxgen.spec.arithmetic import parse_expression
 from jaxgen.spec.formula import BREED_FUNCTIONS, RandomTermSpec
+from jaxgen.spec.genomic import Genomic, GenotypeBatches
 from jaxgen.spec.priors import Covariance, ParameterPriorSpec
 from jaxgen.spec.recursion import Recursion, check_recursion
 from jaxgen.spec.section import KeyProblem, Section
@@ -18,6 +19,7 @@ MAX_TRAITS = 20
 MAX_CHAINS = 4096
 MIN_CYCLES = 20
 _MAX_CYCLES = 10**9
+_POLYGENIC_WITH_PEDIGREE = 0.05
 
 # Reserved names of covariance matrices.
 GENETIC = "genetic"
@@ -135,6 +137,8 @@ class Model(Section):
     trait: list[Trait] = Field(min_length=1, max_length=MAX_TRAITS)
     data: TableValue
     pedigree: PedigreeTable = None
+    genotypes: GenotypeBatches = Field(default_factory=list)
+    genomic: Genomic = Field(default_factory=Genomic)
     breeds: Names = Field(default_factory=list)
     groups: Groups | None = None
     covariance: dict[str, Covariance] = Field(default_factory=dict)
@@ -149,6 +153,7 @@ class Model(Section):
         traits_as_key = {"trait": list(traits)} if traits else {}
         super().__init__(**traits_as_key, **keys)
         check_recursion(self.trait, self.recursion)
+        self._check_genotypes()
         self._check_relationships()
         self._check_pedigree_keys()
 
@@ -192,6 +197,27 @@ class Model(Section):
         """All the tables that the model reads."""
         matrices = [section.matrix for section in self.covariance.values()]
         return [source for source in (self.data, self.pedigree, *matrices) if source]
+
+    @property
+    def genotype_files(self) -> list[str]:
+        return [file for batch in self.genotypes for file in batch.files]
+
+    @property
+    def input_files(self) -> list[str]:
+        """The paths of all the files that the model reads. Data frames have none."""
+        return [source.path for source in self.sources if isinstance(source.path, str)] + self.genotype_files
+
+    @property
+    def polygenic(self) -> float:
+        """The share of the genetic variance that the markers leave."""
+        if self.genomic.polygenic is not None:
+            return self.genomic.polygenic
+        return _POLYGENIC_WITH_PEDIGREE if self.pedigree else 0.0
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether G is given the mean and the mean diagonal of the pedigree's relationships."""
+        return self.pedigree is not None if self.genomic.tuning is None else self.genomic.tuning
 
     @property
     def count_column(self) -> str | None:
@@ -247,11 +273,28 @@ class Model(Section):
         """The indices of the traits that are a cause or an effect in the recursion."""
         return {trait for arrow in self.arrows for trait in arrow}
 
+    def _check_genotypes(self) -> None:
+        if not self.genotypes:
+            if self.genomic != Genomic():
+                raise KeyProblem(("genomic",), "it says how to use genotypes, and there are none. Add 'genotypes'.")
+            return
+        if not self.animal_columns:
+            raise KeyProblem(("genotypes",), "no term uses them. Add animal(id) or sire(sire), or remove 'genotypes'.")
+        if self.has_genetic_matrix:
+            raise KeyProblem(
+                ("genotypes",), "the matrix under [covariance.genetic] relates the animals too. Remove one."
+            )
+        for key, value in {"breeds": self.breeds, "groups": self.groups}.items():
+            if value:
+                raise KeyProblem((key,), "jaxgen does not combine it with genotypes. Remove it, or 'genotypes'.")
+        if self.genomic.tuning and self.pedigree is None:
+            raise KeyProblem(("genomic", "tuning"), "there is no pedigree to tune G to. Add one, or remove the key.")
+
     def _check_relationships(self) -> None:
-        """Genetic terms need a pedigree or a matrix, and a pedigree needs genetic terms."""
+        """Genetic terms need a pedigree, genotypes or a matrix, and a pedigree needs genetic terms."""
         genetic_terms = [term for term in self.random_terms if term.is_genetic]
         if self.pedigree is None:
-            if genetic_terms and not self.has_genetic_matrix:
+            if genetic_terms and not self.has_genetic_matrix and not self.genotypes:
                 term = genetic_terms[0]
                 reason = f"{term.role}({term.group}) needs a pedigree. Add 'pedigree', or write (1 | {term.group})."
                 raise KeyProblem((), reason)

@@ -123,6 +123,23 @@ def with_paths_from(folder: Path, keys: Keys) -> Keys:
         for covariance in keys["covariance"].values():
             _prefix_path(folder, covariance, "inverse")
             _prefix_path(folder, covariance, "relationships")
+    if "genotypes" in keys:
+        keys["genotypes"] = _genotypes_from(folder, keys["genotypes"])
+    return keys
+
+
+def _genotypes_from(folder: Path, batches: Any) -> Any:
+    """One batch of genotypes or a list of them, with the folder before each path."""
+    if isinstance(batches, list):
+        return [_batch_from(folder, batch) for batch in batches]
+    return _batch_from(folder, batches)
+
+
+def _batch_from(folder: Path, batch: Any) -> Any:
+    keys = dict(batch) if isinstance(batch, dict) else {"path": batch}
+    for key in "path", "map":
+        if isinstance(keys.get(key), str) and keys[key]:
+            keys[key] = folder / Path(keys[key]).expanduser()
     return keys
 
 

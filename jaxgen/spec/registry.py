@@ -33,6 +33,8 @@ FAMILIES = {
 # A term takes the first of these that applies to it.
 RELATIONSHIPS = [
     RelationshipEntry("jaxgen.relationships.given_inverse:GivenInverse"),
+    RelationshipEntry("jaxgen.relationships.genomic.single_step:SingleStep"),
+    RelationshipEntry("jaxgen.relationships.genomic.gblup:GenomicBlup"),
     RelationshipEntry("jaxgen.relationships.pedigree.relationship:PedigreeRelationship"),
     RelationshipEntry("jaxgen.relationships.independent:Independent"),
 ]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError, suggest
-from jaxgen.mcmc.checkpoints.checkpoint import digest
+from jaxgen.mcmc.checkpoints.checkpoint import digest, file_digest
 from jaxgen.problem.problem import Problem, read_problem
 from jaxgen.simulation.records import Simulated
 from jaxgen.simulation.simulator import Simulator
@@ -142,7 +142,10 @@ def _identifying_keys(model: Model) -> dict[str, Any]:
 
     A key that is newer than format 1 counts only if it is used, so that stored fits keep their identity.
     """
-    keys = model.model_dump(mode="json", exclude={"data", "pedigree"})
+    keys = model.model_dump(mode="json", exclude={"data", "pedigree", "genotypes", "genomic"})
+    if model.genotypes:
+        keys["genotypes"] = [file_digest(Path(file)) for file in model.genotype_files]
+        keys["genomic"] = model.genomic.model_dump(exclude_defaults=True)
     for matrix in keys["covariance"].values():
         _drop_unused_newer_keys(matrix)
         if matrix["inverse"]:

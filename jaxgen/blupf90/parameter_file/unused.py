@@ -3,7 +3,7 @@
 from jaxgen.blupf90.parameter_file.contents import ParameterFile
 from jaxgen.blupf90.parameter_file.keywords import Keywords
 
-NO_GENOMICS = "jaxgen has no genomic models yet. For an evaluation on the pedigree alone, put # before it."
+NO_GENOMICS = "genotypes are not converted. Put # before it, and then add 'genotypes' to the model file."
 
 _NO_PEDIGREE = "this effect has no pedigree, so it is not used."
 _NOTES_ON_HARMLESS_KEYWORDS = {

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy import linalg, sparse
 
 from jaxgen.errors import InputError, listing
 from jaxgen.io.matrices.entries import read_symmetric
-from jaxgen.io.tables.table import Column
-from jaxgen.io.text.numbering import places
+from jaxgen.io.tables.levels import ListedLevels
 from jaxgen.linalg.sparse_cholesky import Elimination, Factorisation, TooLarge
 from jaxgen.spec.priors import Covariance
 
@@ -21,23 +19,14 @@ _LEAST_PIVOT = 1e-8  # as a share of its diagonal entry; with a smaller one, a m
 
 
 @dataclass(frozen=True)
-class Inverse:
-    """The inverse `matrix` of the relationships among `ids`. Messages call its table by `name`.
+class Inverse(ListedLevels):
+    """The inverse `matrix` of the relationships among `ids`.
 
     If it is too large to factorise, it has no `factorisation`, and is taken to be positive definite.
     """
 
-    name: str
-    ids: pd.Index
     matrix: sparse.csr_array
     factorisation: Factorisation | None
-
-    def __len__(self) -> int:
-        return len(self.ids)
-
-    def find(self, column: Column) -> np.ndarray:
-        """The level that each label of a column names, or −1."""
-        return places(column.labels, self.ids)
 
     @cached_property
     def variances(self) -> np.ndarray:

@@ -37,6 +37,7 @@ _UNUSED_CYCLE = 2**30  # a cycle number whose random numbers no run has used
 _KEYS_OUTSIDE_THE_MODEL_DIGEST: Any = {
     "data": True,
     "pedigree": True,
+    "genotypes": True,
     "mcmc": True,
     "covariance": {"__all__": {"inverse", "relationships"}},
 }
@@ -57,6 +58,11 @@ def digest(parts: Iterable[Any]) -> str:
         else:
             hasher.update(json.dumps(part, sort_keys=True).encode())
     return hasher.hexdigest()[:_DIGEST_LENGTH]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def identity(problem: Problem, precision: str) -> dict[str, Any]:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Self
 
+import numpy as np
+
 from jaxgen.distributions.noise import Noise
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.model.working_likelihood import WorkingLikelihood
@@ -23,8 +25,9 @@ class GibbsByTile(Step[WorkingLikelihood]):
     sweep: GaussSeidel
 
     @classmethod
-    def plan(cls, term: RandomTerm) -> Self:
-        return cls(GaussSeidel.plan(Tiling.of_all_levels(term), term.grouping.size))
+    def plan(cls, term: RandomTerm, left_out: np.ndarray | None = None) -> Self:
+        """Any levels that are `left_out` keep their values."""
+        return cls(GaussSeidel.plan(Tiling.of_all_levels(term), term.grouping.size, left_out))
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: WorkingLikelihood) -> Effects:
         z, root = effects

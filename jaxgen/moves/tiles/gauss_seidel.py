@@ -35,6 +35,8 @@ class GaussSeidel(eqx.Module):
 
     `edges` gives the kind and place of each cell's first edge, its second and so on, and `shares` their shares. An edge
     that a cell lacks adds 0 to some place. Skipping it would cost a CPU more, since it cannot foresee which to skip.
+
+    If some levels are left for another step to draw, `is_drawn` is 0 at their places and 1 elsewhere.
     """
 
     level: Int[Data, " place"]
@@ -43,9 +45,10 @@ class GaussSeidel(eqx.Module):
     edges: tuple[Int[Data, " cell"], ...]
     shares: tuple[Float[Data, " cell"], ...]
     stacks: tuple[TileStack, ...]
+    is_drawn: Float[Data, " place"] | None
 
     @classmethod
-    def plan(cls, tiling: Tiling, cells: int) -> Self:
+    def plan(cls, tiling: Tiling, cells: int, left_out: np.ndarray | None = None) -> Self:
         edges = tiling.edges
         is_brief = on_cpu() and len(edges.cell) < _BRIEF_BELOW_EDGES
         most_unrolled = _MOST_UNROLLED_IF_BRIEF if is_brief else _MOST_UNROLLED
@@ -56,13 +59,15 @@ class GaussSeidel(eqx.Module):
         rank = _rank_in_cell(edges.cell)
         shape = (rank.max(initial=0) + 1, cells)
         any_place = np.arange(cells) % places.size
+        level = _scattered(tiling.core, places.of_level, places.size, filler=-1)
         return cls(
-            level=_scattered(tiling.core, places.of_level, places.size, filler=-1),
+            level=level,
             diagonal=_scattered(tiling.diagonal, places.of_level, places.size, filler=1),
             kinds=tiling.kinds,
             edges=tuple(_scattered(places.of_edge, (rank, edges.cell), shape, filler=any_place)),
             shares=tuple(_scattered(edges.share, (rank, edges.cell), shape, filler=0)),
             stacks=stacks,
+            is_drawn=None if left_out is None else np.isin(level, left_out, invert=True).astype(float),
         )
 
     def drawn(
@@ -80,9 +85,11 @@ class GaussSeidel(eqx.Module):
         for kind, loading in enumerate(loadings):
             of_kind = WorkingLikelihood(by_place.weights[:, :, kind], by_place.score[:, kind])
             precision += of_kind.about(loading).weights
-        overrelaxation = unfused(Overrelaxation.of(noise.normal(start.shape), precision))
+        overrelaxation = Overrelaxation.of(noise.normal(start.shape), precision)
+        if self.is_drawn is not None:
+            overrelaxation = Overrelaxation(overrelaxation.gain * self.is_drawn, overrelaxation.noise * self.is_drawn)
 
-        gibbs_pass = _Pass(start, loadings, by_cell.weights, overrelaxation)
+        gibbs_pass = _Pass(start, loadings, by_cell.weights, unfused(overrelaxation))
         progress = _Progress(
             values=start,
             changes=jnp.zeros_like(by_place.score),

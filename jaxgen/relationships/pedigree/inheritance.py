@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import sparse
@@ -26,6 +24,11 @@ class Inheritance(Precision):
     parents: Int[Data, "2 level"]
     shares: Float[Data, "2 level"]
     deviation: Float[Data, " level"]
+
+    @classmethod
+    def of_founders(cls, count: int) -> Inheritance:
+        """So many unrelated animals."""
+        return cls(np.full((2, count), -1, np.int32), np.zeros((2, count)), np.ones(count))
 
     @property
     def size(self) -> int:
@@ -66,29 +69,6 @@ class Inheritance(Precision):
             parents = self.parents[:, latest].ravel()
             latest = np.unique(parents[~is_included[parents]])
         return np.flatnonzero(is_included[:-1])
-
-    def products(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-        """The function that gives left A right′, with A = T D T′. T′ hands each animal's sum up to its parents."""
-        parent_shares = weighted_sums(list(self.parents), list(self.shares), self.size)
-        youngest_first: list[tuple[np.ndarray, np.ndarray, sparse.csr_array]] = []
-        for offspring in reversed(self.waves()):
-            shares = parent_shares[offspring]
-            parents = np.unique(shares.indices)
-            youngest_first.append((offspring, parents, shares[:, parents].T))
-
-        def on_mendelian_deviations(weights: np.ndarray) -> np.ndarray:
-            """√D T′ weights′: rows of weights on the effects, as columns of weights on the standardised deviations."""
-            by_animal = weights.T.copy()
-            for offspring, parents, shares in youngest_first:
-                by_animal[parents] += shares @ by_animal[offspring]
-            return by_animal * self.deviation[:, None]
-
-        def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-            of_left = on_mendelian_deviations(left)
-            of_right = of_left if right is left else on_mendelian_deviations(right)
-            return of_left.T @ of_right
-
-        return products
 
     def among(self, levels: np.ndarray) -> Inheritance:
         """The pedigree of these levels, which include all their parents."""

@@ -39,12 +39,17 @@ class SweepOverParents(Step[WorkingLikelihood]):
     others: GaussSeidel
 
     @classmethod
-    def plan(cls, term: RandomTerm, inheritance: Inheritance) -> Self | None:
-        """None if there are too few non-parents. They are taken from one link, so that no two share a cell."""
+    def plan(cls, term: RandomTerm, inheritance: Inheritance, left_out: np.ndarray | None = None) -> Self | None:
+        """None if there are too few non-parents. They are taken from one link, so that no two share a cell.
+
+        Any animals that are `left_out` keep their values.
+        """
         levels = np.array(term.levels)
         mentions = np.concatenate([levels.ravel(), inheritance.parents.ravel()])
         times_mentioned = np.bincount(mentions + 1, minlength=inheritance.size + 1)
         is_mentioned_once = (times_mentioned[levels + 1] == 1) & (levels >= 0)
+        if left_out is not None:
+            is_mentioned_once &= np.isin(levels, left_out, invert=True)
         link = int(is_mentioned_once.sum(axis=1).argmax())
         is_non_parent = is_mentioned_once[link]
         if is_non_parent.mean() < _FEWEST_NON_PARENTS:
@@ -66,7 +71,7 @@ class SweepOverParents(Step[WorkingLikelihood]):
         )
         tiling = Tiling.plan(others, inverse, incidences)
         del inverse, incidences
-        return cls(non_parents, link, GaussSeidel.plan(tiling, term.grouping.size))
+        return cls(non_parents, link, GaussSeidel.plan(tiling, term.grouping.size, left_out))
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: WorkingLikelihood) -> Effects:
         z, root = effects

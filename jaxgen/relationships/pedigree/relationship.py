@@ -18,6 +18,7 @@ from jaxgen.relationships.interface import Related, Restriction, SparseRelations
 from jaxgen.relationships.pedigree.descent import Descent, descents
 from jaxgen.relationships.pedigree.inheritance import Inheritance
 from jaxgen.relationships.pedigree.non_parents import SweepOverParents
+from jaxgen.relationships.pedigree.products import PedigreeProducts
 from jaxgen.relationships.pedigree.pruning import keep_all, prune
 from jaxgen.relationships.request import Cells, Request
 from jaxgen.spec.model import GENETIC, is_segregation
@@ -92,7 +93,12 @@ class PedigreeRelationship(SparseRelationship):
 
     def restricted_to(self, levels: np.ndarray) -> Restriction:
         needed = self.precision.with_ancestors(levels.ravel())
-        return Restriction(np.searchsorted(needed, levels), len(needed), self.precision.among(needed).products())
+        products = PedigreeProducts(self.precision.among(needed))
+        return Restriction(np.searchsorted(needed, levels), len(needed), products.between)
+
+    def unpruned(self) -> Inheritance:
+        """The pedigree of all the reported levels, in their order."""
+        return Inheritance(self._descent.parents, self._descent.shares, np.sqrt(self._descent.mendelian))
 
     def fingerprint(self) -> dict[str, list[Any]]:
         return {}

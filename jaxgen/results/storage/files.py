@@ -12,7 +12,19 @@ from pyarrow import csv
 from jaxgen.io.text.labels import as_arrow, holds_any
 from jaxgen.runtime.cores import spans, streamed
 
-_TEXT_COLUMNS = ("parameter", "id", "component", "level", "trait", "category", "kind", "check")
+_TEXT_COLUMNS = (
+    "parameter",
+    "id",
+    "component",
+    "level",
+    "trait",
+    "category",
+    "kind",
+    "check",
+    "marker",
+    "finding",
+    "action",
+)
 _INTEGER_COLUMNS = ("row", "count", "progeny", "generation", "animals", "df_low", "df_high")
 
 # A spreadsheet would run a label that starts with one of these signs as a formula, unless it is a plain number.

@@ -15,13 +15,14 @@ from jaxgen.results.storage.locks import take_lock
 Folder = str | os.PathLike[str]
 
 TABLES = ("summary", "breeding_values", "animals", "probabilities", "effects", "records", "trend")
+OPTIONAL_TABLES = ("genotype_checks",)
 DRAWS = "posterior.nc"
 RECORD = "run.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.npz"
 PREPARED = "prepared.pickle"
 
-_TABLE_FILES = tuple(f"{name}.csv" for name in (*TABLES, "checks", "tests"))
+_TABLE_FILES = tuple(f"{name}.csv" for name in (*TABLES, *OPTIONAL_TABLES, "checks", "tests"))
 # Files are put in place in this order. The record is the last, so that it marks a whole run.
 FILES = (*_TABLE_FILES, DRAWS, REPORT, RECORD)
 

@@ -40,10 +40,9 @@ def problems_written(model: ModelLike, keys: dict[str, Any], out: Folder | None,
 
 def _input_paths(model: ModelLike, keys: dict[str, Any]) -> list[str]:
     try:
-        sources = resolve_model(model, **keys)[0].sources
+        return resolve_model(model, **keys)[0].input_files
     except InputError:
         return []  # reading the model raises this again, and it is then listed as a problem
-    return [source.path for source in sources if isinstance(source.path, str)]
 
 
 def _write_problems(problems: BadData, path: Path) -> None:

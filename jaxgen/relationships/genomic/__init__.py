@@ -1,0 +1,1 @@
+"""Genomic relationships, alone (GBLUP) or joined to those of a pedigree (single-step)."""

@@ -1,0 +1,97 @@
+"""The single-step matrix H itself (Legarra, Aguilar and Misztal 2009), on the host.
+
+Every animal is regressed on the genotyped ones through the pedigree, and these have G in place of A₂₂:
+
+    H = A + A·₂ A₂₂⁻¹ (G − A₂₂) A₂₂⁻¹ A₂·
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float
+from scipy import linalg
+
+from jaxgen.relationships.pedigree.inheritance import Inheritance
+from jaxgen.relationships.pedigree.products import PedigreeProducts
+from jaxgen.runtime.cores import spans
+
+_COLUMNS_AT_ONCE = 64
+
+
+class GenotypedColumns:
+    """A·₂, the relationships of all a pedigree's levels with the `genotyped` ones, as an operator."""
+
+    def __init__(self, pedigree: Inheritance, genotyped: np.ndarray) -> None:
+        self.genotyped = genotyped
+        self.size = pedigree.size
+        self.products = PedigreeProducts(pedigree)
+
+    def times(self, weights: Float[np.ndarray, "genotyped k"]) -> Float[np.ndarray, "level k"]:
+        columns = np.zeros((self.size, weights.shape[1]))
+        columns[self.genotyped] = weights
+        return self.products.times(columns)
+
+    def columns(self, places: slice) -> Float[np.ndarray, "level k"]:
+        """Those of some of the genotyped animals."""
+        count = len(self.genotyped[places])
+        return self.times(np.eye(len(self.genotyped), count, -places.start))
+
+    def transposed_times(self, rows: Float[np.ndarray, "k level"]) -> Float[np.ndarray, "genotyped k"]:
+        return self.products.times(rows.T)[self.genotyped]
+
+
+def pedigree_block(pedigree: Inheritance, genotyped: np.ndarray) -> np.ndarray:
+    """A₂₂, which needs only the genotyped animals' ancestors."""
+    ancestors = pedigree.with_ancestors(genotyped)
+    relatives = GenotypedColumns(pedigree.among(ancestors), np.searchsorted(ancestors, genotyped))
+    by_span = [relatives.columns(places)[relatives.genotyped] for places in spans(len(genotyped), _COLUMNS_AT_ONCE)]
+    return np.hstack(by_span)
+
+
+class GenomicUpdate:
+    """What G changes in A. `correction` is G⁻¹ − A₂₂⁻¹, which is all that it changes in A⁻¹."""
+
+    def __init__(self, genomic: np.ndarray, among_genotyped: np.ndarray) -> None:
+        self._genomic_root = linalg.cholesky(genomic, lower=True)
+        self._pedigree_inverse = _inverse(linalg.cholesky(among_genotyped, lower=True))
+
+    def correction(self) -> np.ndarray:
+        return _inverse(self._genomic_root) - self._pedigree_inverse
+
+    def genomic_diagonal(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self._genomic_root, self._genomic_root)
+
+    def _middle_times(self, columns: np.ndarray) -> np.ndarray:
+        """A₂₂⁻¹ (G − A₂₂) A₂₂⁻¹ times the columns."""
+        regressed = self._pedigree_inverse @ columns
+        return self._pedigree_inverse @ (self._genomic_root @ (self._genomic_root.T @ regressed)) - regressed
+
+    def redrawn(self, effects: np.ndarray, relatives: GenotypedColumns, rng: np.random.Generator) -> np.ndarray:
+        """Rows from N(0, H), given rows from N(0, A). The genotyped are drawn afresh, and their relatives follow."""
+        of_genotyped = self._genomic_root @ rng.standard_normal((len(relatives.genotyped), len(effects)))
+        change = of_genotyped - effects[:, relatives.genotyped].T
+        return effects + relatives.times(self._pedigree_inverse @ change).T
+
+    def diagonal(self, relatives: GenotypedColumns) -> np.ndarray:
+        """The diagonal of H − A."""
+        regressed_root = self._pedigree_inverse @ self._genomic_root
+        middle = regressed_root @ regressed_root.T - self._pedigree_inverse
+        diagonal = np.zeros(relatives.size)
+        for places in spans(len(middle), _COLUMNS_AT_ONCE):
+            diagonal += np.einsum("lk,lk->l", relatives.times(middle[:, places]), relatives.columns(places))
+        return diagonal
+
+    def products(self, relatives: GenotypedColumns) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """The function that gives left H right′."""
+
+        def between(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+            update = relatives.transposed_times(left).T @ self._middle_times(relatives.transposed_times(right))
+            return relatives.products.between(left, right) + update
+
+        return between
+
+
+def _inverse(root: np.ndarray) -> np.ndarray:
+    """The inverse of the matrix that has this lower Cholesky root."""
+    lower, _ = linalg.lapack.dpotri(root, lower=True)
+    return lower + np.tril(lower, -1).T
