@@ -17,9 +17,9 @@ from jax.experimental import topologies
 from benchmarks.hlo import Program
 from jaxgen.errors import InputError
 from jaxgen.mcmc.chains import programs
-from jaxgen.mcmc.chains.chains import no_moments, plan_sampler
+from jaxgen.mcmc.chains.chains import empty_moments, plan_sampler
 from jaxgen.mcmc.chains.chunk import Group, Lanes
-from jaxgen.mcmc.chains.placement import Placement, arrangement, default_chains
+from jaxgen.mcmc.chains.placement import Placement, arrange_lanes, default_chains
 from jaxgen.mcmc.schedule import superchain_count
 from jaxgen.mcmc.start import Starts
 from jaxgen.problem.problem import Problem, read_problem
@@ -80,7 +80,7 @@ def chunk_arguments(problem: Problem, placement: Placement) -> tuple[Any, ...]:
     lanes = placement.lanes
     start = transfer.cast(Starts(problem).draw(np.random.default_rng(0)), placement.precision)
     positions = jax.tree.map(lambda x: np.broadcast_to(x[..., None], (*x.shape, lanes)), start)
-    moments = no_moments(sampler, start, superchain_count(problem.model.mcmc.chains), placement.slots)
+    moments = empty_moments(sampler, start, superchain_count(problem.model.mcmc.chains), placement.slots)
     by_lane = Lanes(eqx.filter(sampler, False), np.zeros((2, lanes), np.uint32), np.ones(lanes, bool))
     return sampler, by_lane, Group(positions, moments)
 
@@ -88,7 +88,7 @@ def chunk_arguments(problem: Problem, placement: Placement) -> tuple[Any, ...]:
 def compile_for(device: Any, problem: Problem, precision: str) -> Compiled:
     """Compile a chunk of all the chains, side by side."""
     chains = problem.model.mcmc.chains
-    slots, members, _ = arrangement(chains, replicates=1, devices=1, lanes=chains + superchain_count(chains))
+    slots, members, _ = arrange_lanes(chains, replicates=1, devices=1, lanes=chains + superchain_count(chains))
     placement = Placement(precision, (device,), slots, members)
     sharding = jax.sharding.SingleDeviceSharding(device)
     arguments = jax.tree.map(

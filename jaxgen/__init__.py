@@ -15,7 +15,8 @@ if TYPE_CHECKING:
     from jaxgen.results.fit import Fit
     from jaxgen.results.loading import load
     from jaxgen.results.solution import Solution
-    from jaxgen.spec.model import Mcmc, Model
+    from jaxgen.spec.mcmc import Mcmc
+    from jaxgen.spec.model import Model
     from jaxgen.spec.priors import Covariance
     from jaxgen.spec.trait import Trait
 

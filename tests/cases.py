@@ -502,7 +502,7 @@ FAMILIES = [
     "censored_days",
 ]
 STRUCTURES = ["crosses", "hybrids", "recursive", "chain", "sparse"]
-CHANNELS = ["infected", "blended", "uniform", "steady"]
+SEVERAL_PREDICTORS = ["infected", "blended", "uniform", "steady"]
 GENOMIC = ["genotyped_dams", "genotyped_scores", "genotyped_uniformity"]
 
 

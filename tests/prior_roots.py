@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from jaxgen.model.covariances.priors import Conjugate, Structured
+from jaxgen.model.covariances.priors import Conjugate, StructuredPrior
 from tests import dense
 
 _STEPS = 300
@@ -41,7 +41,7 @@ def _slope_units(matrix):
 
 
 def _is_constrained(matrix):
-    if not isinstance(matrix.prior, Structured):
+    if not isinstance(matrix.prior, StructuredPrior):
         return False
     form = matrix.prior.form
     return bool(form.shared or not matrix.pattern.is_saturated or len(form.free) < len(form.values))

@@ -64,7 +64,7 @@ def draw_unknowns(family, parameters, other_predictors, rng):
         unknowns = unknowns._replace(component=component)
         if "membership" in other_predictors:
             unknowns = unknowns._replace(liability=liability)
-        for k in range(family.trait.mixed):
+        for k in range(family.trait.mixture_size):
             shift = parameters.shifts[:, k - 1 : k] if k else 0
             log_ratio = parameters.log_ratios[:, k - 1 : k].sum(axis=1, keepdims=True) if k else 0
             offset += (component == k) * (other_predictors.get(str(k + 1), 0) + shift)

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import jaxgen
 from jaxgen.mcmc.summaries.extremes import Extremes
-from jaxgen.results.criteria.pareto import left_out
+from jaxgen.results.criteria.pareto import leave_one_out_densities
 from jaxgen.simulation.herdbook import breed
 from tests import cases, dense
 from tests.conftest import quick_only
@@ -27,7 +27,7 @@ def test_streamed_extremes_give_the_harmonic_mean_and_arvizs_smoothing():
     total = np.logaddexp(special.logsumexp(extremes.largest[0], axis=0), extremes.dropped_earlier[0])
     np.testing.assert_allclose(total, special.logsumexp(-log_densities, axis=1))
 
-    _, loo, k = left_out(extremes.largest, extremes.dropped_earlier, draws=200)
+    _, loo, k = leave_one_out_densities(extremes.largest, extremes.dropped_earlier, draws=200)
     for record, of_record in enumerate(log_densities):
         weights, expected_k = array_stats.psislw(of_record)
         assert k[record] == pytest.approx(expected_k, abs=0.01)
@@ -49,7 +49,9 @@ def slow_pareto_k(log_ratios, tail):
 def test_the_tail_of_several_superchains_is_fitted_as_one(superchains, kept, tail):
     log_ratios = np.random.default_rng(0).normal(size=(superchains, 40, 50)) * np.geomspace(0.01, 10, 50)
     falling = -np.sort(-np.pad(log_ratios, ((0, 0), (0, 10), (0, 0)), constant_values=-np.inf), axis=1)
-    log_cpo, _, k = left_out(falling[:, :kept], np.logaddexp.reduce(falling[:, kept:], axis=1), 40 * superchains)
+    log_cpo, _, k = leave_one_out_densities(
+        falling[:, :kept], np.logaddexp.reduce(falling[:, kept:], axis=1), 40 * superchains
+    )
     np.testing.assert_allclose(log_cpo, -np.log(np.exp(log_ratios).mean(axis=(0, 1))))
     expected = [slow_pareto_k(ratios.ravel(), tail) for ratios in falling[:, :kept].T]
     np.testing.assert_allclose(k, expected, atol=1e-4)  # the grid is weighed in float32
@@ -57,7 +59,7 @@ def test_the_tail_of_several_superchains_is_fitted_as_one(superchains, kept, tai
 
 def test_equal_ratios_are_sound_and_one_that_dwarfs_the_rest_is_not():
     largest = np.transpose([np.zeros(8), -1000.0 * np.arange(8)])[None]
-    _, loo, k = left_out(largest, np.array([[np.log(92), -np.inf]]), draws=100)
+    _, loo, k = leave_one_out_densities(largest, np.array([[np.log(92), -np.inf]]), draws=100)
     np.testing.assert_allclose(loo, [0, np.log(100)], atol=1e-12)
     assert k.tolist() == [0, np.inf]
 

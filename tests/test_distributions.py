@@ -62,7 +62,7 @@ def test_truncated_t(uniform, nu, lower, upper):
         return stats.t.sf(sign * x, nu)
 
     mass = beyond(upper) - beyond(lower)
-    draws = jnp.clip(distribution.unscore(normal.truncated(uniform, *scores)), lower, upper)
+    draws = jnp.clip(distribution.from_score(normal.truncated(uniform, *scores)), lower, upper)
     assert_follows(draws, lambda x: (beyond(x) - beyond(lower)) / mass, lower, upper)
     assert normal.log_mass(*scores)[0] == pytest.approx(np.log(abs(mass)), rel=1e-5, abs=1e-5)
 

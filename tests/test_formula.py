@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxgen import InputError
-from jaxgen.spec.arithmetic import parse_expression
-from jaxgen.spec.formula import INTERCEPT, RandomTermSpec, Variable, parse_formula, term_name
+from jaxgen.spec.formula import INTERCEPT, RandomTermSpec, Variable, term_name
+from jaxgen.spec.syntax.arithmetic import parse_expression
+from jaxgen.spec.syntax.formula_parser import parse_formula
 
 
 @pytest.mark.parametrize(

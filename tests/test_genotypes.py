@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from jaxgen.errors import InputError
 from jaxgen.io.genotypes import packing
-from jaxgen.io.genotypes.quality import check_genotypes, describe
+from jaxgen.io.genotypes.checks.quality import check_genotypes, describe
 from jaxgen.io.genotypes.reading import read_genotypes
 from jaxgen.io.pedigree.pedigree import read_pedigree
 from jaxgen.spec.genomic import Genomic, GenotypeBatches, GenotypeSource

@@ -255,7 +255,7 @@ def test_a_sample_proves_a_large_model_identified_but_never_refuses_one(monkeypa
         require_identified(read_problem("y ~ herd + animal(id) + (1 | id)", **keys))
 
 
-@pytest.mark.parametrize("name", [*cases.NAMES, *cases.FAMILIES, *cases.STRUCTURES, *cases.CHANNELS])
+@pytest.mark.parametrize("name", [*cases.NAMES, *cases.FAMILIES, *cases.STRUCTURES, *cases.SEVERAL_PREDICTORS])
 def test_the_tiny_cases_are_accepted(name):
     assert is_accepted(read_problem(cases.case(name).model()))
 

@@ -40,7 +40,7 @@ from tests.worlds import worlds
 
 REPEATS = 5
 FALSE_ALARM = 1e-4  # for each move
-ALL = cases.NAMES + cases.FAMILIES + cases.STRUCTURES + cases.CHANNELS + cases.GENOMIC
+ALL = cases.NAMES + cases.FAMILIES + cases.STRUCTURES + cases.SEVERAL_PREDICTORS + cases.GENOMIC
 
 # Each kind of move, in the cases that try it hardest. The validation run takes every move of every case.
 EACH_KIND = {
@@ -146,11 +146,11 @@ def _share_moved(move, start, end):
     """The share of worlds in which a move has changed what it is meant to."""
     redraws_only = isinstance(move, DrawTrait) and not any(isinstance(step, HamiltonianStep) for step in move.steps)
 
-    def watched(positions):
+    def monitored(positions):
         return jax.tree.leaves(positions if redraws_only else (positions.fixed, positions.random, positions.dispersion))
 
     has_moved = np.zeros(len(start.fixed), bool)
-    for before, after in zip(watched(start), watched(end), strict=True):
+    for before, after in zip(monitored(start), monitored(end), strict=True):
         has_moved |= (before != after).reshape(len(has_moved), -1).any(axis=1)
     return has_moved.mean()
 
@@ -281,7 +281,7 @@ def test_a_step_that_ignores_the_prior_of_pooled_classes_is_caught(monkeypatch):
 
 
 def test_a_wrong_degree_of_freedom_is_caught(monkeypatch):
-    monkeypatch.setattr(priors.InverseWishart, "freedom", lambda self, p: self.df + np.ones(2, "float32"))
+    monkeypatch.setattr(priors.InverseWishart, "degrees_of_freedom", lambda self, p: self.df + np.ones(2, "float32"))
     assert excess("maternal", _move("maternal", "DrawCovariance")) > 1
 
 

@@ -76,7 +76,7 @@ def test_labels_are_numbered_as_they_first_occur(monkeypatch, distinct):
     codes, levels = numbering.numbered(joined(labels[:333], labels[333:]))
     assert levels.tolist() == expected
     assert codes.tolist() == list(map(expected.index, labels))
-    assert numbering.places(levels[::-1], among=levels[1:]).tolist() == list(range(len(levels) - 2, -2, -1))
+    assert numbering.indices_among(levels[::-1], among=levels[1:]).tolist() == list(range(len(levels) - 2, -2, -1))
 
 
 @given(st.lists(st.text("aAßΣς0. -", max_size=5)))

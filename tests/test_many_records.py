@@ -14,7 +14,7 @@ from jaxgen.mcmc.summaries import extremes
 from jaxgen.mcmc.summaries.extremes import Extremes, extremes_bytes, kept_extremes, needs_compacting
 from jaxgen.results.criteria import criteria
 from jaxgen.results.criteria.criteria import DOUBTFUL_K
-from jaxgen.results.criteria.pareto import left_out
+from jaxgen.results.criteria.pareto import leave_one_out_densities
 from tests.running import fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
@@ -37,12 +37,12 @@ def as_a_run_finds(log_ratios, records):
     is_compact = needs_compacting(SUPERCHAINS, records)
     empty = Extremes.empty(SUPERCHAINS, kept_extremes(SUPERCHAINS), len(log_ratios), "float32", is_compact)
     held = jax.device_get(added(empty, log_ratios)).in_full().pooled(SUPERCHAINS)
-    return left_out(held.largest, held.dropped_earlier, SUPERCHAINS * DRAWS)
+    return leave_one_out_densities(held.largest, held.dropped_earlier, SUPERCHAINS * DRAWS)
 
 
 def from_all_draws(log_ratios):
     falling = np.sort(log_ratios.reshape(len(log_ratios), -1).astype(float)).T[None, ::-1]
-    return left_out(falling, np.full((1, len(log_ratios)), -np.inf), SUPERCHAINS * DRAWS)
+    return leave_one_out_densities(falling, np.full((1, len(log_ratios)), -np.inf), SUPERCHAINS * DRAWS)
 
 
 @pytest.mark.parametrize("records", [1000, 10**6, 10**7])

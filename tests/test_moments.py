@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from jaxgen.estimands.effects.report import RecordedDraw
+from jaxgen.estimands.effects.recorded import RecordedDraw
 from jaxgen.mcmc.summaries.estimates import Estimates
 from jaxgen.mcmc.summaries.extremes import Extremes
 from jaxgen.mcmc.summaries.moments import RunningMoments

@@ -57,8 +57,8 @@ def test_overrelaxed_chisquares_keep_their_distribution_and_come_back_from_far_o
     @jax.jit
     def step(key, values):
         noise = Noise(key, "float32")
-        freedom = jnp.full(values.shape, df, "float32")
-        return chisquare_step(noise, values, noise.chisquare(freedom), freedom, -0.9)
+        degrees_of_freedom = jnp.full(values.shape, df, "float32")
+        return chisquare_step(noise, values, noise.chisquare(degrees_of_freedom), degrees_of_freedom, -0.9)
 
     typical = np.float32(np.random.default_rng(0).chisquare(df, 200_000))
     for start in typical, np.full_like(typical, 30 * df):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxgen.linalg import tile_layout
-from jaxgen.linalg.ordering import at_ranks, first_places, renumbered, stable_order, tally
+from jaxgen.linalg.ordering import at_ranks, count_codes, first_places, renumbered, stable_order
 from jaxgen.runtime import cores
 
 
@@ -26,7 +26,7 @@ def test_each_code_is_found_where_it_first_stands(values):
 
 @given(st.lists(st.integers(-1, 9)))
 def test_codes_are_counted_and_renumbered_as_they_first_occur(codes):
-    assert tally(np.array(codes, int), 10).tolist() == [codes.count(code) for code in range(10)]
+    assert count_codes(np.array(codes, int), 10).tolist() == [codes.count(code) for code in range(10)]
     expected = [code for code in dict.fromkeys(codes) if code >= 0]
     new, old = renumbered(np.array(codes, int))
     assert old.tolist() == expected

@@ -214,7 +214,7 @@ def test_a_stored_run_still_gives_its_variances():
     assert problem.parameters(dispersion)["var[y.residual]"] == pytest.approx(run.estimates["var[y.residual]"])
 
 
-@pytest.mark.parametrize("name", [*cases.NAMES, *cases.FAMILIES, *cases.STRUCTURES, *cases.CHANNELS])
+@pytest.mark.parametrize("name", [*cases.NAMES, *cases.FAMILIES, *cases.STRUCTURES, *cases.SEVERAL_PREDICTORS])
 def test_every_kind_of_model_takes_the_estimates_of_a_run_of_itself_unchanged(name):
     model = cases.case(name).model()
     problem = read_problem(model)

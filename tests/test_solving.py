@@ -34,12 +34,12 @@ def test_a_factorisation_against_a_dense_one(size, density, seed):
         patch.setattr(sparse_cholesky, "_DENSE_ADVANTAGE", 3)
         factorisation = sparse_cholesky.Factorisation(sparse_cholesky.Elimination(matrix), matrix)
     inverse = np.linalg.inv(matrix.toarray())
-    coloured = factorisation.coloured(np.eye(size))
+    times_root = factorisation.times_root(np.eye(size))
     np.testing.assert_allclose(factorisation.solve(np.eye(size)), inverse, atol=1e-10)
     np.testing.assert_allclose(
         factorisation.inverse_between(root.T, root.T), np.diag(root.T @ inverse @ root), atol=1e-10
     )
-    np.testing.assert_allclose(coloured.T @ coloured, matrix.toarray(), atol=1e-9)
+    np.testing.assert_allclose(times_root.T @ times_root, matrix.toarray(), atol=1e-9)
     assert factorisation.log_determinant == pytest.approx(-np.linalg.slogdet(inverse)[1])
 
 
@@ -240,9 +240,9 @@ def test_reml_and_its_tests_against_direct_maximisation():
         names += [f"var[x.{term}]", f"cov[x.{term},y.{term}]", f"var[y.{term}]"]
     full, estimates = maximum([0, 1, 2, 3, 4, 5])
     np.testing.assert_allclose(solution.summary().loc[names, "estimate"], estimates, rtol=1e-4)
-    for name, free, freedom in ("var[y.pen]", [0, 3, 4, 5], (1, 2)), (names[4], [0, 1, 2, 3, 5], (1, 1)):
+    for name, free, degrees_of_freedom in ("var[y.pen]", [0, 3, 4, 5], (1, 2)), (names[4], [0, 1, 2, 3, 5], (1, 1)):
         statistic = 2 * (full - maximum(free)[0])
-        expected = [statistic, *freedom, stats.chi2.sf(statistic, freedom).mean()]
+        expected = [statistic, *degrees_of_freedom, stats.chi2.sf(statistic, degrees_of_freedom).mean()]
         np.testing.assert_allclose(solution.tests().loc[name], expected, rtol=1e-4)
 
 

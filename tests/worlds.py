@@ -90,8 +90,8 @@ def _posterior(case):
 def _proper_priors(records, fixed, terms, families):
     """A Box-Cox scale, a mixture and censoring all make the fixed effects' values matter, so they need a prior."""
     yield from location_priors.location_priors(records, fixed, terms, families)
-    if any(family.trait.is_transformed or family.trait.mixed > 1 for family in families):
-        for trait in sorted(set(range(len(families))) - set(fixed.with_priors)):
+    if any(family.trait.is_transformed or family.trait.mixture_size > 1 for family in families):
+        for trait in sorted(set(range(len(families))) - set(fixed.traits_with_priors)):
             columns = fixed.dense_columns(trait)
             always_1 = TotalVariance({}, np.float64(1), None)
             yield EffectsPrior(trait, always_1, np.zeros(len(columns)), np.full(len(columns), SD**-2), columns)

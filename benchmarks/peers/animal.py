@@ -76,7 +76,7 @@ def crossbred(folder):
     """One effect for each animal, whose Mendelian variance sums those of the breeds and their segregation."""
     data, pedigree, flow, _ = _read(folder, "breed")
     sources = [source for _, source in read_breeds(pedigree, ["breed"]).sources()]
-    by_source = [pedigree.given_parents(source, pedigree.variances(source)) for source in sources]
+    by_source = [pedigree.mendelian_variances(source, pedigree.variances(source)) for source in sources]
     mendelian = np.float32(by_source)[:, flow.animals]
     y = _standardised(data["gain"])
     group = codes(data["cg"])

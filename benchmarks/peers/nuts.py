@@ -58,8 +58,8 @@ def main(name, folder, scale):
 
     def step(state, _):
         state = kernel.sample(state, (), {})
-        watched = {key[1:]: value for key, value in constrain(state.z).items() if key.startswith("=")}
-        return state, (watched, state.num_steps)
+        monitored = {key[1:]: value for key, value in constrain(state.z).items() if key.startswith("=")}
+        return state, (monitored, state.num_steps)
 
     run = jax.jit(lambda state: jax.lax.scan(step, state, length=10), compiler_options=compiler_options("cpu"))
     for _ in range(warmup // 10):

@@ -4,14 +4,15 @@ import time
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 
 from jaxgen.commands.checkpointing import Checkpointer
+from jaxgen.commands.output import claim_output, save_and_warn
 from jaxgen.commands.preparation import Prepared, PreparedStore
 from jaxgen.commands.progress import Display
-from jaxgen.errors import ConvergenceWarning, InputError
+from jaxgen.errors import InputError
 from jaxgen.mcmc.chains.chains import Chains, plan_sampler
 from jaxgen.mcmc.chains.placement import Placement, default_chains, place
 from jaxgen.mcmc.checkpoints import checkpoint
@@ -22,16 +23,13 @@ from jaxgen.problem.identification.trials import require_identified
 from jaxgen.problem.problem import Problem, read_problem
 from jaxgen.results.description import describe
 from jaxgen.results.fit import Fit
-from jaxgen.results.gathering import PosteriorSummary, gather_fit, inputs
-from jaxgen.results.result import Result
-from jaxgen.results.storage.folder import CHECKPOINT, Folder, claimed
+from jaxgen.results.gathering import PosteriorSummary, gather_fit
+from jaxgen.results.storage.folder import CHECKPOINT, Folder
 from jaxgen.results.storage.problems import problems_written
 from jaxgen.runtime import cluster, devices
 from jaxgen.runtime.alarm import Alarm, Duration
-from jaxgen.runtime.memory import give_back
+from jaxgen.runtime.memory import release_freed_memory
 from jaxgen.spec.modelfile import ModelLike, resolve_model
-
-Finished = TypeVar("Finished", bound=Result)
 
 
 def check(
@@ -100,8 +98,8 @@ def fit(
     placement = place(problem, precision, chosen_devices, memory)
 
     with ExitStack() as stack, jax.enable_x64(precision == "float64"):
-        with cluster.together():
-            stack.enter_context(made_ready(problem, out, overwrite or bool(earlier_header)))
+        with cluster.failing_together():
+            stack.enter_context(claim_output(problem, out, overwrite or bool(earlier_header)))
         with Display(quiet or not cluster.is_leader()) as display:
             display.say(describe(problem, _memory_note(problem, placement)))
             plan = prepared.plan if prepared else None
@@ -111,8 +109,8 @@ def fit(
             del chains  # to free the moments before the tables are made
         if store and posterior_summary.record["converged"] and cluster.is_leader():
             store.clear()
-        give_back()
-        return delivered(gather_fit(problem, posterior_summary, placement, seconds, identity), out)
+        release_freed_memory()
+        return save_and_warn(gather_fit(problem, posterior_summary, placement, seconds, identity), out)
 
 
 def _checkpoint_file(out: Folder | None, resume: bool, max_time: Duration | None) -> Path | None:
@@ -205,31 +203,12 @@ def _sample(
         alarm = checkpointer.alarm
         # Signals are held back only while the chains run. At any other time there is nothing new to save.
         with alarm.listening():
-            for _ in run_together([runner], chains, alarm.rings, alarm.is_signalled, after_chunk=show_status):
+            for _ in run_together(
+                [runner], chains, alarm.is_checkpoint_due, alarm.is_signalled, after_chunk=show_status
+            ):
                 show_status()
                 checkpointer.pause(runner, chains)
     else:
         for _ in run_together([runner], chains, after_chunk=show_status):
             show_status()
     return PosteriorSummary.of(problem, runner.result()), seconds | runner.history.seconds
-
-
-def made_ready(problem: Problem, out: Folder | None, overwrite: bool) -> ExitStack:
-    """Before any long work, make sure that its results can be written, and that nothing else writes there.
-
-    The folder stays claimed until the context that is returned is left.
-    """
-    devices.keep_compiled_code()
-    stack = ExitStack()
-    if out is not None and cluster.is_leader():
-        stack.enter_context(claimed(Path(out).expanduser(), overwrite, inputs(problem)))
-    return stack
-
-
-def delivered(result: Finished, out: Folder | None) -> Finished:
-    """Return the result, after saving it in `out` and warning if it has not converged."""
-    if out is not None and cluster.is_leader():
-        result.save(out, overwrite=True)
-    if not result.converged:
-        warnings.warn(" ".join([result.verdict(), *result.advice()]), ConvergenceWarning, stacklevel=3)
-    return result

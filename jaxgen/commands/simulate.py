@@ -13,11 +13,11 @@ from jaxgen.results.storage.files import write_table
 from jaxgen.results.storage.folder import Folder, check_destination, staged
 from jaxgen.simulation.records import Simulated
 from jaxgen.simulation.simulator import Simulator
-from jaxgen.simulation.templates import generated_tables, own_tables, resolve_for_simulation
+from jaxgen.simulation.templates import generated_tables, resolve_for_simulation, user_tables
 from jaxgen.simulation.truth import TruthLike, read_truth
 from jaxgen.spec.model import Model
 from jaxgen.spec.modelfile import ModelLike
-from jaxgen.spec.study import Herd
+from jaxgen.spec.study import HerdbookSpec
 
 _FILES = ("data.csv", "pedigree.csv", "model.toml", "truth.json", "merit.csv", "true_effects.csv", "liabilities.csv")
 _LONGEST_PATH = 250  # a longer text is a formula, and may be too long for the system to look up as a file
@@ -46,7 +46,11 @@ def simulate(
     if out is not None:
         check_destination(Path(out).expanduser(), overwrite, _input_paths(resolved, model, truth), _FILES)
 
-    tables = own_tables([resolved]) if herdbook is None else generated_tables([resolved], Herd(**herdbook), values, rng)
+    tables = (
+        user_tables([resolved])
+        if herdbook is None
+        else generated_tables([resolved], HerdbookSpec(**herdbook), values, rng)
+    )
     simulator = Simulator(resolved, tables, [*values, *resolved.prior, *resolved.known], source, earlier)
     if earlier:
         values = carried_over(simulator.problem, earlier, takes_all=True, is_generated=is_generated)

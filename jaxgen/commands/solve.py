@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jaxgen.commands.fit import delivered, made_ready
+from jaxgen.commands.output import claim_output, save_and_warn
 from jaxgen.commands.progress import Display
 from jaxgen.errors import InputError
 from jaxgen.families.modifiers.variance import VarianceRatios
@@ -18,7 +18,7 @@ from jaxgen.mme.variances.values import VarianceParameters
 from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.problem.identification.trials import require_identified
 from jaxgen.problem.problem import Problem, read_problem
-from jaxgen.results.criteria.criteria import log_units
+from jaxgen.results.criteria.criteria import log_unit_jacobians
 from jaxgen.results.description import describe, sections
 from jaxgen.results.gathering import common_record, common_tables
 from jaxgen.results.loading import load
@@ -71,7 +71,7 @@ def solve(
     if earlier:
         parameters = earlier_parameters(problem, parameters, earlier)
 
-    with made_ready(problem, out, overwrite), jax.enable_x64(precision == "float64"), Display(quiet) as display:
+    with claim_output(problem, out, overwrite), jax.enable_x64(precision == "float64"), Display(quiet) as display:
         display.say(describe(problem))
         seconds = {"prepare": time.perf_counter() - began}
         if runs_chains:
@@ -79,7 +79,7 @@ def solve(
         else:
             run = Solver(problem, precision, chosen_device, draws, display.count).run(start, parameters, method, test)
         solution = _solution(problem, method, run, chosen_device, precision, seconds | run.seconds)
-        return delivered(solution, out)
+        return save_and_warn(solution, out)
 
 
 def _precision(requested: str | None, method: Method, platform: str) -> str:
@@ -113,6 +113,6 @@ def _solution(
     record["warnings"] += boundary_warnings
     if method is not Method.MONTE_CARLO_EM and run.averages.deviance is not None:
         counts = problem.records.observed * problem.records.count
-        change_of_units = (counts * log_units(problem.records)).sum()
+        change_of_units = (counts * log_unit_jacobians(problem.records)).sum()
         record["log_likelihood"] = float(-run.averages.deviance / 2 - change_of_units)
     return Solution(tables, record)

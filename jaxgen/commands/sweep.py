@@ -58,7 +58,7 @@ def sweep(
         jax.enable_x64(precision == "float64"),
         Display(quiet or not cluster.is_leader()) as display,
     ):
-        with cluster.together():
+        with cluster.failing_together():
             check_destination(folder, overwrite or store_folder.is_dir(), inputs=(), names=_FILES)
             store = ReplicateStore(store_folder, plan, overwrite)
             if cluster.is_leader():

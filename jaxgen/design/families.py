@@ -83,7 +83,7 @@ def build_family(index: int, model: Model, records: Records, fixed: FixedEffects
     sets.append(ScalingShapes(trait.name, {factor: len(labels) for factor, labels in scaling_labels.items()}))
     if power is not None:
         sets.append(BoxCoxPower(trait.name, power))
-    if trait.mixed > 1:
+    if trait.mixture_size > 1:
         sets += mixture_sets(trait, unit, power, _submodel_columns(membership))
     parameters = Declaration(sets, stated)
 
@@ -93,7 +93,7 @@ def build_family(index: int, model: Model, records: Records, fixed: FixedEffects
         observation=_observation(index, records, fixed.response[index]),
         tails=TAILS[trait.tails].tabulate() if trait.tails in TAILS else None,
         boxcox=BoxCox.of(power, records.response[index], unit) if power and power.is_estimated else None,
-        mixture=MixtureComponents(membership.columns) if trait.mixed > 1 else None,
+        mixture=MixtureComponents(membership.columns) if trait.mixture_size > 1 else None,
         variance_columns=variance.columns,
         scalings=scaling_levels,
         pooled=pooled_classes(index, trait, records, fixed),
@@ -101,7 +101,7 @@ def build_family(index: int, model: Model, records: Records, fixed: FixedEffects
         other_predictors=tuple(other_predictors),
         is_liability=bool(outcome.categories),
         estimates_nu=trait.tails in TAILS and trait.nu is None,
-        alone=bool(records.observed[:, rows].sum() == rows.sum()),
+        is_alone=bool(records.observed[:, rows].sum() == rows.sum()),
     )
     return LabelledFamily(
         trait, family, parameters, variance, membership, scaling_labels, degrees_of_freedom, power, unit
@@ -129,7 +129,7 @@ def _scaling_factors(
 
 
 def _observation(index: int, records: Records, response: np.ndarray) -> Observation | None:
-    if index in records.hidden:
-        return records.hidden[index].observation(records.response[index])
+    if index in records.latent_outcomes:
+        return records.latent_outcomes[index].observation(records.response[index])
     censoring = records.censoring[index]
     return censored(response, censoring) if censoring.any() else None

@@ -9,7 +9,7 @@ from jaxgen.design.fixed.basis import typical_sizes
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.fixed.submodel_terms import SUBMODEL_SD
 from jaxgen.design.random import LabelledTerm
-from jaxgen.design.variance_shares import split
+from jaxgen.design.variance_shares import split_variance
 from jaxgen.families.outcomes.ordinal import GAP_SD, Thresholds
 from jaxgen.model.location_priors import EffectsPrior, LocationPrior, MembershipPrior, TotalVariance
 from jaxgen.parameters.declaration import Declaration
@@ -24,7 +24,7 @@ def location_priors(
 ) -> Iterator[LocationPrior]:
     """The priors of each trait's fixed effects, unless they are flat, and of any fixed effects on its membership."""
     for trait, family in enumerate(families):
-        if trait in fixed.with_priors:
+        if trait in fixed.traits_with_priors:
             total_variance = _total_variance(trait, family, terms, records)
             yield _effects_prior(trait, family.parameters, total_variance, fixed)
         if family.trait.has_membership:
@@ -56,7 +56,7 @@ def _membership_prior(
 ) -> MembershipPrior:
     """The prior of the fixed effects and cuts on the liability that chooses a mixture's component."""
     total_variance = TotalVariance(_term_weights(trait, MEMBERSHIP, terms, records), np.float64(1), None)
-    cut_precisions = np.full(family.trait.mixed - 1, SUBMODEL_SD**-2)
+    cut_precisions = np.full(family.trait.mixture_size - 1, SUBMODEL_SD**-2)
     precision = np.append(family.membership.precision, cut_precisions)
     return MembershipPrior(trait, total_variance, np.zeros_like(precision), precision)
 
@@ -75,7 +75,7 @@ def _total_variance(trait: int, family: LabelledFamily, terms: list[LabelledTerm
 def _term_weights(trait: int, part: str, terms: list[LabelledTerm], records: Records) -> dict[int, np.ndarray]:
     """What each entry of each term's matrix, in the sampler's units, adds to the variance of a record."""
     weights = {}
-    for term_index, in_users_units in split(terms, trait, [part], records, None).total.items():
+    for term_index, in_users_units in split_variance(terms, trait, [part], records, None).total.items():
         units = terms[term_index].matrix.units
         weights[term_index] = in_users_units * np.outer(units, units)
     return weights

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxgen.design.covariances.components import random_parts
 from jaxgen.design.covariances.matrix import CovarianceMatrix, resolve_matrix
 from jaxgen.design.term_components import Feature, Mention, TermComponents
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.model.terms import RandomTerm
 from jaxgen.parameters.declaration import Declaration
 from jaxgen.parameters.given import GivenValues
@@ -108,7 +108,7 @@ def build_random_terms(
 def _labelled(related: Related, request: Request, term_components: TermComponents, stated: Stated) -> LabelledTerm:
     relationship, cells, _ = related
     components = [replace(component, source=relationship.source) for component in term_components.components]
-    levels_with_records = int(np.count_nonzero(tally(cells.levels, relationship.precision.size)))
+    levels_with_records = int(np.count_nonzero(count_codes(cells.levels, relationship.precision.size)))
     matrix = resolve_matrix(request.model, stated, request.matrix, components, levels_with_records)
 
     parameters = Declaration(relationship.parameter_sets(matrix.name), stated)

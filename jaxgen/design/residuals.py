@@ -24,7 +24,7 @@ def build_residuals(
     """The residuals' arrays for the sampler, and R with its labels."""
     # R is the covariance at weight 1 and for one item, so that large weights make it large. Its default prior follows.
     typical_scales = np.sqrt(np.mean(records.weight * records.items, axis=1, where=records.observed))
-    typical_scales[list(records.hidden)] = 1
+    typical_scales[list(records.latent_outcomes)] = 1
     matrix = _residual_matrix(model, records, fixed, stated, records.units * typical_scales)
 
     # A mean's number of items enters the patterns only if its trait is on a path. Any other mean is merely weighted.

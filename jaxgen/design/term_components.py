@@ -8,7 +8,7 @@ import numpy as np
 from jaxgen.design.covariances.components import Component, predictors
 from jaxgen.design.fixed.effects import MAX_COMPONENTS
 from jaxgen.errors import InputError
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.model.grouping import Grouping
 from jaxgen.records.records import Records
 from jaxgen.relationships.request import Cells
@@ -75,7 +75,7 @@ class TermComponents:
 def _only_row(cell_of_row: np.ndarray, cells: int) -> np.ndarray | None:
     """The row of each cell, if each has exactly one."""
     rows = np.flatnonzero(cell_of_row >= 0)
-    if len(rows) != cells or (tally(cell_of_row, cells) != 1).any():
+    if len(rows) != cells or (count_codes(cell_of_row, cells) != 1).any():
         return None
     only_row = np.empty(cells, np.int32)
     only_row[cell_of_row[rows]] = rows

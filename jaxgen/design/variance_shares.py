@@ -26,7 +26,7 @@ _Selection = list[Component | None]
 """A matrix's components, with None in place of those that belong to other traits or parts."""
 
 
-class Split(NamedTuple):
+class VarianceSplit(NamedTuple):
     """The variance that the random terms give a record, and its parts.
 
     `direct` and `maternal` are the genetic variances, `between` is their covariance, and `permanent` is the variance of
@@ -49,7 +49,7 @@ class Split(NamedTuple):
         return variances
 
 
-def split(
+def split_variance(
     terms: list[LabelledTerm],
     trait: int,
     parts: Sequence[str],
@@ -57,13 +57,13 @@ def split(
     sources: dict[str, float] | None,
     rows: np.ndarray | None = None,
     permanent: Collection[int] = (),
-) -> Split:
+) -> VarianceSplit:
     """Split the variance of these parts of a trait, averaged over its records or over those numbered in `rows`.
 
     Each breed's variance counts as it does in those records, unless `sources` gives the multiples. `permanent` is the
     result of `permanent_terms`.
     """
-    shares = Split({}, {}, {}, {}, {})
+    shares = VarianceSplit({}, {}, {}, {}, {})
     if rows is None:
         rows = np.flatnonzero(records.observed[trait])
     for term_index, term in enumerate(terms):

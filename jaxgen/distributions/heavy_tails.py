@@ -52,7 +52,7 @@ class ErrorDistribution:
         sign = jnp.where(x < 0, -1, 1).astype(x.dtype)
         return sign * self.curve(_compressed(x))
 
-    def unscore(self, z: Float[Array, " row"]) -> Float[Array, " row"]:
+    def from_score(self, z: Float[Array, " row"]) -> Float[Array, " row"]:
         """The error x whose normal score is z."""
         return jnp.sign(z) * jnp.expm1(jnp.expm1(self.curve.inverse(jnp.abs(z))))
 
@@ -84,7 +84,7 @@ def _compressed(x: Array) -> Array:
 
 
 class Tails(eqx.Module):
-    """A family of heavy-tailed distributions, with the prior p(ν) ∝ (1 + ν)⁻² from `least` to MAX_NU.
+    """A family of heavy-tailed distributions, with the prior p(ν) ∝ (1 + ν)⁻² from `least_nu` to MAX_NU.
 
     `scores` tabulates the errors' normal scores for every ν, and `gamma_scores` those of the gamma distribution for
     every shape.
@@ -93,7 +93,7 @@ class Tails(eqx.Module):
     scores: Surface
     gamma_scores: Surface
     distribution_type: ClassVar[type[ErrorDistribution]]
-    least: ClassVar[float]  # the ν below which the variance is infinite
+    least_nu: ClassVar[float]  # the ν below which the variance is infinite
     widening: ClassVar[float]  # the 0.9 quantile grows like exp(widening / ν)
 
     @classmethod
@@ -140,7 +140,7 @@ class StudentT(Tails):
     """Student's t distribution, whose weights are w ~ Gamma(ν/2, ν/2)."""
 
     distribution_type = _StudentErrors
-    least = 2.0
+    least_nu = 2.0
     widening = 0.74
 
     @staticmethod
@@ -169,7 +169,7 @@ class Slash(Tails):
     """The slash distribution, whose weights have p(w) = ν w^(ν−1) on (0, 1)."""
 
     distribution_type = ErrorDistribution
-    least = 1.0
+    least_nu = 1.0
     widening = 0.52
 
     @staticmethod

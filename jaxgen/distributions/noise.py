@@ -98,7 +98,7 @@ class Noise:
     """Hands out the random numbers of one key, never the same twice.
 
     Each request takes the key's next stream. Streams are counted while a function is traced, so draw before a
-    `lax.scan` or `lax.cond` and not inside it, or else use `for_turn`.
+    `lax.scan` or `lax.cond` and not inside it, or else use `for_iteration`.
     """
 
     def __init__(self, key: Array, dtype: DTypeLike) -> None:
@@ -112,7 +112,7 @@ class Noise:
         self._streams_used += 1
         return np.uint32(self._streams_used)
 
-    def for_turn(self, turn: Array) -> Noise:
+    def for_iteration(self, turn: Array) -> Noise:
         """Noise for the inside of a compiled loop, which differs with the loop's counter `turn`."""
         loop_key = jnp.stack(threefry(self._key, jnp.uint32(0), jnp.asarray(self._next_stream())))
         offset = turn.astype(loop_key.dtype) * np.array([0, 1], loop_key.dtype)
@@ -122,7 +122,7 @@ class Noise:
         """Take a step `count` times, each with fresh noise, but compile it only once."""
         if count == 1:
             return step(self, carry)
-        return jax.lax.fori_loop(0, np.int32(count), lambda turn, carry: step(self.for_turn(turn), carry), carry)
+        return jax.lax.fori_loop(0, np.int32(count), lambda turn, carry: step(self.for_iteration(turn), carry), carry)
 
     def normal(self, shape: tuple[int, ...]) -> Float[Array, "..."]:
         """Standard normal draws."""

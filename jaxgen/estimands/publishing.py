@@ -17,7 +17,7 @@ from jaxgen.spec.section import KeyProblem
 _BASE_KEY = ("publish", "base")
 
 
-def indices(model: Model, components: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+def selection_indices(model: Model, components: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Each selection index's weights on a term's components, from those of the reported components."""
     with_estimated_power = tuple(f"{trait.name}." for trait in model.trait if trait.boxcox is True)
     index_weights = {}

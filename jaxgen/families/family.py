@@ -45,8 +45,8 @@ class Family(eqx.Module):
     - `other_predictors` names those beside the mean that have random effects, each with its index among all the
       model's predictors.
 
-    A trait `is_liability` if thresholds cut its latent values into categories. It is `alone` if it never shares a row
-    with another trait. The weights of its heavy tails can then be integrated out exactly.
+    A trait `is_liability` if thresholds cut its latent values into categories. It is `is_alone` if it never shares a
+    row with another trait. The weights of its heavy tails can then be integrated out exactly.
     """
 
     count: Float[Data, " row"]
@@ -61,7 +61,7 @@ class Family(eqx.Module):
     other_predictors: tuple[tuple[str, int], ...] = eqx.field(static=True)
     is_liability: bool = eqx.field(static=True)
     estimates_nu: bool = eqx.field(static=True)
-    alone: bool = eqx.field(static=True)
+    is_alone: bool = eqx.field(static=True)
 
     @property
     def has_fixed_scale(self) -> bool:
@@ -100,7 +100,7 @@ class Family(eqx.Module):
         """Records, carried from the Box-Cox scale on which they are held to that of the parameters' λ."""
         return values if self.boxcox is None else values + self.boxcox.displacement(parameters)
 
-    def observed(self, parameters: ParameterValues) -> Observation | None:
+    def observation_at(self, parameters: ParameterValues) -> Observation | None:
         """The observation at these parameters, and on their Box-Cox scale."""
         if self.observation is None:
             return None
@@ -134,7 +134,7 @@ class Family(eqx.Module):
             error = (self.transformed(parameters, response) - mean) * inverse_scale
             return jnp.log(inverse_scale) + _log_error_density(error, distribution) + self.log_jacobian(parameters)
 
-        observation = self.observed(parameters)
+        observation = self.observation_at(parameters)
         if observation is None:
             return log_density_if_exact()
         log_mass = observation.log_probability(mean, inverse_scale, distribution)

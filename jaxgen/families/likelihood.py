@@ -95,7 +95,7 @@ class ConditionalLikelihood(NamedTuple):
         family = self.family
         distribution = None
         inflation = state.inflation
-        if family.tails is not None and family.alone:
+        if family.tails is not None and family.is_alone:
             distribution = family.tails.distribution(state.nu)
             inflation = None
 
@@ -115,7 +115,7 @@ class ConditionalLikelihood(NamedTuple):
         The weights of heavy tails are always integrated out, and so is any `normal_part` of the fitted values.
         """
         tails = self.family.tails
-        if normal_part is None and (tails is None or self.family.alone):
+        if normal_part is None and (tails is None or self.family.is_alone):
             return self.log_likelihood(state)
         if tails is None:
             return self._log_predictive_at(None, state, normal_part)

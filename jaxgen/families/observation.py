@@ -58,7 +58,7 @@ class Observation(eqx.Module):
     ) -> Float[Array, " row"]:
         """Draw each latent value given its record, independently of the value that it has now."""
 
-    def possible(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
+    def starting_values(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
         """Latent values near the guess that the records allow, for a chain to start from. It runs on the host."""
         return guess
 
@@ -92,8 +92,8 @@ class Intervals(Observation):
         self, uniform: UniformSource, mean: Array, inverse_scale: Array, distribution: ErrorDistribution | None
     ) -> Array:
         score = normal.truncated(uniform(len(mean)), *self._normal_scores(mean, inverse_scale, distribution))
-        error = score if distribution is None else distribution.unscore(score)
+        error = score if distribution is None else distribution.from_score(score)
         return jnp.clip(mean + error / inverse_scale, self.lower, self.upper)  # against rounding
 
-    def possible(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
+    def starting_values(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
         return np.clip(guess, self.lower, self.upper)

@@ -81,7 +81,7 @@ def pick(values: Data, rows: tuple[int, ...], axis: int = 0) -> Array:
     return jnp.stack([values[(*earlier_axes, row)] for row in rows], axis)
 
 
-def gather_rows(values: Float[Data, "m *shape"], rows: tuple[int, ...], size: int) -> Float[Array, "size *shape"]:
+def sum_rows(values: Float[Data, "m *shape"], rows: tuple[int, ...], size: int) -> Float[Array, "size *shape"]:
     """The transpose of `pick`: row r of the result sums the values whose entry in `rows` is r."""
     totals = [jnp.zeros_like(values[0])] * size
     for target in range(size):

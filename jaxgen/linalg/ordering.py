@@ -55,7 +55,7 @@ def at_ranks(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return np.array(indices, int)
 
 
-def tally(codes: np.ndarray, size: int) -> np.ndarray:
+def count_codes(codes: np.ndarray, size: int) -> np.ndarray:
     """How often each of `size` codes occurs, ignoring −1. Unlike `np.bincount`, it makes no 64-bit copy of them."""
     counts = np.zeros(size + 1, np.int32)  # with a last entry for −1
     np.add.at(counts, codes.ravel(), np.int32(1))

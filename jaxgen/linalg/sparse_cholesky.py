@@ -146,7 +146,7 @@ class Factorisation:
         cholesky_columns.substitute_backward(*self._head_arrays, solutions)
         return solutions[:, self._elimination.place]
 
-    def coloured(self, normal: np.ndarray) -> np.ndarray:
+    def times_root(self, normal: np.ndarray) -> np.ndarray:
         """P′Lz for each row z. If z is standard normal, this is a draw from N(0, C)."""
         head_columns = self._elimination.head_columns
         transposed_head = sparse.csr_array(self._head_arrays, (head_columns, len(self._elimination.order)))

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxgen.estimands.parameters.heritability import NamedValues
-from jaxgen.mcmc.chains.chains import Chains, Progress, never
+from jaxgen.estimands.parameters.named import NamedValues
+from jaxgen.mcmc.chains.chains import Chains, ChunkProgress, never
 from jaxgen.mcmc.convergence.monitor import Mixing, Monitor
 from jaxgen.mcmc.history import NOT_JUDGED, History
 from jaxgen.mcmc.mixtures.visits import Obstacle
@@ -100,7 +100,7 @@ class Runner:
             mixing=history.mixing if is_judged else None,
         )
 
-    def take(self, progress: Progress) -> None:
+    def take(self, progress: ChunkProgress) -> None:
         """Add a chunk's traces to the history."""
         history = self.history
         self._monitor.require_finite(progress.trace, history.cycles)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jaxgen.problem.problem import Problem
-from jaxgen.spec.model import Mcmc
+from jaxgen.spec.mcmc import Mcmc
 
 STRIDE = 5
 """Cycles between recorded draws of all the effects. It is odd, so that overrelaxation leaves their errors opposed."""
@@ -64,7 +64,7 @@ def stride(problem: Problem) -> int:
 
 def traced_size(problem: Problem) -> int:
     """The values that the host gets of one cycle of one chain: saved effects, parameters and watched effects."""
-    return problem.saved_size + len(problem.parameters.names) + len(problem.reporting.watched)
+    return problem.saved_size + len(problem.parameters.names) + len(problem.reporting.monitored)
 
 
 def chunk_length(problem: Problem) -> int:

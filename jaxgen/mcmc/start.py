@@ -12,7 +12,7 @@ from jaxgen.mcmc.mixtures.modes import find_modes, has_variance_ratios, with_fir
 from jaxgen.mcmc.mixtures.posterior import MixtureMode
 from jaxgen.mcmc.mixtures.visits import starting_mode
 from jaxgen.mcmc.schedule import superchain_count
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.model.covariances.priors import StructuredPrior
 from jaxgen.model.position import Position
 from jaxgen.model.terms import Effects
 from jaxgen.parameters.declaration import Declaration
@@ -42,7 +42,7 @@ class Starts:
         self.modes = {
             trait_index: _worth_visiting(find_modes(problem, trait_index), superchains)
             for trait_index, trait in enumerate(problem.model.trait)
-            if trait.mixed > 1
+            if trait.mixture_size > 1
         }
         self._unexplained_variances = np.mean(problem.design.response**2, axis=1, where=problem.records.observed)
         self._variance_counts = _count_variances_on_means(problem.parameters.matrices)
@@ -104,7 +104,7 @@ class Starts:
             else:
                 totals[trait] = mode.variances.min()  # so that the effects blur no component
         guesses = totals / self._variance_counts
-        guesses[list(self._problem.records.hidden)] = _LATENT_VARIANCE
+        guesses[list(self._problem.records.latent_outcomes)] = _LATENT_VARIANCE
         return guesses
 
 
@@ -126,7 +126,7 @@ def _starting_root(matrix: CovarianceMatrix, variances_by_trait: np.ndarray, jit
         return matrix.known_root
     guesses = np.array([_central_variance(component, variances_by_trait) for component in matrix.components])
     deviations = np.sqrt(guesses * _VARIANCE_SPREAD ** jitter(len(guesses)))
-    if isinstance(matrix.prior, Structured):
+    if isinstance(matrix.prior, StructuredPrior):
         return _structured_root(matrix.prior, deviations)
     return np.diag(deviations)
 
@@ -137,7 +137,7 @@ def _central_variance(component: Component, variances_by_trait: np.ndarray) -> f
     return _LATENT_VARIANCE if component.part == MEMBERSHIP else _LOGVAR_VARIANCE
 
 
-def _structured_root(prior: Structured, deviations: np.ndarray) -> np.ndarray:
+def _structured_root(prior: StructuredPrior, deviations: np.ndarray) -> np.ndarray:
     """The root of a matrix of the prior's form, with these SDs where it is free to have them.
 
     A stated prior may rule a guess out, and so may a known λ. The valid point that the form holds then stands in.
@@ -174,7 +174,7 @@ def _draw_trait_state(
 ) -> TraitState:
     """A trait's starting state. Latent values and components need only be possible, since a cycle first draws them."""
     family = labelled.arrays
-    latent = family.observation.possible(parameters, response) if family.observation else None
+    latent = family.observation.starting_values(parameters, response) if family.observation else None
     scalings = tuple(
         rng.normal(0, np.exp(-log_excess / 2), len(levels))
         for levels, log_excess in zip(labelled.scalings.values(), parameters.log_excess, strict=True)

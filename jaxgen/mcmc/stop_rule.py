@@ -10,7 +10,7 @@ from jaxgen.mcmc.history import History
 from jaxgen.mcmc.mixtures.visits import PATIENCE
 from jaxgen.mcmc.mode_watch import ModeWatch
 from jaxgen.mcmc.schedule import MANY_CHAINS, cycle_limit, superchain_count
-from jaxgen.spec.model import Mcmc
+from jaxgen.spec.mcmc import Mcmc
 
 _BATCHES = 4  # of a run whose length is set, and the first guess for any other
 _FIRST_BATCH = 250  # cycles, at least, if the chains are few

@@ -7,7 +7,7 @@ from jaxgen.mcmc.history import History
 from jaxgen.mcmc.mixtures.visits import PATIENCE
 from jaxgen.mcmc.mode_watch import ModeWatch
 from jaxgen.mcmc.schedule import MANY_CHAINS, cycle_limit
-from jaxgen.spec.model import Mcmc
+from jaxgen.spec.mcmc import Mcmc
 
 _OPENING_CYCLES = 100  # before the first doubling, if the user sets no length
 _TUNING_DIVISORS = (10, 4, 2, 1)  # the opening is tuned after a tenth of it, a quarter, a half and the whole

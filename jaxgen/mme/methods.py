@@ -76,7 +76,7 @@ def check_method(problem: Problem, method: Method, start: VarianceParameters, te
 
 
 def _refusals(problem: Problem, method: Method, start: VarianceParameters, test: bool) -> Iterator[str]:
-    mixtures = [trait.name for trait in problem.model.trait if trait.mixed > 1]
+    mixtures = [trait.name for trait in problem.model.trait if trait.mixture_size > 1]
     non_gaussian = [family.trait.name for family in problem.families if not family.arrays.is_gaussian]
     yield from _features_for_mcmc_only(problem.families, problem.terms, non_gaussian)
 
@@ -115,7 +115,7 @@ def _features_for_mcmc_only(
         if term.estimates_parameters:
             names = listing(list(term.parameters.named(term.parameters.initial)))
             yield f"Only MCMC estimates {names}. State the value under [known], or use 'jaxgen fit'."
-    sharing_rows = [family for family in families if not family.arrays.is_gaussian and not family.arrays.alone]
+    sharing_rows = [family for family in families if not family.arrays.is_gaussian and not family.arrays.is_alone]
     if len(sharing_rows) > 1:
         yield f"{listing(non_gaussian)} share rows, and none of them is Gaussian. {_USE_MCMC}"
 

@@ -9,8 +9,9 @@ import jax
 import numpy as np
 from scipy import sparse
 
-from jaxgen.estimands.effects.report import Published, ReportedEffects, TermReport
+from jaxgen.estimands.effects.recorded import ReportedEffects
 from jaxgen.estimands.effects.reporting import Reporting
+from jaxgen.estimands.effects.term_report import Published, TermReport
 from jaxgen.mme.equations.functions import LinearFunctions, SparseFunctions, TermPart
 from jaxgen.mme.equations.inverse import EquationsInverse
 from jaxgen.mme.equations.unknowns import EquationLayout, incidence_matrix

@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.estimands.effects.magnitudes import in_users_units
-from jaxgen.estimands.effects.report import Averages, Published, ReportedEffects
+from jaxgen.estimands.effects.recorded import Averages, ReportedEffects
+from jaxgen.estimands.effects.term_report import Published
 from jaxgen.estimands.publishing import cohorts
 from jaxgen.mme.equations.assembled import AssembledEquations
 from jaxgen.mme.equations.choice import choose_inverter
@@ -203,7 +204,7 @@ class Solver:
         predictors = np.asarray(self.finder.call(MixedModelEquations.linear_predictors, position), float)
         residuals = np.asarray(design.latent(position.traits)) - predictors
         states = list(position.traits)
-        for trait in self._problem.records.hidden:
+        for trait in self._problem.records.latent_outcomes:
             residuals[trait] = 0
             states[trait] = states[trait]._replace(latent=predictors[trait])
 

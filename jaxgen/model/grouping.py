@@ -25,7 +25,7 @@ from __future__ import annotations
 import equinox as eqx
 from jaxtyping import Array, Float, Int
 
-from jaxgen.linalg.arrays import Data, gather_rows, pick, sum_by, take, take_or_zero
+from jaxgen.linalg.arrays import Data, pick, sum_by, sum_rows, take, take_or_zero
 from jaxgen.model.working_likelihood import WorkingLikelihood
 
 
@@ -55,7 +55,7 @@ class Grouping(eqx.Module):
         by_row = self.read(values, self.cell)
         if self.covariates is not None:
             by_row = by_row * self.covariates
-        return gather_rows(by_row, self.predictors, predictors)
+        return sum_rows(by_row, self.predictors, predictors)
 
     def to_cells(self, rows: WorkingLikelihood) -> WorkingLikelihood:
         """The working likelihood of each cell's features, from that of each row's predictors."""

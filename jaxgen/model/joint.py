@@ -13,10 +13,11 @@ from jaxgen.linalg.arrays import Data
 from jaxgen.model import effect_likelihoods, family_residuals, record_density
 from jaxgen.model.covariances.priors import log_root_density
 from jaxgen.model.covariances.residuals import Residuals
+from jaxgen.model.fixed_terms import Columns, Factor
 from jaxgen.model.location_priors import LocationPrior
 from jaxgen.model.position import Errors, Position
 from jaxgen.model.precision import Precision
-from jaxgen.model.terms import Columns, Dependents, Effects, Factor, RandomTerm
+from jaxgen.model.terms import Dependents, Effects, RandomTerm
 from jaxgen.model.working_likelihood import LogVarianceLikelihood, WorkingLikelihood
 from jaxgen.runtime.hardware import unfused
 
@@ -111,7 +112,7 @@ class Design(eqx.Module):
     @property
     def has_deviance(self) -> bool:
         """Whether `deviance` can be computed. Two latent traits in one row would need a multivariate integral."""
-        return sum(not (family.is_plain or family.alone) for family in self.families) <= 1
+        return sum(not (family.is_plain or family.is_alone) for family in self.families) <= 1
 
     def deviance(self, errors: Errors) -> Float[Array, ""]:
         """−2 log likelihood, with all latent values, weights and components integrated out."""
@@ -132,7 +133,7 @@ class Design(eqx.Module):
         A trait that is never recorded with another has its latent values, weights and components integrated out.
         """
         position = _with_lower_roots(position)
-        total = self.log_likelihood(self.errors(position), [family.alone for family in self.families])
+        total = self.log_likelihood(self.errors(position), [family.is_alone for family in self.families])
 
         for term_index, (term, effects) in enumerate(zip(self.random, position.random, strict=True)):
             total += term.log_prior(effects, position.term_parameters.get(term_index))

@@ -18,7 +18,7 @@ from jaxtyping import Array, Float
 from jaxgen.families.state import TraitState
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.forms import library
+from jaxgen.model.covariances.forms import array_library
 from jaxgen.model.position import Position
 from jaxgen.model.terms import Dependents
 from jaxgen.model.working_likelihood import WorkingLikelihood
@@ -42,7 +42,7 @@ class Widening(eqx.Module):
         log_width = 0.5 * log_variance
         if not self.of_tails:
             return log_width
-        inverse_nu = library(parameters.log_nu).exp(-parameters.log_nu[..., 0])
+        inverse_nu = array_library(parameters.log_nu).exp(-parameters.log_nu[..., 0])
         return log_width + self.of_tails * inverse_nu
 
 
@@ -60,7 +60,7 @@ class TotalVariance(eqx.Module):
     def __call__(self, roots: Sequence[Data], state: TraitState, without_term: int | None = None) -> Float[Data, ""]:
         total = self.residual
         if self.widening is not None:
-            total = total * library(state.parameters.variance).exp(2 * self.widening(state))
+            total = total * array_library(state.parameters.variance).exp(2 * self.widening(state))
         for term, weights in self.weights.items():
             if term != without_term:
                 total = total + _weighted_variance(weights, roots[term])

@@ -30,7 +30,7 @@ def conditional_likelihood(
     fitted = family_residuals.gaussian_values(families, response, errors.traits)[trait] - errors.residual[trait]
     predictors = family_residuals.other_predictors(family, errors)
     marginal = ConditionalLikelihood(family, response[trait], fitted, predictors, _one_if_missing(scale) / residual_sd)
-    if family.alone:
+    if family.is_alone:
         return marginal
 
     precision = residuals.row_precisions(errors.root)[trait]
@@ -57,7 +57,7 @@ def log_likelihood(
     density of its Gaussian values, given the other traits, by that of its records.
     """
     total = jnp.zeros((), errors.residual.dtype)
-    is_separable = all(marked and family.alone for marked, family in zip(integrated, families, strict=True))
+    is_separable = all(marked and family.is_alone for marked, family in zip(integrated, families, strict=True))
     if not is_separable:
         scaled = family_residuals.scaled(families, residuals, errors)
         scatter = scaled.scatter(family_residuals.deviations(families, errors))
@@ -103,7 +103,7 @@ def _log_augmented(conditional: ConditionalLikelihood, state: TraitState) -> Flo
     """
     family = conditional.family
     total = jnp.zeros_like(family.count) + family.log_jacobian(state.parameters)
-    observation = family.observed(state.parameters)
+    observation = family.observation_at(state.parameters)
     if observation is not None and state.latent is not None:
         given_latent = observation.log_probability_given(state.latent)
         total = given_latent if observation.exact is None else jnp.where(observation.exact, total, given_latent)

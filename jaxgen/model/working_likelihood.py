@@ -32,7 +32,7 @@ class WorkingLikelihood(NamedTuple):
         """The working likelihood of a further change, once this one has been made."""
         return WorkingLikelihood(self.weights, self.score - blocks.times(self.weights, change))
 
-    def about(self, loading: Float[Data, "feature component *cell"]) -> WorkingLikelihood:
+    def projected(self, loading: Float[Data, "feature component *cell"]) -> WorkingLikelihood:
         """The working likelihood of x, where the fitted values change by Bx for B = `loading`: B′DB and B′g."""
         transposed = blocks.transposed(loading)
         weights = blocks.product(transposed, blocks.product(self.weights, loading))

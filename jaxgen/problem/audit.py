@@ -21,8 +21,8 @@ from jaxgen.io.tables.table import Table
 from jaxgen.records.links import require_animals
 from jaxgen.records.lookup import look_up
 from jaxgen.records.population import Population, population_of, read_model_pedigree
-from jaxgen.records.records import read_data, record_weights, with_breed_columns
-from jaxgen.records.screening import record_faults, rows_of, users_of_variables
+from jaxgen.records.reading import read_data, record_weights, with_breed_columns
+from jaxgen.records.screening import record_faults, rows_with_any_record, traits_by_variable
 from jaxgen.records.variables import check_spelling, read_variable
 from jaxgen.spec.formula import INDEPENDENT, RandomTermSpec
 from jaxgen.spec.model import GENETIC, Model
@@ -108,8 +108,8 @@ class _Audit:
                 self.attempt(outcome_class(trait).read, trait, table[trait.name].where(rows))
             if trait.censored:
                 self.attempt(read_censoring, table[trait.censored].where(rows))
-        for variable, traits in users_of_variables(self.model).items():
-            rows = rows_of(observed[traits])
+        for variable, traits in traits_by_variable(self.model).items():
+            rows = rows_with_any_record(observed[traits])
             if variable.column in table.columns and rows.any():
                 self.attempt(read_variable, variable, table[variable.column].where(rows))
 
@@ -141,7 +141,7 @@ class _Audit:
                         self.attempt(look_up, table[term.group], rows, matrix)
                 elif not term.is_genetic:
                     for name in set(term.columns) - {*term.as_spelt, *self.model.animal_columns}:
-                        self.attempt(check_spelling, table[name].where(rows_of(observed)))
+                        self.attempt(check_spelling, table[name].where(rows_with_any_record(observed)))
                 elif animals is not None:
                     self._check_animals(term, table, rows, animals)
 

@@ -6,7 +6,7 @@ from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.errors import InputError, suggest
 from jaxgen.estimands.parameters.recursion import check_levels
 from jaxgen.io.pedigree.breeds import Breeds
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.model.covariances.priors import StructuredPrior
 from jaxgen.records.records import Records
 from jaxgen.spec.model import GENETIC, RESIDUAL, Model, section_names
 from jaxgen.spec.section import KeyProblem
@@ -76,7 +76,7 @@ def _check_boxcox_variances(traits: list[Trait], matrices: list[CovarianceMatrix
     for matrix in matrices:
         prior = matrix.prior
         for index, component in enumerate(matrix.components):
-            is_known = prior is None or (isinstance(prior, Structured) and index not in prior.form.free)
+            is_known = prior is None or (isinstance(prior, StructuredPrior) and index not in prior.form.free)
             if is_known and component.is_on_mean and traits[component.trait].boxcox is True:
                 reason = f"var[{component.name}] is known, but its scale moves with λ. Give 'boxcox' a number."
                 raise KeyProblem(("trait", component.trait, "boxcox"), reason)
@@ -84,7 +84,7 @@ def _check_boxcox_variances(traits: list[Trait], matrices: list[CovarianceMatrix
 
 def _check_variation(traits: list[Trait], records: Records, fixed: FixedEffects) -> None:
     for index, (trait, residuals) in enumerate(zip(traits, fixed.response, strict=True)):
-        if index not in records.hidden and abs(residuals).max() < _NEGLIGIBLE_RESIDUAL:
+        if index not in records.latent_outcomes and abs(residuals).max() < _NEGLIGIBLE_RESIDUAL:
             raise InputError(
                 f"{records.table.origin.name}: the fixed effects explain '{trait.name}' completely, which leaves no "
                 "variance to estimate. Check that its values differ, and that a class is not one for each record."

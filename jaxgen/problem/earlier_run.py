@@ -20,7 +20,7 @@ from jaxgen.problem.submodels import FORMULA_KEYS
 from jaxgen.records.variables import Range
 from jaxgen.spec.formula import Formula, Term, Variable
 from jaxgen.spec.model import Model
-from jaxgen.spec.tokens import NUMBER
+from jaxgen.spec.syntax.tokens import NUMBER
 from jaxgen.spec.trait import Trait
 
 BASIS = "basis"  # the key in run.json

@@ -8,7 +8,7 @@ from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.families import LabelledFamily
 from jaxgen.errors import InputError, listing
 from jaxgen.estimands.parameters.recursion import ObservedRecursion
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.model.covariances.priors import StructuredPrior
 from jaxgen.model.position import Dispersion
 from jaxgen.parameters.given import GivenValues
 from jaxgen.parameters.values import ParameterValues
@@ -99,7 +99,7 @@ def _root(
     units = matrix.units * factors
     covariance = in_user_units / np.outer(units, units)
     covariance += np.diag(FLOOR + _ROUNDING * np.diag(covariance))
-    if isinstance(matrix.prior, Structured) and np.linalg.eigvalsh(covariance)[0] > 0:
+    if isinstance(matrix.prior, StructuredPrior) and np.linalg.eigvalsh(covariance)[0] > 0:
         form = matrix.prior.form
         covariance = form.covariance(form.coordinates(covariance))
     if not np.isfinite(covariance).all() or np.linalg.eigvalsh(covariance)[0] <= 0:

@@ -23,7 +23,8 @@ from jaxgen.problem.consistency import require_consistent
 from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.records.links import Link
 from jaxgen.records.population import Population, population_of, read_model_pedigree
-from jaxgen.records.records import Records, read_data, read_records
+from jaxgen.records.reading import read_data, read_records
+from jaxgen.records.records import Records
 from jaxgen.runtime.cores import concurrently
 from jaxgen.spec.model import Model
 from jaxgen.spec.modelfile import ModelLike, resolve_model

@@ -9,7 +9,7 @@ from jaxgen.design.covariances.components import Component
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.submodel_terms import SubmodelTerms
 from jaxgen.design.random import LabelledTerm
-from jaxgen.design.variance_shares import split
+from jaxgen.design.variance_shares import split_variance
 from jaxgen.records.records import Records
 from jaxgen.spec.trait import LOGVAR, MEMBERSHIP
 
@@ -38,4 +38,4 @@ def membership_variance(
     terms: list[LabelledTerm], trait: int, records: Records, covariances: list[np.ndarray]
 ) -> float:
     """The variance that the random terms add to the liability of membership, in a mixture's average record."""
-    return float(split(terms, trait, [MEMBERSHIP], records, None).of(covariances).get("total", 0))
+    return float(split_variance(terms, trait, [MEMBERSHIP], records, None).of(covariances).get("total", 0))

@@ -81,7 +81,7 @@ def _fill_unknown(role: str, animals: np.ndarray, rows: np.ndarray, calf: np.nda
         return pedigree
     with_calf = rows[calf[rows] != UNKNOWN]
     without_calf = rows[calf[rows] == UNKNOWN]
-    slot = _SLOTS[pedigree.second].get(role)
+    slot = _SLOTS[pedigree.second_role].get(role)
     if slot is not None:
         calves = np.unique(calf[with_calf])
         lacking_parent = calves[pedigree.parents[slot, calves] == UNKNOWN]

@@ -8,7 +8,7 @@ from jaxgen.io.tables.codes import codes_for_unknown
 from jaxgen.io.tables.levels import ADD_A_ROW, ListedLevels
 from jaxgen.io.tables.table import Column
 from jaxgen.io.text.spellings import other_spellings
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.records.population import Population
 from jaxgen.spec.formula import Variable
 
@@ -16,7 +16,7 @@ from jaxgen.spec.formula import Variable
 def look_up(column: Column, needed: np.ndarray, among: Pedigree | ListedLevels) -> np.ndarray:
     """The index of each row's animal, or UNKNOWN. An ID in one of the `needed` rows must be among the animals."""
     animal_of_label = among.find(column)
-    is_needed = tally(column.codes[needed], len(animal_of_label)) > 0
+    is_needed = count_codes(column.codes[needed], len(animal_of_label)) > 0
     is_absent = is_needed & (animal_of_label == UNKNOWN)
     if is_absent.any():
         _refuse_absent(column.where(needed & column.holds(is_absent)), among)

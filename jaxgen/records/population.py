@@ -14,7 +14,7 @@ from jaxgen.io.pedigree.pedigree import Pedigree, read_pedigree
 from jaxgen.io.tables.dates import by_year
 from jaxgen.io.tables.faults import FaultHandler, raise_any
 from jaxgen.io.tables.table import Table
-from jaxgen.io.text.numbering import places
+from jaxgen.io.text.numbering import indices_among
 from jaxgen.io.text.spellings import other_spellings
 from jaxgen.spec.model import Model
 
@@ -34,7 +34,7 @@ class Population:
     def among(self, matrix: Inverse) -> Self:
         """The population of just the animals of a matrix that stands in for the pedigree's relationships."""
         pedigree = self.pedigree
-        unlisted_ids = matrix.ids[places(matrix.ids, pedigree.ids) < 0]
+        unlisted_ids = matrix.ids[indices_among(matrix.ids, pedigree.ids) < 0]
         pedigree_spellings = other_spellings(unlisted_ids, pedigree.ids)
         if pedigree_spellings:
             pairs = listing([f"'{label}' for '{spelling}'" for label, spelling in pedigree_spellings.items()])

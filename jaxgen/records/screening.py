@@ -26,18 +26,18 @@ def record_faults(model: Model, table: Table, observed: np.ndarray) -> Iterator[
     """
     for trait, rows in zip(model.trait, observed, strict=True):
         yield from _trait_faults(trait, table, rows)
-    for variable, traits in users_of_variables(model).items():
+    for variable, traits in traits_by_variable(model).items():
         if variable.function not in BREED_FUNCTIONS and variable.column not in model.names:
-            column = table[variable.column].where(rows_of(observed[traits]))
+            column = table[variable.column].where(rows_with_any_record(observed[traits]))
             yield from _variable_faults(variable, column)
-    is_used = rows_of(observed)
+    is_used = rows_with_any_record(observed)
     for name in _grouping_columns(model):
         if name not in model.animal_columns and name not in model.names:
             yield from _class_faults(table[name].where(is_used))
     yield from repeated_rows(model, table, is_used)
 
 
-def users_of_variables(model: Model) -> dict[Variable, list[int]]:
+def traits_by_variable(model: Model) -> dict[Variable, list[int]]:
     """The indices of the traits that use each variable."""
     traits_of: dict[Variable, list[int]] = {}
     for trait_index, trait in enumerate(model.trait):
@@ -46,7 +46,7 @@ def users_of_variables(model: Model) -> dict[Variable, list[int]]:
     return traits_of
 
 
-def rows_of(observed: np.ndarray) -> np.ndarray:
+def rows_with_any_record(observed: np.ndarray) -> np.ndarray:
     """Which rows have a record of any trait, where `observed` is by trait and row."""
     return np.logical_or.reduce(observed)
 

@@ -11,7 +11,7 @@ from jaxgen.errors import InputError, listing
 from jaxgen.io.tables.table import MISSING, Column
 from jaxgen.io.text.labels import as_labels
 from jaxgen.io.text.spellings import respelt_classes
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.spec.formula import BREED_FUNCTIONS, Variable
 
 _LARGEST_COVARIATE = 1e30  # in absolute value, at its highest power
@@ -175,7 +175,7 @@ def check_spelling(column: Column) -> None:
     label_count = len(meanings)
     if meanings.max(initial=-1) + 1 == label_count:
         return
-    rows_per_label = pd.Series(tally(column.codes, label_count))
+    rows_per_label = pd.Series(count_codes(column.codes, label_count))
     commonest = rows_per_label.groupby(meanings).transform("idxmax").to_numpy()
     is_respelt = commonest != np.arange(label_count)
     usual = dict(zip(column.labels[is_respelt], column.labels[commonest[is_respelt]], strict=True))

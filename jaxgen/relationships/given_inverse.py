@@ -79,7 +79,7 @@ class GivenInverse(SparseRelationship):
                 f"{self._inverse.name} is too large to factorise, which simulating and the standard errors of 'solve' "
                 "need. Use fewer levels, solve with draws = 0, or fit by MCMC."
             )
-        return factorisation.solve(factorisation.coloured(rng.standard_normal((count, self.size))))
+        return factorisation.solve(factorisation.times_root(rng.standard_normal((count, self.size))))
 
     def starting_effects(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Effects of about the right size, which need no factor."""

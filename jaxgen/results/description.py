@@ -11,7 +11,7 @@ from jaxgen.design.location_priors import COLUMN_SD
 from jaxgen.design.random import LabelledTerm
 from jaxgen.errors import listing
 from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.problem.problem import Problem
 from jaxgen.records.population import Population
 from jaxgen.records.records import Records
@@ -103,23 +103,23 @@ def _ancestry(pedigree: Pedigree) -> Iterator[str]:
     """The numbers of animals, generations and founders. The founders that stand in for unknown parents do not count."""
     animals = len(pedigree.ids)
     generations = pedigree.generation.max() + 1
-    yield f"{animals:,} animals of {pedigree.name}, by sire and {pedigree.second}, in {generations} generations"
+    yield f"{animals:,} animals of {pedigree.name}, by sire and {pedigree.second_role}, in {generations} generations"
 
     parents = pedigree.parents[:, :animals]
     is_known = (parents != UNKNOWN) & (parents < animals)
     founders = np.count_nonzero(~is_known.any(axis=0))
     with_one_parent = np.count_nonzero(is_known[0] != is_known[1])
-    unlisted = animals - pedigree.listed
+    unlisted = animals - pedigree.listed_count
     yield f"{founders:,} founders ({unlisted:,} of them without a row), {with_one_parent:,} with one parent known"
-    for role, is_role_known in zip(("sire", pedigree.second), is_known, strict=True):
+    for role, is_role_known in zip(("sire", pedigree.second_role), is_known, strict=True):
         if not is_role_known.any():
             yield f"no {role} is known"
 
     if not unlisted:
         return
-    offspring = tally(parents, len(pedigree))[pedigree.listed : animals]
+    offspring = count_codes(parents, len(pedigree))[pedigree.listed_count : animals]
     if offspring.any():
-        parent = pedigree.ids[pedigree.listed + offspring.argmax()]
+        parent = pedigree.ids[pedigree.listed_count + offspring.argmax()]
         yield f"the largest family of a parent without a row is that of '{parent}', with {offspring.max():,} offspring"
 
 
@@ -129,7 +129,7 @@ def _inbreeding(pedigree: Pedigree) -> Iterator[str]:
 
 
 def _parents_of_both_sexes(pedigree: Pedigree) -> Iterator[str]:
-    if pedigree.second != "dam":
+    if pedigree.second_role != "dam":
         return
     animals = len(pedigree.ids)
     sires, dams = pedigree.parents[:, :animals]
@@ -144,7 +144,7 @@ def _parents_of_both_sexes(pedigree: Pedigree) -> Iterator[str]:
 def _fixed_effects(families: list[LabelledFamily], fixed: FixedEffects) -> Iterator[str]:
     for index, (family, basis) in enumerate(zip(families, fixed.bases, strict=True)):
         terms = " + ".join(map(term_name, family.trait.terms.fixed)) or "none"
-        priors = _normal_priors(family) if index in fixed.with_priors else "flat priors"
+        priors = _normal_priors(family) if index in fixed.traits_with_priors else "flat priors"
         yield f"{family.trait.name}: {terms} ({basis.rank:,} coefficients, {priors})"
 
 

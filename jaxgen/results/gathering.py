@@ -16,7 +16,7 @@ from jaxgen import __version__
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.estimands.effects.magnitudes import in_users_units
 from jaxgen.estimands.effects.recorded import Averages, EffectEstimates, ReportedEffects
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.mcmc.chains.placement import Placement
 from jaxgen.mcmc.run import Run
 from jaxgen.problem.earlier_run import BASIS

@@ -14,7 +14,7 @@ from jaxgen.results.result import RUN_FORMAT
 from jaxgen.results.solution import Solution
 from jaxgen.results.storage import completeness
 from jaxgen.results.storage.files import read_stored_table
-from jaxgen.results.storage.folder import DRAWS, OPTIONAL_TABLES, RECORD, TABLES
+from jaxgen.results.storage.folder import DRAWS, OPTIONAL_TABLES, RUN_JSON, TABLES
 
 
 def load(folder: str | os.PathLike[str]) -> Fit | Solution:
@@ -29,7 +29,7 @@ def load(folder: str | os.PathLike[str]) -> Fit | Solution:
 
 
 def _read_run(folder: Path) -> Fit | Solution:
-    run = json.loads((folder / RECORD).read_text(encoding="utf-8"))
+    run = json.loads((folder / RUN_JSON).read_text(encoding="utf-8"))
     if run["format"] != RUN_FORMAT:
         raise InputError(f"{folder} has format {run['format']}, and this jaxgen reads {RUN_FORMAT}. Upgrade jaxgen.")
 

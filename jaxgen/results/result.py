@@ -18,7 +18,7 @@ from jaxgen.results.pages import run as run_page
 from jaxgen.results.pages.page import fragment
 from jaxgen.results.storage.completeness import table_extent
 from jaxgen.results.storage.files import write_table
-from jaxgen.results.storage.folder import CHECKPOINT, RECORD, REPORT, claimed, staged
+from jaxgen.results.storage.folder import CHECKPOINT, REPORT, RUN_JSON, claimed, staged
 from jaxgen.runtime.cores import concurrently
 
 RUN_FORMAT = 1
@@ -148,4 +148,4 @@ class Result(abc.ABC):
         extents = {name: table_extent(table, folder / f"{name}.csv") for name, table in self.tables.items()}
         record = self.run | {"tables": extents}
         record_text = json.dumps(record, indent=2, ensure_ascii=False)
-        (folder / RECORD).write_text(record_text + "\n", encoding="utf-8")
+        (folder / RUN_JSON).write_text(record_text + "\n", encoding="utf-8")

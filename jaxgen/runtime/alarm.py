@@ -71,7 +71,7 @@ class Alarm:
         save, stop = cluster.largest(is_time_to_save, is_time_to_stop)
         return bool(save or stop), bool(stop)
 
-    def rings(self) -> bool:
+    def is_checkpoint_due(self) -> bool:
         """Whether it is time to save a checkpoint, for any reason."""
         save, _ = self.due()
         return save

@@ -65,7 +65,7 @@ def sharing(names: list[str]) -> list[int]:
 
 
 @contextmanager
-def together() -> Iterator[None]:
+def failing_together() -> Iterator[None]:
     """Make an `InputError` in one process stop all of them, which would otherwise wait for it."""
     try:
         yield

@@ -15,7 +15,7 @@ _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 _GROUPS_OF_THIS_PROCESS = Path("/proc/self/cgroup")
 
 
-def give_back() -> None:
+def release_freed_memory() -> None:
     """Return freed memory to the operating system.
 
     The GNU C library otherwise keeps much of it, which is a third of a large run's memory.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.design.covariances.components import Component
-from jaxgen.design.fixed.basis import with_slope
+from jaxgen.design.fixed.basis import slope_labels
 from jaxgen.design.fixed.submodel_terms import factor_names
 from jaxgen.problem.problem import Problem
 from jaxgen.records.records import Records
@@ -75,7 +75,7 @@ def named_levels(terms: tuple[Term, ...], records: Records, trait: str, kind: st
         classes = records.classes(term)
         prefix = _name_prefix(term, records, trait, kind)
         for slope, covariate in records.covariates(term).items():
-            names = [f"{prefix}{label}]" for label in with_slope(classes.labels, slope)]
+            names = [f"{prefix}{label}]" for label in slope_labels(classes.labels, slope)]
             yield NamedLevels(names, classes.codes, covariate)
 
 

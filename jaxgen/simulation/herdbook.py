@@ -41,7 +41,7 @@ class Herdbook:
         if outbred is None:
             mendelian_variances = pedigree.mendelian
         else:
-            mendelian_variances = pedigree.given_parents(outbred, pedigree.variances(outbred))
+            mendelian_variances = pedigree.mendelian_variances(outbred, pedigree.variances(outbred))
         mendelian_sampling = multivariate_normal(rng, covariance, len(self.year)) * np.sqrt(mendelian_variances)
         return self.inherited(mendelian_sampling)
 

@@ -71,8 +71,8 @@ class LatentTrait:
         mean = self._fixed_mean(records, truth, observed)
         variance = self._variance_multipliers(records, truth)
         component = self._mixture_components(records, truth, observed)
-        if trait.mixed > 1:
-            for number in range(1, trait.mixed + 1):
+        if trait.mixture_size > 1:
+            for number in range(1, trait.mixture_size + 1):
                 is_member = component == number - 1
                 shift = truth.get(f"shift[{trait.name}.{number}]", 0)
                 mean += is_member * (shift + self.random_effects.by_row(self.index, str(number), records))
@@ -108,6 +108,6 @@ class LatentTrait:
         liability = fixed + self.random_effects.by_row(self.index, MEMBERSHIP, records) + self.membership_errors
 
         liability_sd = np.sqrt(1 + fixed[observed].var() + self.random_membership_variance)
-        proportions = [truth[f"proportion[{trait.name}.{number}]"] for number in range(1, trait.mixed)]
+        proportions = [truth[f"proportion[{trait.name}.{number}]"] for number in range(1, trait.mixture_size)]
         cuts = fixed[observed].mean() + liability_sd * special.ndtri(np.cumsum(proportions))
         return np.searchsorted(cuts, liability)

@@ -113,7 +113,7 @@ class RecordSimulation:
         latent_trait = self._latent_traits[index]
         mean, error_scale, component = latent_trait.moments(records, self._truth)
         latent = mean + error_scale * errors[index]
-        is_recorded_as_it_is = not (trait.is_transformed or index in records.hidden)
+        is_recorded_as_it_is = not (trait.is_transformed or index in records.latent_outcomes)
         counts_items = any(other.mean_of == trait.name for other in self._traits)
         if is_recorded_as_it_is and counts_items:
             latent = np.maximum(np.round(latent), 1)

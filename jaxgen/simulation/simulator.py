@@ -11,7 +11,7 @@ from jaxgen.problem.earlier_run import EarlierRun
 from jaxgen.problem.problem import Problem, read_problem
 from jaxgen.simulation.effects import named_levels
 from jaxgen.simulation.records import RecordSimulation, Simulated
-from jaxgen.simulation.templates import on_tables
+from jaxgen.simulation.templates import with_tables
 from jaxgen.simulation.truth import Truth, completed, roughly_completed
 from jaxgen.spec.model import Model
 from jaxgen.spec.trait import Trait
@@ -37,7 +37,7 @@ class Simulator:
         earlier: EarlierRun | None = None,
     ) -> None:
         def read_unpruned(data: pd.DataFrame) -> Problem:
-            return read_problem(on_tables(model, tables | {"data": data}), False, earlier)
+            return read_problem(with_tables(model, tables | {"data": data}), False, earlier)
 
         rng = np.random.default_rng(0)
         data = tables["data"]

@@ -17,12 +17,12 @@ from jaxgen.simulation.herdbook import breed
 from jaxgen.spec.formula import BREED_FUNCTIONS
 from jaxgen.spec.model import UNUSED_PEDIGREE, Model
 from jaxgen.spec.modelfile import Keys, ModelLike, resolve_model
-from jaxgen.spec.study import Herd
+from jaxgen.spec.study import HerdbookSpec
 
 _PLACEHOLDER = "<generated>"  # the path of a table that is yet to be generated
 
 
-def own_tables(models: Iterable[Model]) -> dict[str, pd.DataFrame]:
+def user_tables(models: Iterable[Model]) -> dict[str, pd.DataFrame]:
     """The first model's data and pedigree as text, with the columns that any of the models reads.
 
     Traits that the records lack get no column.
@@ -44,7 +44,7 @@ def own_tables(models: Iterable[Model]) -> dict[str, pd.DataFrame]:
 
 
 def generated_tables(
-    models: list[Model], herd: Herd, truth: Mapping[str, float], rng: np.random.Generator
+    models: list[Model], herd: HerdbookSpec, truth: Mapping[str, float], rng: np.random.Generator
 ) -> dict[str, pd.DataFrame]:
     """The data and the pedigree of a new herdbook, with the columns that any of the models reads but its traits."""
     if any(model.genotypes for model in models):
@@ -80,7 +80,7 @@ def resolve_for_simulation(model: ModelLike | Keys, is_generated: bool, **keys: 
     return resolve_model(model, **keys | {"data": _PLACEHOLDER})[0]
 
 
-def on_tables(model: Model, tables: Mapping[str, Any]) -> Model:
+def with_tables(model: Model, tables: Mapping[str, Any]) -> Model:
     """The model with these tables in place of those that it names.
 
     Simulated records are not screened: whatever was drawn is real.
@@ -112,8 +112,8 @@ def _text_frame(table: Table) -> pd.DataFrame:
 
 def _pedigree_frame(pedigree: Pedigree) -> pd.DataFrame:
     """The listed animals, with their parents and the other columns that were read."""
-    sire, second_parent = np.append(pedigree.ids, "")[pedigree.parents[:, : pedigree.listed]]
-    parents = {"id": pedigree.ids[: pedigree.listed], "sire": sire, pedigree.second: second_parent}
+    sire, second_parent = np.append(pedigree.ids, "")[pedigree.parents[:, : pedigree.listed_count]]
+    parents = {"id": pedigree.ids[: pedigree.listed_count], "sire": sire, pedigree.second_role: second_parent}
     frame = pd.DataFrame(parents, dtype=object)
     for name, values in _text_frame(pedigree.table).items():
         # The table's columns of parents hold only the codes of groups, where the parent's ID is ''.

@@ -4,21 +4,19 @@ import re
 from itertools import pairwise
 from typing import Any, Self
 
-from pydantic import Field, PositiveFloat, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from jaxgen.spec.arithmetic import parse_expression
 from jaxgen.spec.formula import BREED_FUNCTIONS, RandomTermSpec
 from jaxgen.spec.genomic import Genomic, GenotypeBatches
+from jaxgen.spec.mcmc import Mcmc
 from jaxgen.spec.priors import Covariance, ParameterPriorSpec
 from jaxgen.spec.recursion import Recursion, check_recursion
 from jaxgen.spec.section import KeyProblem, Section
+from jaxgen.spec.syntax.arithmetic import parse_expression
 from jaxgen.spec.trait import Trait
-from jaxgen.spec.values import Names, PedigreeTable, Source, TableValue, readable
+from jaxgen.spec.values import Names, PedigreeTable, Source, TableValue, checked_by_parsing
 
 MAX_TRAITS = 20
-MAX_CHAINS = 4096
-MIN_CYCLES = 20
-_MAX_CYCLES = 10**9
 _POLYGENIC_WITH_PEDIGREE = 0.05
 
 # Reserved names of covariance matrices.
@@ -94,27 +92,6 @@ class Publish(Section):
         return columns
 
 
-class Mcmc(Section):
-    """How long to run and what to keep. Counts of cycles are per chain."""
-
-    chains: int = Field(default=4, ge=1, le=MAX_CHAINS)
-    seed: int = Field(default=1, ge=0)
-    warmup: int | None = Field(default=None, ge=0, le=_MAX_CYCLES)
-    cycles: int | None = Field(default=None, ge=MIN_CYCLES, le=_MAX_CYCLES)
-    ess: PositiveFloat = 400
-    max_cycles: int = Field(default=200_000, ge=MIN_CYCLES, le=_MAX_CYCLES)
-    thin: int | None = Field(default=None, ge=1)
-    save: Names = Field(default_factory=list)
-
-    @model_validator(mode="after")
-    def _enough_draws(self) -> Self:
-        if self.cycles and "max_cycles" in self.model_fields_set and self.cycles > self.max_cycles:
-            raise ValueError(f"cycles = {self.cycles} is more than max_cycles = {self.max_cycles}. Remove one.")
-        if self.thin and (self.cycles or self.max_cycles) // self.thin < MIN_CYCLES:
-            raise ValueError(f"thin = {self.thin} keeps under {MIN_CYCLES} draws. Thin less, or run more cycles.")
-        return self
-
-
 def is_segregation(source: str) -> bool:
     """Whether a source of genetic variance is a pair of breeds, like 'Angus:Nelore', and not one breed."""
     return ":" in source
@@ -185,7 +162,7 @@ class Model(Section):
         for name, text in derived.items():
             if not re.fullmatch(r"[^\W\d]\w*", name):
                 raise ValueError(f"'{name}' cannot name a parameter. Use letters, digits and underscores.")
-            readable(text, parse_expression)
+            checked_by_parsing(text, parse_expression)
         return derived
 
     @property

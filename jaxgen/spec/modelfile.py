@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from jaxgen.errors import InputError, suggest
-from jaxgen.spec.model import Mcmc, Model
+from jaxgen.spec.mcmc import Mcmc
+from jaxgen.spec.model import Model
 from jaxgen.spec.section import KeyProblem
 from jaxgen.spec.trait import Trait
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from jaxgen.errors import suggest
-from jaxgen.spec.model import Mcmc
+from jaxgen.spec.mcmc import Mcmc
 from jaxgen.spec.section import Section
 from jaxgen.spec.values import Names
 
@@ -14,7 +14,7 @@ MAX_ANIMALS = 20_000_000
 MAX_FITS = 1_000_000
 
 
-class Herd(Section):
+class HerdbookSpec(Section):
     """A population to generate.
 
     `births` and `sires` are per year, and `records` per animal. `classes` gives the numbers of levels of columns that
@@ -61,7 +61,7 @@ class Study(Section):
     replicates: int = Field(default=100, ge=1)
     seed: int = Field(default=1, ge=0)
     truth: dict[str, float] = Field(default_factory=dict)
-    herdbook: Herd | None = None
+    herdbook: HerdbookSpec | None = None
     mcmc: Mcmc = Field(default_factory=Mcmc)
 
     @model_validator(mode="after")
@@ -102,10 +102,10 @@ class Study(Section):
     def true_values(self, scenario: str) -> dict[str, float]:
         return self.truth | self.scenario[scenario].truth
 
-    def herd(self, scenario: str) -> Herd | None:
+    def herd(self, scenario: str) -> HerdbookSpec | None:
         """The population that a scenario generates, or None if it simulates on its model's tables."""
         scenario_keys = self.scenario[scenario].herdbook
         if not scenario_keys:
             return self.herdbook
         study_keys = self.herdbook.model_dump() if self.herdbook else {}
-        return Herd(**study_keys | scenario_keys)
+        return HerdbookSpec(**study_keys | scenario_keys)

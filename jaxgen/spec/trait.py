@@ -6,19 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveFloat, StrictBool, field_validator, model_validator
 
-from jaxgen.spec.formula import (
-    BREED_FUNCTIONS,
-    SCALING,
-    Formula,
-    RandomTermSpec,
-    Variable,
-    parse_formula,
-    parse_membership,
-    parse_variance,
-)
+from jaxgen.spec.formula import BREED_FUNCTIONS, SCALING, Formula, RandomTermSpec, Variable
 from jaxgen.spec.registry import FAMILIES
 from jaxgen.spec.section import Section
-from jaxgen.spec.values import Names, listed, readable
+from jaxgen.spec.syntax.formula_parser import parse_formula, parse_membership, parse_variance
+from jaxgen.spec.values import Names, checked_by_parsing, listed
 
 MAX_CATEGORIES = 50
 MAX_MIXED = 10
@@ -71,17 +63,17 @@ class Trait(Section):
     @field_validator("formula")
     @classmethod
     def _formula_parses(cls, text: str) -> str:
-        return readable(text, parse_formula)
+        return checked_by_parsing(text, parse_formula)
 
     @field_validator("variance")
     @classmethod
     def _variance_parses(cls, text: str) -> str:
-        return readable(text, parse_variance)
+        return checked_by_parsing(text, parse_variance)
 
     @field_validator("membership")
     @classmethod
     def _membership_parses(cls, text: str) -> str:
-        return readable(text, parse_membership)
+        return checked_by_parsing(text, parse_membership)
 
     @field_validator("boxcox")
     @classmethod
@@ -96,8 +88,8 @@ class Trait(Section):
         if conflict is not None:
             raise ValueError(f"{self.name} {conflict}")
         # Now that the trait's name is known, these formulas can be checked for it.
-        readable(self.variance, lambda text: parse_variance(text, self.name))
-        readable(self.membership, lambda text: parse_membership(text, self.name))
+        checked_by_parsing(self.variance, lambda text: parse_variance(text, self.name))
+        checked_by_parsing(self.membership, lambda text: parse_membership(text, self.name))
         for variable in self.variables:
             if variable.function in BREED_FUNCTIONS and not (variable.animal or self.animal_column):
                 raise ValueError(f"{variable} needs an animal. Name its column last, as in share(Angus, sire).")
@@ -158,7 +150,7 @@ class Trait(Section):
         return self.boxcox is not False
 
     @property
-    def mixed(self) -> int:
+    def mixture_size(self) -> int:
         """The number of a mixture's components, or 1."""
         is_mixture = "components" in FAMILIES[self.family].keys
         if not is_mixture:

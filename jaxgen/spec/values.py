@@ -32,7 +32,7 @@ Names = Annotated[list[str], BeforeValidator(listed)]
 MatrixValue = Annotated[list[list[float]], BeforeValidator(_as_matrix)]
 
 
-def readable(text: str, parse: Callable[[str], object]) -> str:
+def checked_by_parsing(text: str, parse: Callable[[str], object]) -> str:
     """The text, if `parse` can read it. If not, a ValueError, to which pydantic adds the key's path."""
     try:
         parse(text)

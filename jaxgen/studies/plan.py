@@ -15,7 +15,7 @@ from jaxgen.mcmc.checkpoints.checkpoint import digest, file_digest
 from jaxgen.problem.problem import Problem, read_problem
 from jaxgen.simulation.records import Simulated
 from jaxgen.simulation.simulator import Simulator
-from jaxgen.simulation.templates import generated_tables, on_tables, own_tables, resolve_for_simulation
+from jaxgen.simulation.templates import generated_tables, resolve_for_simulation, user_tables, with_tables
 from jaxgen.spec.model import Model
 from jaxgen.spec.modelfile import read_file, with_paths_from
 from jaxgen.spec.section import KeyProblem
@@ -85,7 +85,7 @@ class Plan:
         models = [self._true_model(scenario)]
         models += [self.model(name, scenario) for name in self.study.fitted(scenario)]
         if herd is None:
-            return own_tables(models)
+            return user_tables(models)
         return generated_tables(models, herd, self.study.true_values(scenario), self._rng())
 
     @lru_cache(1)  # noqa: B019
@@ -122,7 +122,7 @@ class Plan:
             else:
                 traits.append(trait)
 
-        model = on_tables(model, simulator.tables | {"data": data})
+        model = with_tables(model, simulator.tables | {"data": data})
         seed = int(self._rng(job.scenario, job.model, job.replicate).integers(2**31))
         return read_problem(model, trait=traits, seed=seed)
 

@@ -56,7 +56,7 @@ class DrawAlternateLevels(Step[WorkingLikelihood]):
     def __call__(self, noise, term, effects, likelihood):
         z, root = effects
         (loading,) = term.loadings(root)
-        records = likelihood.about(loading)
+        records = likelihood.projected(loading)
         weights = records.weights + blocks.identity(records.weights) * term.precision.diagonal()
         for parity in range(2):
             conditional = WorkingLikelihood(weights, records.score - term.precision.times(z))

@@ -8,8 +8,8 @@ import numpy as np
 from jaxgen.blupf90.parameter_file.contents import ParameterFile, RandomGroup
 from jaxgen.blupf90.translation.formulas import ConvertedFormula
 from jaxgen.errors import InputError
-from jaxgen.spec.arithmetic import parse_expression
 from jaxgen.spec.model import RESIDUAL
+from jaxgen.spec.syntax.arithmetic import parse_expression
 
 # G_i_j_k_l is the covariance of effects i and j on traits k and l, and R_k_l that of the traits' residuals.
 _COVARIANCE = re.compile(r"\b(?:G(?:_[0-9]{1,9}){4}|R(?:_[0-9]{1,9}){2})\b", re.IGNORECASE)

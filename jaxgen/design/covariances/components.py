@@ -90,7 +90,7 @@ def random_parts(trait: Trait) -> list[tuple[str, str, RandomTermSpec]]:
     for part, term in trait.random:
         matrix = matrix_name(part, term)
         if part == MEAN and matrix in trait.by_component:
-            entries += [(matrix, str(number), term) for number in range(1, trait.mixed + 1)]
+            entries += [(matrix, str(number), term) for number in range(1, trait.mixture_size + 1)]
         else:
             entries.append((matrix, part, term))
     return entries

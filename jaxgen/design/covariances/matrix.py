@@ -26,7 +26,7 @@ class CovarianceMatrix:
     level: str
     components: list[Component]
     pattern: Pattern
-    prior: priors.Prior | None
+    prior: priors.CovariancePrior | None
     known_root: np.ndarray | None
     description: str
 
@@ -42,7 +42,7 @@ class CovarianceMatrix:
 class _Assumption(NamedTuple):
     """What is assumed of a matrix, as the last three fields of `CovarianceMatrix`."""
 
-    prior: priors.Prior | None
+    prior: priors.CovariancePrior | None
     known_root: np.ndarray | None
     description: str
 

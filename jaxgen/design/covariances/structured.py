@@ -128,7 +128,7 @@ class SingleParameters:
             return priors.HalfT(np.array([prior.scale / unit**0.5]), prior.df)
         return None
 
-    def structured(self, whole_prior: priors.Conjugate) -> priors.Structured | None:
+    def structured(self, whole_prior: priors.Conjugate) -> priors.StructuredPrior | None:
         """The prior of the coordinates, or None if the statements are not possible together.
 
         It is `whole_prior`, conditioned on the form, unless some single parameter has a stated prior. The other
@@ -142,11 +142,11 @@ class SingleParameters:
         if stated_priors:
             default = PriorInUnits(HalfTOfRoot(1.0, 2.0), np.float64(1))
             of_variances = {index: default for index in form.free if index < self.pattern.size}
-            return priors.Structured(form, None, of_variances | stated_priors, stiffness, tuple(stated_priors))
+            return priors.StructuredPrior(form, None, of_variances | stated_priors, stiffness, tuple(stated_priors))
         if isinstance(whole_prior, priors.InverseWishart):
             is_variance = np.arange(len(values)) < self.pattern.size
             stiffness = np.maximum(1, whole_prior.df * np.where(is_variance, 2, 1))
-        return priors.Structured(form, whole_prior, {}, stiffness, ())
+        return priors.StructuredPrior(form, whole_prior, {}, stiffness, ())
 
     def _stated_priors(self) -> dict[int, PriorInUnits]:
         """The priors that the user states, by coordinate."""

@@ -15,7 +15,7 @@ from jaxgen.design.fixed.large_terms import LargeTerms
 from jaxgen.design.fixed.small_terms import SmallTerms
 from jaxgen.errors import InputError
 from jaxgen.linalg.aliasing import Absorber, LevelRegression
-from jaxgen.records.records import LARGE, Records
+from jaxgen.records.records import MOST_SMALL_CLASSES, Records
 from jaxgen.spec.formula import INTERCEPT, Term, term_name
 
 MAX_COLUMNS = 1_000
@@ -50,7 +50,9 @@ class Basis:
         starts: the coordinate at which each set starts, and then the number of coordinates.
     """
 
-    def __init__(self, terms: tuple[Term, ...], records: Records, rows: np.ndarray, large: float = LARGE) -> None:
+    def __init__(
+        self, terms: tuple[Term, ...], records: Records, rows: np.ndarray, large: float = MOST_SMALL_CLASSES
+    ) -> None:
         self.terms = terms
         self.rows = rows
         self._row_count = rows.sum()
@@ -164,7 +166,7 @@ class Basis:
                 # The absorber's first level is the intercept, and its other levels are differences from it.
                 tables[0] = Coefficients(INTERCEPT, tables[0].labels, on_coordinates(contrasts[[0]]), np.zeros(1, bool))
                 contrasts = contrasts - contrasts[np.zeros(len(levels), int)]
-            labels = with_slope(level_set.labels[levels], level_set.slope)
+            labels = slope_labels(level_set.labels[levels], level_set.slope)
             tables.append(Coefficients(level_set.term, labels, on_coordinates(contrasts), aliased))
         return sorted(tables, key=lambda table: self.terms.index(table.term))
 
@@ -176,7 +178,7 @@ class Basis:
         for raw in self._small.raw:
             by_label = start + np.argsort(raw.order)
             aliased = ~self._small.is_kept[by_label] & ~raw.is_base
-            tables.append(Coefficients(raw.term, with_slope(raw.labels, raw.slope), to_raw[by_label], aliased))
+            tables.append(Coefficients(raw.term, slope_labels(raw.labels, raw.slope), to_raw[by_label], aliased))
             start += len(by_label)
         return tables
 
@@ -220,7 +222,7 @@ def typical_sizes(columns: np.ndarray) -> np.ndarray:
     return np.sqrt((columns**4).sum(axis=1) / (columns**2).sum(axis=1))
 
 
-def with_slope(labels: np.ndarray, slope: str) -> np.ndarray:
+def slope_labels(labels: np.ndarray, slope: str) -> np.ndarray:
     """The names of a covariate's slopes within these classes, like `M:age`. Without a covariate, the classes' names."""
     if not slope:
         return labels

@@ -9,8 +9,8 @@ from scipy import sparse
 
 from jaxgen.design.fixed.basis import Basis, Coefficients
 from jaxgen.errors import InputError, listing
+from jaxgen.model.fixed_terms import Columns, Factor
 from jaxgen.model.grouping import Grouping
-from jaxgen.model.terms import Columns, Factor
 from jaxgen.records.records import Records
 from jaxgen.spec.formula import INTERCEPT, Term, term_name
 from jaxgen.spec.trait import Trait
@@ -52,7 +52,7 @@ class FixedEffects:
         factors: the large factors. Traits and slopes with the same classes share one.
         factor_features: for each factor, the trait and the slope of each effect that a level has.
         response: the records as the sampler sees them, by trait and row. It is 0 for a trait with a latent scale.
-        with_priors: the traits whose fixed effects have proper priors. The others' are flat.
+        traits_with_priors: the traits whose fixed effects have proper priors. The others' are flat.
         typical: the vector that gives every latent value that of a typical record.
     """
 
@@ -74,8 +74,8 @@ class FixedEffects:
         self.factor_features = [self._features(sets) for sets in sets_by_factor.values()]
 
         self._offset, self.response = self._least_squares()
-        self.with_priors = [
-            trait for trait in range(len(traits)) if trait in records.hidden or self._has_censored_class(trait)
+        self.traits_with_priors = [
+            trait for trait in range(len(traits)) if trait in records.latent_outcomes or self._has_censored_class(trait)
         ]
         self.typical = self._typical_vector()
 
@@ -119,8 +119,10 @@ class FixedEffects:
         vector = np.zeros(self.size)
         residuals = np.zeros_like(records.response)
         for trait, (basis, unit) in enumerate(zip(self.bases, records.units, strict=True)):
-            if trait not in records.hidden:
-                coordinates, residuals[trait, basis.rows] = basis.fit(records.held[trait, basis.rows] / unit)
+            if trait not in records.latent_outcomes:
+                coordinates, residuals[trait, basis.rows] = basis.fit(
+                    records.transformed_response[trait, basis.rows] / unit
+                )
                 vector += self.placed(trait, coordinates)
         return vector, residuals
 
@@ -140,7 +142,7 @@ class FixedEffects:
 
     def _typical_vector(self) -> np.ndarray:
         vector = np.zeros(self.size)
-        for trait in self._records.hidden:
+        for trait in self._records.latent_outcomes:
             basis = self.bases[trait]
             coordinates = basis.fit(np.full(basis.rows.sum(), self.typical_latent(trait)))[0]
             vector += self.placed(trait, coordinates)
@@ -150,7 +152,7 @@ class FixedEffects:
         """The liability or log rate of a typical record of a trait with a latent scale."""
         records = self._records
         rows = self.bases[trait].rows
-        return records.hidden[trait].centre(records.response[trait, rows], records.count[rows])
+        return records.latent_outcomes[trait].centre(records.response[trait, rows], records.count[rows])
 
     def dense_columns(self, trait: int) -> range:
         """Where a trait's dense coefficients lie in the vector."""

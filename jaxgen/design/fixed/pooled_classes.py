@@ -15,7 +15,7 @@ POOLED_DF = 1.0  # ν
 
 def pooled_classes(trait_index: int, trait: Trait, records: Records, fixed: FixedEffects) -> tuple[PooledClasses, ...]:
     """A prior for each of the trait's sets of levels. There are none if its priors are flat or it is a mixture."""
-    if trait_index not in fixed.with_priors or trait.mixed > 1:
+    if trait_index not in fixed.traits_with_priors or trait.mixture_size > 1:
         return ()
     basis = fixed.bases[trait_index]
     centre = _typical_predictors(trait_index, records, fixed)
@@ -35,9 +35,9 @@ def pooled_classes(trait_index: int, trait: Trait, records: Records, fixed: Fixe
 
 def _typical_predictors(trait: int, records: Records, fixed: FixedEffects) -> np.ndarray:
     """What each row's linear predictor would be, in the sampler, if the row were like the average record."""
-    if trait in records.hidden:
+    if trait in records.latent_outcomes:
         return np.full(len(records), fixed.typical_latent(trait))
     rows = fixed.bases[trait].rows
-    values = records.held[trait] / records.units[trait]
+    values = records.transformed_response[trait] / records.units[trait]
     # The sampler's response lacks a least-squares fit, so its predictors do too.
     return rows * (values[rows].mean() - values + fixed.response[trait])

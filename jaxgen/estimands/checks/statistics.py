@@ -54,8 +54,8 @@ class Moment(eqx.Module):
     def __call__(self, replicate: Replicate, position: Position, design: Design) -> Float[Array, "2"]:
         count = design.families[self.trait].count
         centred = _centred(replicate.scores[:, self.trait], count)
-        moment = (centred**self.power).sum(axis=1) / count.sum()
-        variance = (centred**2).sum(axis=1) / count.sum()
+        moment = (count * centred**self.power).sum(axis=1) / count.sum()
+        variance = (count * centred**2).sum(axis=1) / count.sum()
         return moment / variance ** (self.power / 2) - _OF_A_NORMAL[self.power]
 
 
@@ -80,18 +80,19 @@ class Regression(eqx.Module):
         residuals = replicate.residuals[:, self.trait]
         fitted = design.latent(position.traits)[self.trait] - residuals[0]
         records = fitted + residuals
-        has_both_traits = design.families[self.trait].count * design.families[self.cause].count
-        centred = _centred(regressor, has_both_traits)
-        return self.unit * (centred * records).sum(axis=-1) / (centred**2).sum(axis=-1)
+        with_both_traits = jnp.minimum(design.families[self.trait].count, design.families[self.cause].count)
+        centred = _centred(regressor, with_both_traits)
+        weighted = with_both_traits * centred
+        return self.unit * (weighted * records).sum(axis=-1) / (weighted * centred).sum(axis=-1)
 
 
 Check = Moment | Regression
 
 
 def _centred(values: Float[Array, "*sets row"], count: Float[Array, " row"]) -> Float[Array, "*sets row"]:
-    """Deviations from the mean of the rows that hold a record, and 0 in the other rows."""
+    """Deviations from the mean of the records, of which each row holds `count`."""
     mean = (values * count).sum(axis=-1, keepdims=True) / count.sum()
-    return (values - mean) * count
+    return values - mean
 
 
 def _effects_by_row(position: Position, design: Design, term_index: int, component: int) -> Float[Array, " row"]:

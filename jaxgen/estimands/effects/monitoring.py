@@ -10,7 +10,7 @@ from jaxgen.design.fixed.effects import Contrasts
 from jaxgen.design.random import LabelledTerm
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, take
-from jaxgen.linalg.ordering import at_ranks, tally
+from jaxgen.linalg.ordering import at_ranks, count_codes
 from jaxgen.model.terms import Effects
 
 _FIXED_EFFECTS = 16
@@ -61,7 +61,7 @@ def _sample_of_levels(term: LabelledTerm) -> np.ndarray:
     """Levels from the best connected to the least, leaning to the former, which mix slowest and matter most."""
     named_levels = np.flatnonzero(term.held < len(term.levels))
     levels_of_records = np.concatenate([by_cell[term.arrays.grouping.cell] for by_cell in term.arrays.levels])
-    connections = term.diagonal + tally(levels_of_records, len(term.held))
+    connections = term.diagonal + count_codes(levels_of_records, len(term.held))
 
     count = max(_FEWEST_LEVELS, _EFFECTS_OF_A_TERM // len(term.matrix.components))
     ranks_from_one = np.geomspace(1, max(len(named_levels), 1), count).astype(int)

@@ -18,7 +18,7 @@ from jaxgen.estimands.effects.probabilities import CategoryProbabilities
 from jaxgen.estimands.effects.report import Report
 from jaxgen.estimands.effects.single_records import SingleRecordEffect, single_record_effects
 from jaxgen.estimands.effects.term_report import TermReport
-from jaxgen.estimands.publishing import base_weights, cohorts, indices
+from jaxgen.estimands.publishing import base_weights, cohorts, selection_indices
 from jaxgen.linalg.arrays import linear_map
 from jaxgen.records.population import Population
 from jaxgen.records.records import Records
@@ -26,7 +26,7 @@ from jaxgen.spec.model import Model
 
 
 @dataclass(frozen=True)
-class Reported:
+class ReportedTerms:
     """The effects of one covariance matrix or, with several breeds, the sums of those of all genetic ones.
 
     `terms` are those that are summed, by their indices. `components` holds each reported component's weights on a
@@ -56,14 +56,14 @@ class Reporting:
     """A `Report` with what only the host needs.
 
     `random` labels the report's random effects, and `cohorts` its trend. `checks` names its predictive checks, and
-    `watched` the effects that the stop rule follows. `base_to_fixed` is in the user's units.
+    `monitored` the effects that the stop rule follows. `base_to_fixed` is in the user's units.
     """
 
     report: Report
-    random: list[Reported]
+    random: list[ReportedTerms]
     cohorts: pd.DataFrame | None
     checks: list[str]
-    watched: list[str]
+    monitored: list[str]
     base_to_fixed: sparse.csr_array | None
 
 
@@ -103,12 +103,12 @@ def plan_reporting(
     return Reporting(report, random, genetic.cohort_table, list(checks), names, base_to_fixed)
 
 
-def genetic_index(random: list[Reported]) -> int | None:
+def genetic_index(random: list[ReportedTerms]) -> int | None:
     """The place of the genetic effects among the reported ones, if the model has any."""
     return next((index for index, reported in enumerate(random) if reported.first.is_genetic), None)
 
 
-def _reported_by_matrix(model: Model, terms: list[LabelledTerm]) -> list[Reported]:
+def _reported_by_matrix(model: Model, terms: list[LabelledTerm]) -> list[ReportedTerms]:
     terms_by_level: dict[str, dict[int, LabelledTerm]] = {}
     for term_index, term in enumerate(terms):
         terms_by_level.setdefault(term.matrix.level, {})[term_index] = term
@@ -118,8 +118,8 @@ def _reported_by_matrix(model: Model, terms: list[LabelledTerm]) -> list[Reporte
         first = next(iter(summed_terms.values()))
         components = reported_components(first.matrix.components, model.names)
         if first.is_genetic:
-            components |= indices(model, components)
-        random.append(Reported(summed_terms, components))
+            components |= selection_indices(model, components)
+        random.append(ReportedTerms(summed_terms, components))
     return random
 
 
@@ -137,7 +137,7 @@ class _GeneticPlan:
 
 def _plan_genetic(
     model: Model,
-    random: list[Reported],
+    random: list[ReportedTerms],
     records: Records,
     fixed: FixedEffects,
     families: list[LabelledFamily],
@@ -182,7 +182,7 @@ def _intercepts(trait: int, components: list[Component]) -> tuple[int, ...]:
     )
 
 
-def _term_report(reported: Reported, genetic: _GeneticPlan) -> TermReport:
+def _term_report(reported: ReportedTerms, genetic: _GeneticPlan) -> TermReport:
     completions = {term_index: term.relationship.completion for term_index, term in reported.terms.items()}
     levels = common_levels(reported.terms)
     combinations = np.array(list(reported.components.values())) * reported.first.matrix.units

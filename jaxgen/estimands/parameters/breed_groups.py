@@ -41,7 +41,7 @@ def breed_groups(trait: TraitRecords, terms: list[LabelledTerm], breeds: Breeds)
         needed_sources = {source for source, coefficient in sources.items() if coefficient > 0}
         if len(rows) and needed_sources <= modelled_sources:
             held_covariates = {variable: {name: values[group]} for variable, (name, values) in covariates.items()}
-            yield RecordKind(f".{label}", trait.records.holding(held_covariates), rows, sources)
+            yield RecordKind(f".{label}", trait.records.with_covariates_at(held_covariates), rows, sources)
 
 
 def _components_of(trait: TraitRecords, term: LabelledTerm) -> list[int]:

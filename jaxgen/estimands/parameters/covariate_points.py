@@ -85,7 +85,7 @@ def _point(label: str, trait: TraitRecords, covariate: Argument, code: int, depe
         is_alike &= weights[trait.rows] == weights[real_row]
     if dependents.associated:
         is_alike &= _is_near(covariate, code, is_alike, dependents.associated)
-    return RecordKind(label, records.holding(held_covariates), trait.rows[is_alike])
+    return RecordKind(label, records.with_covariates_at(held_covariates), trait.rows[is_alike])
 
 
 def _is_near(covariate: Argument, code: int, is_eligible: np.ndarray, associated: list[np.ndarray]) -> np.ndarray:

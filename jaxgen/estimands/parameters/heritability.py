@@ -4,6 +4,7 @@ import numpy as np
 
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.random import LabelledTerm
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.estimands.parameters.record_variances import RecordVariances, record_variances
 from jaxgen.families.modifiers.mixture_parameters import proportions, variance_ratios
 from jaxgen.io.pedigree.breeds import Breeds
@@ -12,9 +13,6 @@ from jaxgen.parameters.values import ParameterValues
 from jaxgen.records.records import Records
 from jaxgen.spec.model import RESIDUAL
 from jaxgen.spec.trait import MEMBERSHIP
-
-NamedValues = dict[str, np.ndarray]
-"""Parameters under their names in the summary, each as one value or as an array of draws."""
 
 _Variances = dict[str, np.ndarray]
 """A record's variances, under the names of the fields of `Split`, and under `RESIDUAL` if that variance is finite."""
@@ -60,7 +58,7 @@ class Heritability:
         """The components' proportions and residual variances, and the heritability of membership."""
         trait = self._family.trait
         named = NamedValues()
-        if trait.mixed > 1:
+        if trait.mixture_size > 1:
             for number, proportion in enumerate(_proportions(self._all_records, covariances, parameters), 1):
                 named[f"proportion[{trait.name}.{number}]"] = proportion
         if RESIDUAL in trait.by_component:

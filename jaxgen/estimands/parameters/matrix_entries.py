@@ -7,8 +7,8 @@ import numpy as np
 
 from jaxgen.design.covariances.components import reported_components
 from jaxgen.design.covariances.matrix import CovarianceMatrix
-from jaxgen.estimands.parameters.heritability import NamedValues
-from jaxgen.estimands.publishing import indices
+from jaxgen.estimands.parameters.named import NamedValues
+from jaxgen.estimands.publishing import selection_indices
 from jaxgen.model.covariances import forms
 from jaxgen.spec.model import GENETIC, Model
 
@@ -24,9 +24,9 @@ def matrix_entries(model: Model, matrix: CovarianceMatrix, covariance: np.ndarra
     added_by_sire_model = range(len(matrix.components), len(reported))
     pairs = [*matrix.pattern.correlated(), *combinations(added_by_sire_model, 2)]
     if matrix.level == GENETIC:
-        reported |= indices(model, reported)
+        reported |= selection_indices(model, reported)
     names = [with_source(name, matrix.components[0].source) for name in reported]
-    among_reported = forms.sandwich(np.array(list(reported.values())), covariance)
+    among_reported = forms.transformed_covariance(np.array(list(reported.values())), covariance)
     named = _entries("", names, among_reported, range(len(names)), pairs)
 
     paths = matrix.pattern.paths

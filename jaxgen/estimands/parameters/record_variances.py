@@ -7,7 +7,7 @@ import numpy as np
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.submodel_terms import SubmodelTerms
 from jaxgen.design.random import LabelledTerm
-from jaxgen.design.variance_shares import Split, permanent_terms, split
+from jaxgen.design.variance_shares import VarianceSplit, permanent_terms, split_variance
 from jaxgen.estimands.parameters.breed_groups import breed_groups
 from jaxgen.estimands.parameters.covariate_points import covariate_points
 from jaxgen.estimands.parameters.record_kinds import RecordKind, TraitRecords
@@ -42,7 +42,7 @@ class MembershipSpread(NamedTuple):
     this `root`.
     """
 
-    random: Split
+    random: VarianceSplit
     mean: np.ndarray
     root: np.ndarray
 
@@ -56,8 +56,8 @@ class RecordVariances(NamedTuple):
     """
 
     label: str
-    by_component: list[Split]
-    logvar: Split
+    by_component: list[VarianceSplit]
+    logvar: VarianceSplit
     strata: ResidualStrata
     membership: MembershipSpread
     in_full: bool
@@ -70,8 +70,8 @@ def record_variances(
     trait = TraitRecords(trait_index, family.trait, terms, records)
     permanent = permanent_terms(terms, trait_index, records)
 
-    def random_variances(kind: RecordKind, *parts: str) -> Split:
-        return split(terms, trait_index, parts, kind.records, kind.sources, kind.rows, permanent)
+    def random_variances(kind: RecordKind, *parts: str) -> VarianceSplit:
+        return split_variance(terms, trait_index, parts, kind.records, kind.sources, kind.rows, permanent)
 
     def columns(kind: RecordKind, submodel: SubmodelTerms) -> np.ndarray:
         on_all_rows = submodel.columns if kind.records is records else submodel.columns_at(kind.records)
@@ -82,7 +82,7 @@ def record_variances(
         strata = _stratify(columns(kind, family.variance), weights, is_arithmetic=trait.residual_follows_slopes)
         mean, root = _mean_and_root(columns(kind, family.membership))
         membership = MembershipSpread(random_variances(kind, MEMBERSHIP), mean, root)
-        by_component = [random_variances(kind, "", str(number)) for number in range(1, family.trait.mixed + 1)]
+        by_component = [random_variances(kind, "", str(number)) for number in range(1, family.trait.mixture_size + 1)]
         return RecordVariances(kind.label, by_component, random_variances(kind, LOGVAR), strata, membership, in_full)
 
     classes = [RecordKind(label, records, rows) for label, rows in family.variance.class_rows(records)]

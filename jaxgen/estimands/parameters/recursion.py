@@ -128,7 +128,7 @@ def _has_covariate(trait: Trait, column: str) -> bool:
 
 def _is_linear(trait: Trait) -> bool:
     """Whether each of its records is one Gaussian value, without a transformation, though perhaps censored."""
-    return trait.mixed == 1 and not issubclass(outcome_class(trait), LatentOutcome) and not trait.is_transformed
+    return trait.mixture_size == 1 and not issubclass(outcome_class(trait), LatentOutcome) and not trait.is_transformed
 
 
 def _rows_of_slopes(model: Model, effects: pd.DataFrame) -> dict[tuple[int, int], int]:

@@ -11,15 +11,16 @@ from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.random import LabelledTerm
 from jaxgen.errors import suggest
-from jaxgen.estimands.parameters.heritability import Heritability, NamedValues
+from jaxgen.estimands.parameters.heritability import Heritability
 from jaxgen.estimands.parameters.matrix_entries import matrix_entries, total_entries
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.estimands.parameters.recursion import ObservedRecursion
 from jaxgen.model.covariances import forms
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.model.covariances.priors import StructuredPrior
 from jaxgen.model.position import Dispersion
-from jaxgen.spec.arithmetic import Expression, parse_expression
 from jaxgen.spec.model import Model
 from jaxgen.spec.section import KeyProblem
+from jaxgen.spec.syntax.arithmetic import Expression, parse_expression
 
 
 @dataclass(frozen=True)
@@ -131,7 +132,7 @@ class Summary:
         for matrix, covariance in zip(self.matrices, covariances, strict=True):
             to_totals = self.observed.to_totals(slopes, matrix)
             if to_totals is not None:
-                totals.append(forms.sandwich(to_totals, covariance))
+                totals.append(forms.transformed_covariance(to_totals, covariance))
                 named |= total_entries(matrix, totals[-1], affected_traits)
         if len(totals) < len(covariances):  # a heritability needs them all
             return named
@@ -155,7 +156,7 @@ def _covariance(matrix: CovarianceMatrix, root: np.ndarray) -> np.ndarray:
     """G = LL′ in the sampler's units. Whatever is known of it is exact, in spite of the sampler's rounding."""
     root = np.tril(root) if matrix.known_root is None else matrix.known_root + 0 * root  # one for every draw
     covariance = root @ root.mT
-    if isinstance(matrix.prior, Structured) and np.isfinite(covariance).all():
+    if isinstance(matrix.prior, StructuredPrior) and np.isfinite(covariance).all():
         form = matrix.prior.form
         return form.covariance(form.coordinates(covariance))
     return covariance

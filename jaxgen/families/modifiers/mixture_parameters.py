@@ -31,7 +31,7 @@ class Shifts(RisingSet):
     key = "shifts"
 
     def __init__(self, trait: Trait, unit: float, scale: BoxCoxScale | None, membership_sd: float) -> None:
-        super().__init__("shift", trait.name, trait.mixed - 1, SHIFT_SD)
+        super().__init__("shift", trait.name, trait.mixture_size - 1, SHIFT_SD)
         self._trait = trait
         self._unit = unit
         self._scale = scale
@@ -51,7 +51,7 @@ class Shifts(RisingSet):
         trait = self._trait
         shares = f"cuts of prior SD {self._membership_sd:g}" if trait.has_membership else "uniform proportions"
         gaps = f"half-normal gaps between their means, with scale {self.gap_sd * self._unit:.4g}"
-        yield f"{trait.name}: {trait.mixed} components, {shares} and {gaps}"
+        yield f"{trait.name}: {trait.mixture_size} components, {shares} and {gaps}"
 
     def _unit_at(self, values: ParameterValues) -> np.ndarray | float:
         """The user's measure of 1, on each draw's Box-Cox scale."""
@@ -73,7 +73,7 @@ class ComponentRatios(ParameterSet):
     def __init__(self, trait: Trait) -> None:
         self._trait = trait.name
         self._prior = LogNormal(0.0, COMPONENT_RATIO_SD)
-        self.initial = np.zeros(trait.mixed - 1 if RESIDUAL in trait.by_component else 0)
+        self.initial = np.zeros(trait.mixture_size - 1 if RESIDUAL in trait.by_component else 0)
 
     def parameters(self) -> list[Parameter]:
         return [
@@ -118,11 +118,11 @@ class Cuts(ParameterSet):
     def __init__(self, trait: Trait, membership_sd: float) -> None:
         self._trait = trait
         self._prior_sd = membership_sd if trait.has_membership else 1
-        self.initial = special.ndtri(np.arange(1, trait.mixed) / trait.mixed)
+        self.initial = special.ndtri(np.arange(1, trait.mixture_size) / trait.mixture_size)
 
     def parameters(self) -> list[Parameter]:
         """A proportion follows from one cut only if there are two components and no terms of membership."""
-        if self._trait.mixed > 2 or self._trait.has_membership:
+        if self._trait.mixture_size > 2 or self._trait.has_membership:
             return []
         return [
             Parameter(f"proportion[{self._trait.name}.1]", np.ones(1), (0, 1), ProbitLink()),
@@ -145,7 +145,7 @@ class Cuts(ParameterSet):
     def from_named(self, given: GivenValues, earlier: ParameterValues) -> np.ndarray:
         """The cuts of a liability whose total variance is 1."""
         name = self._trait.name
-        later = [given(f"proportion[{name}.{number}]", above=0) for number in range(2, self._trait.mixed + 1)]
+        later = [given(f"proportion[{name}.{number}]", above=0) for number in range(2, self._trait.mixture_size + 1)]
         if not given.lacking and sum(later) >= 1:
             raise given.problem(f"the proportions of {name} leave none for its first component. Lower them.")
         above_each_cut = np.cumsum(later[::-1])[::-1]

@@ -45,7 +45,7 @@ class PooledClasses(eqx.Module):
         )
 
     @property
-    def freedom(self) -> Float[Array, ""]:
+    def degrees_of_freedom(self) -> Float[Array, ""]:
         """The degrees of freedom of S², given the levels."""
         return len(self.squares) + self.spread_df
 
@@ -64,7 +64,7 @@ class PooledClasses(eqx.Module):
     ) -> Float[Array, ""]:
         """The levels' log prior, with μ and S² integrated out. Each row stands for `counts` that are alike."""
         levels = self._regressions(counts * (linear_predictors - self.centre))
-        return -0.5 * self.freedom * jnp.log(self._sum_of_squares(levels) / self.freedom)
+        return -0.5 * self.degrees_of_freedom * jnp.log(self._sum_of_squares(levels) / self.degrees_of_freedom)
 
     def pseudo_records(
         self,
@@ -76,7 +76,7 @@ class PooledClasses(eqx.Module):
         """Draw S², then μ, and then a pseudo-record about each row's predictor, so that these average μ in each class.
 
         The prior ties a class's rows together. Given such records it weighs each row alone, as the moves need. The
-        random numbers are a chi-square with `freedom` degrees of freedom, and standard normals for μ and for the rows.
+        random numbers are a chi-square with `degrees_of_freedom`, and standard normals for μ and for the rows.
         """
         levels = self._regressions(linear_predictors - self.centre)
         variance = self._sum_of_squares(levels) / chisquare

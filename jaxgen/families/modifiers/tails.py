@@ -26,10 +26,10 @@ _LOGISTIC_PRECISION = 0.4  # about that of a logit whose probability is uniform
 class WithinNuLimits(Transform):
     """Adds the step to the logit of the default prior's distribution function, which keeps ν between its limits."""
 
-    least: float = eqx.field(static=True)
+    least_nu: float = eqx.field(static=True)
 
     def moved(self, vector: Array, step: Array) -> tuple[Array, Array]:
-        low, high = 1 / (1 + MAX_NU), 1 / (1 + self.least)
+        low, high = 1 / (1 + MAX_NU), 1 / (1 + self.least_nu)
         share = jnp.clip((1 / (1 + jnp.exp(vector[0])) - low) / (high - low), 1e-7, 1 - 1e-6)
         logit = jnp.log(share / (1 - share)) + step[0]
         nu = 1 / (low + (high - low) * jax.nn.sigmoid(logit)) - 1
@@ -44,7 +44,7 @@ class DegreesOfFreedom(ParameterSet):
 
     def __init__(self, trait: Trait) -> None:
         self._trait = trait
-        self._least = TAILS[trait.tails].least
+        self._least = TAILS[trait.tails].least_nu
         self.initial = np.log([trait.nu or _TYPICAL_NU])
         if trait.nu is None:
             self.transform = WithinNuLimits(self._least)

@@ -170,7 +170,7 @@ class CategoryIntervals(Intervals):
         upper = self.upper + blocks.combination(parameters.thresholds, self.upper_threshold)
         return replace(self, lower=lower, upper=upper)
 
-    def possible(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
+    def starting_values(self, parameters: ParameterValues, guess: np.ndarray) -> np.ndarray:
         lower = self.lower + parameters.thresholds @ self.lower_threshold
         upper = self.upper + parameters.thresholds @ self.upper_threshold
         return np.clip(guess, lower, upper)

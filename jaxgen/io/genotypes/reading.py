@@ -4,10 +4,10 @@ from pathlib import Path
 
 from jaxgen.errors import InputError
 from jaxgen.io.genotypes.batches import join_batches
+from jaxgen.io.genotypes.formats.plink import read_plink
+from jaxgen.io.genotypes.formats.snp_file import read_snp_file
+from jaxgen.io.genotypes.formats.vcf import read_vcf
 from jaxgen.io.genotypes.genotypes import GenotypeBatch, Genotypes
-from jaxgen.io.genotypes.plink import read_plink
-from jaxgen.io.genotypes.snp_file import read_snp_file
-from jaxgen.io.genotypes.vcf import read_vcf
 from jaxgen.spec.genomic import PLINK_ENDINGS, VCF_ENDINGS, GenotypeSource
 
 _OTHER_PLINK_ENDINGS = (".bim", ".fam", ".ped", ".pgen", ".raw")

@@ -13,7 +13,7 @@ from jaxgen.io.tables.reading import as_table, column_finder, read_cells
 from jaxgen.io.tables.table import Column, Table, TableOrigin
 from jaxgen.io.text.headings import ColumnFinder
 from jaxgen.io.text.labels import as_labels, composed, joined
-from jaxgen.io.text.numbering import numbered, places
+from jaxgen.io.text.numbering import indices_among, numbered
 from jaxgen.spec.values import Source
 
 _TRIPLET_HEADINGS = {"row": ("row", "id1", "i"), "column": ("column", "col", "id2", "j"), "value": ("value", "x")}
@@ -120,7 +120,7 @@ def _levels_of_square(cells: TableCells) -> tuple[pd.Index, np.ndarray]:
         row_names = Column.from_values("row names", origin, cells.values[names[0]])
         if ids.equals("X" + row_names.labels):  # R puts an X before a heading that begins with a digit
             ids = row_names.labels
-        level_of_label = places(row_names.labels, ids)
+        level_of_label = indices_among(row_names.labels, ids)
         row_names.refuse(level_of_label < 0, "is not in the header. Give the rows and the columns the same names.")
         level_of_row = np.append(level_of_label, -1)[row_names.codes]
     if not ids.is_unique or not np.array_equal(np.sort(level_of_row), np.arange(size)):

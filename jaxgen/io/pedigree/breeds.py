@@ -90,14 +90,14 @@ def read_breeds(pedigree: Pedigree, columns: list[str]) -> Breeds:
 
     The columns are read only for animals with an unknown parent. The others' breeds follow from their parents'.
     """
-    has_unknown_parent = (pedigree.parents[:, : pedigree.listed] == UNKNOWN).any(axis=0)
+    has_unknown_parent = (pedigree.parents[:, : pedigree.listed_count] == UNKNOWN).any(axis=0)
     is_founder = pedigree.parents.max(axis=0) == UNKNOWN
     if len(columns) == 1:
         column = pedigree.table[columns[0]].where(has_unknown_parent)
-        names, lineage = _lineage_from_names(column, is_founder[: pedigree.listed])
+        names, lineage = _lineage_from_names(column, is_founder[: pedigree.listed_count])
     else:
         names, lineage = _lineage_from_shares([pedigree.table[name].where(has_unknown_parent) for name in columns])
-    lineage = np.pad(lineage, ((0, 0), (0, 0), (0, len(pedigree) - pedigree.listed)))
+    lineage = np.pad(lineage, ((0, 0), (0, 0), (0, len(pedigree) - pedigree.listed_count)))
     is_stated = lineage.sum(axis=(0, 1)) > 0
     _refuse_founders_without_breed(pedigree, np.flatnonzero(is_founder & ~is_stated), columns)
     for animals in pedigree.by_generation()[1:]:
@@ -109,7 +109,7 @@ def _refuse_founders_without_breed(pedigree: Pedigree, founders: np.ndarray, col
     if not len(founders):
         return
     founder = founders[0]
-    if founder < pedigree.listed:
+    if founder < pedigree.listed_count:
         where = pedigree.table.origin.at(founder)
         cure = f"Fill in {listing(columns)}."
     else:

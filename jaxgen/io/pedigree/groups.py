@@ -10,7 +10,7 @@ from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
 from jaxgen.io.tables.dates import is_year, refuse_undated, years_of_labels
 from jaxgen.io.tables.faults import raise_any
 from jaxgen.io.tables.table import MISSING, Column, TableOrigin
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.spec.model import Groups
 
 
@@ -36,15 +36,15 @@ def read_groups(pedigree: Pedigree, groups: Groups) -> ParentGroups:
     table = pedigree.table
     is_unknown = pedigree.parents == UNKNOWN
     if groups.by:
-        needs_group = is_unknown[:, : pedigree.listed].any(axis=0)
+        needs_group = is_unknown[:, : pedigree.listed_count].any(axis=0)
         labels, codes_by_row = _groups_by_year(table[groups.by], groups.cuts, needs_group)
     elif groups.codes:
-        labels, codes_by_row = _groups_by_name(table["sire"], table[pedigree.second])
+        labels, codes_by_row = _groups_by_name(table["sire"], table[pedigree.second_role])
     else:  # one column may serve both parents
         labels, codes_by_row = _groups_by_name(table[groups.columns[0]], table[groups.columns[-1]])
 
-    codes = np.pad(codes_by_row, ((0, 0), (0, len(pedigree) - pedigree.listed)), constant_values=MISSING)
-    for slots, offspring in pedigree.first_offspring(pedigree.listed):
+    codes = np.pad(codes_by_row, ((0, 0), (0, len(pedigree) - pedigree.listed_count)), constant_values=MISSING)
+    for slots, offspring in pedigree.first_offspring(pedigree.listed_count):
         codes[:, pedigree.parents[slots, offspring]] = codes[slots, offspring]
     codes[~is_unknown] = MISSING
 
@@ -73,7 +73,7 @@ def _groups_by_year(column: Column, cuts: list[float], needs_group: np.ndarray) 
     raise_any(column.origin.empty_cell_faults(np.flatnonzero(needs_group & ~column.present), column.name, message))
     if is_year(np.array(cuts)).all():
         years = np.where(column.is_kept, column.label_values, years_of_labels(column))
-        is_label_needed = tally(column.codes[needs_group], len(years)) > 0
+        is_label_needed = count_codes(column.codes[needs_group], len(years)) > 0
         refuse_undated(column, np.isnan(years) & is_label_needed)
         values = np.append(years, np.nan)[column.codes]
     else:

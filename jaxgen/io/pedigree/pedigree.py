@@ -20,13 +20,13 @@ from jaxgen.io.tables.codes import codes_for_unknown
 from jaxgen.io.tables.faults import FaultHandler, raise_any
 from jaxgen.io.tables.table import MISSING, Column, Table
 from jaxgen.io.text.labels import as_labels, joined
-from jaxgen.io.text.numbering import places
-from jaxgen.linalg.ordering import stable_order, tally
+from jaxgen.io.text.numbering import indices_among
+from jaxgen.linalg.ordering import count_codes, stable_order
 from jaxgen.spec.values import Source
 
 MAX_GENERATIONS = 5_000
 
-SHARES = {"dam": (0.5, 0.5), "mgs": (0.5, 0.25)}
+PARENT_SHARES = {"dam": (0.5, 0.5), "mgs": (0.5, 0.25)}
 """The shares of an animal's genes that come from its sire and from its second parent, by that parent's role."""
 
 
@@ -34,18 +34,18 @@ SHARES = {"dam": (0.5, 0.5), "mgs": (0.5, 0.25)}
 class Pedigree:
     """The animals of an evaluation, with their parents and inbreeding.
 
-    The first `listed` animals have rows, and are in the order of those. Parents and recorded animals without a row
-    follow, and then any nameless founders, which have no entry in `ids`.
+    The first `listed_count` animals have rows, and are in the order of those. Parents and recorded animals without a
+    row follow, and then any nameless founders, which have no entry in `ids`.
 
-    `parents` holds each animal's sire and its dam or, where `second` is "mgs", its maternal grandsire. `generation` is
-    higher for an animal than for its parents. `table` has a row for each listed animal, with any other columns that
-    the model reads.
+    `parents` holds each animal's sire and its dam or, where `second_role` is "mgs", its maternal grandsire.
+    `generation` is higher for an animal than for its parents. `table` has a row for each listed animal, with any other
+    columns that the model reads.
     """
 
     name: str
     ids: pd.Index
-    listed: int
-    second: str
+    listed_count: int
+    second_role: str
     parents: np.ndarray
     generation: np.ndarray
     inbreeding: np.ndarray
@@ -58,21 +58,21 @@ class Pedigree:
     def shares(self) -> np.ndarray:
         """The coefficient of each parent's value in an animal's expected value. It is 0 for an unknown parent."""
         is_known = self.parents != UNKNOWN
-        return np.array(SHARES[self.second])[:, None] * is_known
+        return np.array(PARENT_SHARES[self.second_role])[:, None] * is_known
 
     @property
     def mendelian(self) -> np.ndarray:
         """Each animal's Mendelian sampling variance, as a share of the genetic variance."""
-        return self.given_parents(np.ones(len(self)), 1 + self.inbreeding)
+        return self.mendelian_variances(np.ones(len(self)), 1 + self.inbreeding)
 
     def variances(self, outbred: np.ndarray) -> np.ndarray:
         """Each animal's genetic variance, from the `outbred` variance that it would have without inbreeding."""
-        return outbred + inbreeding(self.parents, SHARES[self.second], self.generation, outbred)
+        return outbred + inbreeding(self.parents, PARENT_SHARES[self.second_role], self.generation, outbred)
 
-    def given_parents(self, outbred: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    def mendelian_variances(self, outbred: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Each animal's variance given its known parents, from all animals' variances without and with inbreeding."""
         variances = np.append(variances, 0)
-        sire_share, second_share = SHARES[self.second]
+        sire_share, second_share = PARENT_SHARES[self.second_role]
         sire, second = self.parents
         return outbred - (sire_share**2 * variances[sire] + second_share**2 * variances[second])
 
@@ -96,7 +96,7 @@ class Pedigree:
 
     def find(self, column: Column) -> np.ndarray:
         """The animal that each label of a column names, or UNKNOWN."""
-        return places(column.labels, self.ids)
+        return indices_among(column.labels, self.ids)
 
     def with_unlisted(self, column: Column) -> Self:
         """The pedigree with a founder for each animal of this column that it lacks.
@@ -128,11 +128,11 @@ class Pedigree:
 
     def among(self, ids: pd.Index) -> Self:
         """The pedigree of just these animals, in their order. Other animals are left out, even as parents."""
-        old_index = places(ids, self.ids)
-        new_index = np.append(places(self.ids, ids), UNKNOWN)
-        old_row = np.where(old_index < self.listed, old_index, MISSING)
+        old_index = indices_among(ids, self.ids)
+        new_index = np.append(indices_among(self.ids, ids), UNKNOWN)
+        old_row = np.where(old_index < self.listed_count, old_index, MISSING)
         origin = replace(self.table.origin, numbers=np.append(self.table.origin.numbers, 0)[old_row])
-        is_row_retained = new_index[: self.listed] != UNKNOWN
+        is_row_retained = new_index[: self.listed_count] != UNKNOWN
         columns = {}
         for name, column in self.table.columns.items():
             retained = column.where(is_row_retained)
@@ -140,7 +140,7 @@ class Pedigree:
         return replace(
             self,
             ids=ids,
-            listed=len(ids),
+            listed_count=len(ids),
             parents=np.where(old_index == UNKNOWN, UNKNOWN, new_index[self.parents[:, old_index]]),
             generation=np.append(self.generation, 0)[old_index],
             inbreeding=np.append(self.inbreeding, 0)[old_index],
@@ -180,7 +180,7 @@ def read_pedigree(
     listed = rows.listed
     parents = rows.parents
     del rows  # before inbreeding, which takes the most memory
-    coefficients = inbreeding(parents, SHARES[second], generation)
+    coefficients = inbreeding(parents, PARENT_SHARES[second], generation)
     return Pedigree(table.origin.name, ids, listed, second, parents, generation, coefficients, table)
 
 
@@ -199,7 +199,7 @@ def generations(parents: np.ndarray) -> np.ndarray:
     # The offspring of parent p are offspring_by_parent[starts[p] : starts[p + 1]], after those of unknown parents.
     offspring_by_parent = stable_order(parents.ravel() + 1).astype(np.int32) % size
     unknown_count = np.count_nonzero(parents == UNKNOWN)
-    starts = np.cumsum(np.append(unknown_count, tally(parents, size)), dtype=np.int32)
+    starts = np.cumsum(np.append(unknown_count, count_codes(parents, size)), dtype=np.int32)
 
     unnumbered_parents = (parents != UNKNOWN).sum(axis=0, dtype=np.int8)
     generation = np.full(size, -1, np.int32)

@@ -14,8 +14,8 @@ from jaxgen.io.tables.reading import read_table
 from jaxgen.io.tables.table import MISSING, Column, Table, TableOrigin
 from jaxgen.io.text.headings import ANIMAL_HEADINGS
 from jaxgen.io.text.labels import joined
-from jaxgen.io.text.numbering import numbered, places
-from jaxgen.linalg.ordering import first_places, tally
+from jaxgen.io.text.numbering import indices_among, numbered
+from jaxgen.linalg.ordering import count_codes, first_places
 from jaxgen.spec.values import Source
 
 UNKNOWN = MISSING
@@ -47,7 +47,7 @@ class PedigreeRows:
     @cached_property
     def offspring_counts(self) -> np.ndarray:
         """How many offspring each animal has in each role, as (slot, animal)."""
-        return np.array([tally(parents, len(self.ids)) for parents in self.parents])
+        return np.array([count_codes(parents, len(self.ids)) for parents in self.parents])
 
     @property
     def has_grandsires(self) -> bool:
@@ -122,7 +122,7 @@ def _read_columns(source: Source, others: Sequence[str], report: FaultHandler) -
 def _is_group_code(parents: pd.Index, group_codes: str, listed_ids: pd.Index) -> np.ndarray:
     if group_codes == "negative":
         return parents.str.fullmatch(r"-\d+")
-    return places(parents, listed_ids) < 0
+    return indices_among(parents, listed_ids) < 0
 
 
 def _number_animals(columns: list[Column]) -> tuple[pd.Index, np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxgen.io.pedigree.rows import UNKNOWN, PedigreeRows
 from jaxgen.io.tables.faults import Fault
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 
 _SHARE_IN_BOTH_ROLES = 0.25  # of parents, from which the species is taken to allow that
 _SHARE_OF_USUAL_SEX = 0.8  # of parents, from which a column of sexes is taken to tell sires from dams
@@ -43,7 +43,7 @@ def _codes_of_male_and_female(rows: PedigreeRows) -> tuple[int, int] | None:
     if rows.sex is None or len(rows.sex.labels) < 2:
         return None
     sex = rows.sex.codes[rows.first_row]
-    counts = np.array([tally(sex[is_parent], len(rows.sex.labels)) for is_parent in _has_only_role(rows)])
+    counts = np.array([count_codes(sex[is_parent], len(rows.sex.labels)) for is_parent in _has_only_role(rows)])
     male, female = counts.argmax(axis=1).tolist()
     usual_counts = counts.max(axis=1)
     is_clear = usual_counts.all() and usual_counts.sum() >= _SHARE_OF_USUAL_SEX * counts.sum()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.io.tables.table import Column
-from jaxgen.io.text.numbering import places
+from jaxgen.io.text.numbering import indices_among
 
 ADD_A_ROW = "add a row for it there"
 
@@ -24,4 +24,4 @@ class ListedLevels:
 
     def find(self, column: Column) -> np.ndarray:
         """The level that each label of a column names, or −1."""
-        return places(column.labels, self.ids)
+        return indices_among(column.labels, self.ids)

@@ -39,7 +39,7 @@ def numbered(text: pa.ChunkedArray) -> tuple[np.ndarray, pd.Index]:
     return codes, as_labels(distinct)
 
 
-def places(labels: pd.Index, among: pd.Index) -> np.ndarray:
+def indices_among(labels: pd.Index, among: pd.Index) -> np.ndarray:
     """The index of each label `among` some distinct ones, or −1 if it is not there."""
     first_row = _first_rows(joined(among, labels))[len(among) :]
     return np.where(first_row < len(among), first_row, -1)

@@ -30,7 +30,7 @@ from jaxgen.problem.problem import Problem
 from jaxgen.runtime import cluster, transfer
 from jaxgen.runtime.cores import cores
 from jaxgen.runtime.hardware import aimed_at
-from jaxgen.runtime.memory import give_back
+from jaxgen.runtime.memory import release_freed_memory
 from jaxgen.runtime.pace import Pace
 
 _CHAINS_TUNED_ON = 4
@@ -38,7 +38,7 @@ _TRIALS_AT_ONCE = 6  # between which a tuning can be given up
 _COMPILED_AT_ONCE = 2  # programs, if there are cores for them
 
 
-class Progress(NamedTuple):
+class ChunkProgress(NamedTuple):
     """One problem's traces over one chunk."""
 
     trace: np.ndarray  # (chain, cycle, quantity)
@@ -65,7 +65,7 @@ def plan_sampler(problem: Problem, placement: Placement, plan: Callable[[Problem
     return transfer.cast(sampler, placement.precision)
 
 
-def no_moments(sampler: Sampler, position: Position, superchains: int, slots: int) -> RunningMoments:
+def empty_moments(sampler: Sampler, position: Position, superchains: int, slots: int) -> RunningMoments:
     """The moments of so many slots before any draw is recorded."""
     draw = _recorded_shapes(sampler, position)
     effects = sum(array.size for array in jax.tree.leaves(draw.effects))
@@ -105,8 +105,8 @@ class Chains:
         self.positions = starts
 
         self.recorded_shapes = _recorded_shapes(samplers[0], starts[0])
-        empty_moments = no_moments(samplers[0], starts[0], assignment.superchains, assignment.slots_per_group)
-        self._moments = ResidentMoments(empty_moments, placement, assignment)
+        moments = empty_moments(samplers[0], starts[0], assignment.superchains, assignment.slots_per_group)
+        self._moments = ResidentMoments(moments, placement, assignment)
 
     @property
     def positions(self) -> list[Position]:
@@ -194,7 +194,7 @@ class Chains:
 
     def compile(self) -> None:
         """Compile all the programs that the chains will run."""
-        give_back()
+        release_freed_memory()
         lanes = self._lanes(counted=())[0]
         group = self._groups()[0]
         pool = ThreadPoolExecutor(min(cores(), _COMPILED_AT_ONCE))
@@ -208,7 +208,7 @@ class Chains:
             self._end_batch = end_batch.result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)  # so that Ctrl-C need not wait for the compiler
-        give_back()
+        release_freed_memory()
 
     def _lanes(self, counted: Collection[int]) -> list[Lanes]:
         is_counted = self.placement.by_lane(list(self._assignment.is_lane_of(list(counted))))
@@ -219,7 +219,7 @@ class Chains:
 
     def advance(
         self, cycles: int, counted: Collection[int] = (0,), must_rest: Callable[[], bool] = never
-    ) -> Iterator[list[Progress]]:
+    ) -> Iterator[list[ChunkProgress]]:
         """Run so many cycles, and yield each chunk's progress by problem. Only `counted` problems add to their moments.
 
         The next chunk is queued before the host reads this one's traces, unless the chains `must_rest`. They then stop
@@ -260,12 +260,12 @@ class Chains:
         outcomes = list(map(launch, lanes, self._groups()))  # JAX queues them, in the same order on every host
         return _QueuedChunk(span, iter(outcomes))
 
-    def _progress(self, span: Span, by_group: Sequence[Traces]) -> list[Progress]:
+    def _progress(self, span: Span, by_group: Sequence[Traces]) -> list[ChunkProgress]:
         """Cut the groups' traces to the rows that the chunk filled, and sort their lanes by problem."""
 
-        def filled_rows(traces: Traces) -> Progress:
+        def filled_rows(traces: Traces) -> ChunkProgress:
             saved = [component[: span.recorded_draws] for component in traces.saved]
-            return Progress(traces.parameters[: span.cycles], traces.checks[: span.recorded_draws], saved)
+            return ChunkProgress(traces.parameters[: span.cycles], traces.checks[: span.recorded_draws], saved)
 
         of_all_chains = self._assignment.by_chain([filled_rows(traces) for traces in by_group])
         chains = self._assignment.chains

@@ -12,7 +12,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxgen.distributions.noise import Noise
-from jaxgen.estimands.effects.report import RecordedDraw, Report
+from jaxgen.estimands.effects.recorded import RecordedDraw
+from jaxgen.estimands.effects.report import Report
 from jaxgen.linalg.arrays import Data
 from jaxgen.mcmc.summaries.moments import RunningMoments
 from jaxgen.model.joint import Design

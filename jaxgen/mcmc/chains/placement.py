@@ -140,7 +140,7 @@ def place(
     device_room = (host_room - host_bytes) / len(local_devices) if on_cpu else device_memory(local_devices[0])
 
     for lanes in _lane_counts(chains, replicates, on_cpu):
-        layout = arrangement(chains, replicates, len(devices), lanes)
+        layout = arrange_lanes(chains, replicates, len(devices), lanes)
         groups_at_once = _groups_that_fit(layout, needs, device_room)
         if groups_at_once >= 1:
             break
@@ -176,7 +176,7 @@ def _lane_counts(chains: int, replicates: int, on_cpu: bool) -> list[int]:
     return [math.ceil(most / 2**halvings) for halvings in range(halvings_to_one + 1)]
 
 
-def arrangement(chains: int, replicates: int, devices: int, lanes: int) -> LaneArrangement:
+def arrange_lanes(chains: int, replicates: int, devices: int, lanes: int) -> LaneArrangement:
     """Arrange the chains of all replicates in at most so many lanes on each device, leaving few lanes empty."""
     superchains = superchain_count(chains)
     superchain_size = math.ceil(chains / superchains)

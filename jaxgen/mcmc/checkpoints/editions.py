@@ -7,7 +7,7 @@ summed, needs a new edition. Edition 1 was that of jaxgen 0.1.0.
 from collections.abc import Iterable
 from typing import Any
 
-from jaxgen.estimands.effects.report import TermReport
+from jaxgen.estimands.effects.term_report import TermReport
 from jaxgen.problem.problem import Problem
 
 EDITION = 2
@@ -25,7 +25,7 @@ def has_another_posterior(header: dict[str, Any], problem: Problem) -> bool:
     if _edition_of(header) > 1:
         return False
     for trait_index, family in enumerate(problem.families):
-        has_censored_class = family.trait.censored and trait_index in problem.fixed.with_priors
+        has_censored_class = family.trait.censored and trait_index in problem.fixed.traits_with_priors
         if family.arrays.is_liability or family.trait.has_membership or family.arrays.pooled or has_censored_class:
             return True
     return False

@@ -14,7 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxgen.estimands.effects.report import RecordedDraw
+from jaxgen.estimands.effects.recorded import RecordedDraw
 from jaxgen.mcmc.checkpoints.file import NamedArrays, header_of, named_leaves
 from jaxgen.mcmc.mode_watch import ModeHistory
 from jaxgen.mcmc.summaries.extremes import Extremes, needs_compacting

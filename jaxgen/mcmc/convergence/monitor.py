@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxgen.errors import SamplingError
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.mcmc.convergence.diagnostics import Diagnostics, diagnose
 from jaxgen.mcmc.schedule import MANY_CHAINS
 from jaxgen.model.position import Dispersion
@@ -77,7 +77,7 @@ class Monitor:
 
     def __init__(self, problem: Problem) -> None:
         self._parameters = problem.parameters
-        self._watched = problem.reporting.watched
+        self._monitored = problem.reporting.monitored
         templates, self._structure = jax.tree.flatten(problem.parameters.template)
         self._shapes = [template.shape for template in templates]
         self._ends = np.cumsum([template.size for template in templates])
@@ -90,8 +90,8 @@ class Monitor:
 
     def effects(self, trace: np.ndarray) -> NamedValues:
         """The draws of the watched effects, by name."""
-        first_column = trace.shape[-1] - len(self._watched)
-        return {name: trace[..., column] for column, name in enumerate(self._watched, first_column)}
+        first_column = trace.shape[-1] - len(self._monitored)
+        return {name: trace[..., column] for column, name in enumerate(self._monitored, first_column)}
 
     def parameters(self, trace: np.ndarray, derived: bool = True) -> NamedValues:
         """The draws of the parameters by name, in the user's units. It raises if any is not finite."""
@@ -131,7 +131,7 @@ class Monitor:
     def verdict(self, trace: np.ndarray, ess: float) -> Mixing:
         """The full judgement, of parameters and watched effects. The parameters' figures are those of the summary."""
         parameters = worst_mixing(self.parameters(trace))
-        if not self._watched:
+        if not self._monitored:
             return parameters
         effects = worst_mixing(self.effects(thinned(trace, ess)))
         least_ess, slowest = min((parameters.ess, parameters.slowest), (effects.ess, effects.slowest))

@@ -71,7 +71,7 @@ def _all_modes(family: LabelledFamily, records: Records, trait: int, values: np.
     spec = family.trait
     nu = _NU_FOR_NORMAL_TAILS if spec.tails == "normal" else (spec.nu or _NU_FOR_HEAVY_TAILS)
     mixture = PlainMixture(_histogram(records, trait, values), nu, variances_differ=bool(spec.by_component))
-    maxima, smaller_fit = mixture.maxima(spec.mixed)
+    maxima, smaller_fit = mixture.maxima(spec.mixture_size)
 
     starts = []
     for maximum in maxima:
@@ -79,14 +79,14 @@ def _all_modes(family: LabelledFamily, records: Records, trait: int, values: np.
         if mixture.variances_differ:
             starts += _with_close_neighbours_exchanged(maximum)
     log_likelihood_of_fewer = float(mixture.log_likelihood(smaller_fit))
-    posterior = PlainMixturePosterior(mixture, spec.mixed, family.parameters.restraints, log_likelihood_of_fewer)
+    posterior = PlainMixturePosterior(mixture, spec.mixture_size, family.parameters.restraints, log_likelihood_of_fewer)
     return posterior.modes(starts)
 
 
 def _histogram(records: Records, trait: int, values: np.ndarray) -> Histogram:
     """The values of the rows that hold the trait. Its records count as rounded to the median gap between them."""
     observed = records.observed[trait]
-    gaps = np.diff(np.unique(records.held[trait, observed])) / records.units[trait]
+    gaps = np.diff(np.unique(records.transformed_response[trait, observed])) / records.units[trait]
     rounding_step = float(np.median(gaps)) if len(gaps) else 0.0
     return Histogram.of(values[observed].astype(float), records.count[observed], rounding_step)
 

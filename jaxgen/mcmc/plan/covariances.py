@@ -8,7 +8,7 @@ import numpy as np
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.random import LabelledTerm
 from jaxgen.model.covariances.forms import Form
-from jaxgen.model.covariances.priors import Structured, is_scalable
+from jaxgen.model.covariances.priors import StructuredPrior, is_scalable
 from jaxgen.model.joint import Design
 from jaxgen.moves.covariances.residual_rescaling import RescaleResiduals
 from jaxgen.moves.covariances.structured import HamiltonianCovariances, MovedMatrix
@@ -32,7 +32,7 @@ def plan_structured_covariances(matrices: list[CovarianceMatrix]) -> Iterator[Ha
     term_indices = [*range(len(matrices) - 1), None]
     for term_index, matrix in zip(term_indices, matrices, strict=True):
         prior = matrix.prior
-        if not isinstance(prior, Structured):
+        if not isinstance(prior, StructuredPrior):
             continue
         if not prior.form.shared:
             size = len(prior.form.free)

@@ -12,8 +12,8 @@ from jaxgen.mcmc.plan.shifts import plan_shifts
 from jaxgen.mcmc.plan.terms import find_permanent_environments, plan_term, plan_term_effects
 from jaxgen.mcmc.plan.traits import plan_traits, without_hamiltonian_step
 from jaxgen.model.covariances.priors import Conjugate
+from jaxgen.model.fixed_terms import ColumnBlock, Columns
 from jaxgen.model.joint import Design
-from jaxgen.model.terms import ColumnBlock, Columns
 from jaxgen.moves.collecting import Collector
 from jaxgen.moves.covariances.conjugate import DrawResidual
 from jaxgen.moves.effects.fixed import DrawColumns, DrawFactor

@@ -7,7 +7,7 @@ from scipy import linalg
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
-from jaxgen.model.covariances.priors import InverseWishart, Prior, Structured, is_scalable
+from jaxgen.model.covariances.priors import CovariancePrior, InverseWishart, StructuredPrior, is_scalable
 from jaxgen.model.joint import Design
 from jaxgen.model.location_priors import EffectsPrior
 from jaxgen.moves.traits.directions import Displacement, EffectDirections
@@ -96,7 +96,7 @@ def _directions(trait: int, fixed: FixedEffects, terms: list[LabelledTerm], desi
             first = term.matrix.components[components[0]]
             # `DrawTerm` rescales a term just as well, unless latent values or a mixture's components hold it back.
             is_held_back = has_latent_values or first.part not in ("", LOGVAR)
-            if (is_held_back or isinstance(arrays.prior, Structured)) and is_scalable(arrays.prior, components):
+            if (is_held_back or isinstance(arrays.prior, StructuredPrior)) and is_scalable(arrays.prior, components):
                 scales.append((term_index, predictor))
 
             is_intercept = not first.slope and not arrays.grouping.is_partial
@@ -151,8 +151,8 @@ def _default_stiffness(
     )
 
 
-def _stiffness_of_log_sd(prior: Prior | None) -> float:
-    if isinstance(prior, Structured):
+def _stiffness_of_log_sd(prior: CovariancePrior | None) -> float:
+    if isinstance(prior, StructuredPrior):
         return float(prior.stiffness[: prior.form.size].max())
     if isinstance(prior, InverseWishart):
         return max(1.0, 2 * float(prior.df))

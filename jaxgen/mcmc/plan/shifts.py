@@ -10,9 +10,9 @@ from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
 from jaxgen.design.term_components import Feature
 from jaxgen.linalg.aliasing import independent_columns
+from jaxgen.model.fixed_terms import Columns
 from jaxgen.model.grouping import Grouping
 from jaxgen.model.joint import Design
-from jaxgen.model.terms import Columns
 from jaxgen.moves.effects.shifts import ShiftAgainstColumns, ShiftNested
 from jaxgen.moves.move import Move
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxgen.design.random import LabelledTerm
 from jaxgen.mcmc.plan.shifts import outer_cells
-from jaxgen.model.covariances.priors import Conjugate, Structured
+from jaxgen.model.covariances.priors import Conjugate, StructuredPrior
 from jaxgen.model.joint import Design
 from jaxgen.model.terms import RandomTerm
 from jaxgen.moves.collecting import Collector
@@ -69,7 +69,7 @@ def _steps_on_means(term: LabelledTerm, is_restricted: bool) -> Iterator[Step]:
     if isinstance(prior, Conjugate):
         yield DrawCovariance()
         yield Rescale()
-    elif isinstance(prior, Structured) and prior.form.free != prior.form.shared and not is_restricted:
+    elif isinstance(prior, StructuredPrior) and prior.form.free != prior.form.shared and not is_restricted:
         yield RescaleStructured()
 
 

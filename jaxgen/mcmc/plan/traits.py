@@ -50,7 +50,7 @@ def _multiplier_steps(family: Family, information_per_record: float) -> Iterator
     for scaling, level in enumerate(family.scalings):
         by_level = np.bincount(level + 1, information)[1:]  # without the rows of level −1
         yield RandomWalkMetropolis(scaling, by_level)
-    if family.tails and not family.alone:
+    if family.tails and not family.is_alone:
         yield RandomWalkMetropolis(None, information)
 
 
@@ -68,7 +68,7 @@ def _distinct_rows(trait: int, family: LabelledFamily, records: Records, design:
         size = np.minimum(np.bincount(subclass), possible_responses).sum()
     else:
         size = distinct_row.max() + 1
-    if not family.arrays.alone or 2 * (size - 1) > len(counts):
+    if not family.arrays.is_alone or 2 * (size - 1) > len(counts):
         return DistinctRows(trait, np.arange(len(counts)), counts)
     _, first_rows = np.unique(distinct_row, return_index=True)
     rows = np.pad(first_rows, (0, size - len(first_rows)))

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxgen.estimands.effects.report import Averages, RecordedDraw, ReportedEffects
+from jaxgen.estimands.effects.recorded import Averages, RecordedDraw, ReportedEffects
 from jaxgen.mcmc.convergence.superchains import variance_of_mean
 from jaxgen.mcmc.summaries.moments import RunningMoments
 

@@ -169,7 +169,9 @@ class MixedModelEquations(eqx.Module):
         ):
             cells = term.grouping.to_cells(rows)
             links = zip(term.levels, term.loadings(effects.root), strict=True)
-            of_records = sum(sum_by(levels, cells.about(loading).weights, len(diagonal)) for levels, loading in links)
+            of_records = sum(
+                sum_by(levels, cells.projected(loading).weights, len(diagonal)) for levels, loading in links
+            )
             inverse_root = blocks.inverse_root(blocks.cholesky(of_records + blocks.identity(of_records) * diagonal))
             random.append(blocks.square(blocks.transposed(inverse_root)))
 

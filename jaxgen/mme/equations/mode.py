@@ -156,7 +156,7 @@ def _equations(design: Design, fixed: FixedEffects, family_directions: np.ndarra
         is_free[factor.place] = factor.free.ravel()
 
     prior_precision = np.zeros(fixed.size)
-    for trait in fixed.with_priors:
+    for trait in fixed.traits_with_priors:
         prior_precision[fixed.places[trait]] = _NEARLY_FLAT
         prior_precision[fixed.dense_columns(trait)] *= typical_sizes(fixed.bases[trait].columns) ** 2
 

@@ -19,7 +19,7 @@ from jaxgen.model.position import Position
 from jaxgen.problem.problem import Problem
 from jaxgen.records.records import Records
 from jaxgen.runtime.cores import spans
-from jaxgen.spec.model import Mcmc
+from jaxgen.spec.mcmc import Mcmc
 
 _MOST_MAXIMA = 4
 _SAME_MAXIMUM = 0.5  # the distance within which two maxima are one

@@ -15,7 +15,7 @@ from jaxgen.design.families import LabelledFamily
 from jaxgen.linalg.arrays import Data
 from jaxgen.mme.variances.encodings import MatrixEncoding, encoding_of
 from jaxgen.mme.variances.values import VarianceParameters, family_entries, with_family_entries
-from jaxgen.model.covariances.forms import library
+from jaxgen.model.covariances.forms import array_library
 from jaxgen.parameters.values import ParameterValues
 
 
@@ -77,7 +77,7 @@ class Coordinates:
 
     def parameters(self, point: Data) -> VarianceParameters:
         """The values that a point stands for. It may be NumPy's array or JAX's."""
-        *by_matrix, of_families = library(point).split(self.origin + self.basis @ point, self._matrix_ends)
+        *by_matrix, of_families = array_library(point).split(self.origin + self.basis @ point, self._matrix_ends)
         family_parameters = with_family_entries(self.at_origin.family_parameters, of_families)
         covariances = [encoding.decode(entries) for encoding, entries in zip(self.encodings, by_matrix, strict=True)]
         return VarianceParameters(covariances, family_parameters)

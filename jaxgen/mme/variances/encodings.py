@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.forms import Form, library
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.model.covariances.forms import Form, array_library
+from jaxgen.model.covariances.priors import StructuredPrior
 from jaxgen.problem.given_values import FLOOR
 
 _LARGEST_CORRELATION = 1 - 1e-6
@@ -83,7 +83,7 @@ class StructuredEncoding:
         return np.concatenate([np.exp(log_deviations), np.arcsin(np.tanh(atanh_correlations)), slopes])
 
     def decode(self, entries: Data) -> Data:
-        xp = library(entries)
+        xp = array_library(entries)
         deviations, angles, slopes = self.form.split(entries)
         atanh_correlations = xp.arctanh(xp.sin(angles) * _LARGEST_CORRELATION)
         log_deviations = xp.log(deviations**2 + FLOOR) / 2
@@ -100,6 +100,6 @@ MatrixEncoding = RootEncoding | StructuredEncoding
 
 
 def encoding_of(matrix: CovarianceMatrix) -> MatrixEncoding:
-    if isinstance(matrix.prior, Structured):
+    if isinstance(matrix.prior, StructuredPrior):
         return StructuredEncoding(matrix.prior.form)
     return RootEncoding(tuple(range(len(matrix.components))), is_known=matrix.prior is None)

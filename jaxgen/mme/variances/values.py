@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.forms import library
+from jaxgen.model.covariances.forms import array_library
 from jaxgen.model.position import Dispersion, Position
 from jaxgen.model.terms import Effects
 from jaxgen.parameters.values import ParameterValues
@@ -32,7 +32,7 @@ class VarianceParameters(NamedTuple):
 
     @property
     def roots(self) -> list[Data]:
-        return [library(covariance).linalg.cholesky(covariance) for covariance in self.covariances]
+        return [array_library(covariance).linalg.cholesky(covariance) for covariance in self.covariances]
 
     def as_dispersion(self, traced_fixed_effects: Data) -> Dispersion:
         return Dispersion(self.roots, self.family_parameters, traced_fixed_effects)
@@ -56,4 +56,4 @@ def with_family_entries(like: list[ParameterValues], entries: Data) -> list[Para
     """The inverse of `family_entries`."""
     vectors, structure = jax.tree.flatten(like)
     ends = np.cumsum([len(vector) for vector in vectors])
-    return jax.tree.unflatten(structure, library(entries).split(entries, ends[:-1]))
+    return jax.tree.unflatten(structure, array_library(entries).split(entries, ends[:-1]))

@@ -24,7 +24,7 @@ Pairs = tuple[tuple[int, int], ...]
 _LARGEST_CORRELATION = 1 - 1e-6
 
 
-def library(array: Data) -> Any:
+def array_library(array: Data) -> Any:
     """NumPy for one of its arrays, and otherwise `jax.numpy`."""
     return np if isinstance(array, np.ndarray) else jnp
 
@@ -36,7 +36,7 @@ def _product(left: Data, right: Data) -> Data:
     return (left[..., None] * right[..., None, :, :]).sum(axis=-2)
 
 
-def sandwich(outer: Data, inner: Data) -> Data:
+def transformed_covariance(outer: Data, inner: Data) -> Data:
     """BVB′, the covariance matrix of Bx, where B is `outer` and x has the covariance matrix `inner`."""
     return _product(_product(outer, inner), outer.mT)
 
@@ -51,7 +51,7 @@ def _diagonal(matrix: Data) -> Data:
 
 def _as_matrix(values: Float[Data, "*batch pair"], pairs: Pairs, size: int) -> Float[Data, "*batch size size"]:
     """A matrix of zeros, with each value in the row of its pair's second member and the column of the first."""
-    xp = library(values)
+    xp = array_library(values)
     index = np.zeros((size, size), int)
     for number, (first, second) in enumerate(pairs, 1):
         index[second, first] = number
@@ -87,7 +87,7 @@ def _solve(covariance: Float[Data, "*batch n n"], right: Float[Data, "*batch n 1
 
     Seen with jax 0.11.2 on a GPU: try the library at 0.13.
     """
-    xp = library(covariance)
+    xp = array_library(covariance)
     size = covariance.shape[-1]
     rows = xp.concatenate([covariance, right], axis=-1)
     for k in range(size):
@@ -109,16 +109,16 @@ def regress(covariance: Float[Data, "*batch p p"], paths: Pairs) -> tuple[Data, 
         regression = _solve(among_causes, with_effect)
         for index, cause in enumerate(causes):
             slope_of_path[cause, effect] = regression[..., index, 0]
-    slopes = library(covariance).stack([slope_of_path[path] for path in paths], axis=-1)
+    slopes = array_library(covariance).stack([slope_of_path[path] for path in paths], axis=-1)
     size = covariance.shape[-1]
     less_causes = np.eye(size, dtype=slopes.dtype) - _as_matrix(slopes, paths, size)
-    return slopes, sandwich(less_causes, covariance)
+    return slopes, transformed_covariance(less_causes, covariance)
 
 
 def shrunk(covariance: Float[Data, "*batch p p"], paths: Pairs, factors: Float[Data, "*batch p"]) -> Data:
     """The covariance matrix once each unexplained part is multiplied by its factor: 1/√n for a mean of n items."""
     slopes, unexplained = regress(covariance, paths)
-    return sandwich(total_effects(slopes, paths, covariance.shape[-1]), unexplained * _outer(factors))
+    return transformed_covariance(total_effects(slopes, paths, covariance.shape[-1]), unexplained * _outer(factors))
 
 
 class Form(eqx.Module):
@@ -147,11 +147,11 @@ class Form(eqx.Module):
 
     def split(self, coordinates: Float[Data, "*batch coordinate"]) -> list[Data]:
         """The log standard deviations, the correlations as Fisher's z, and the λs."""
-        return library(coordinates).split(coordinates, [self.size, self.first_slope], axis=-1)
+        return array_library(coordinates).split(coordinates, [self.size, self.first_slope], axis=-1)
 
     def covariance(self, coordinates: Float[Data, "*batch coordinate"]) -> Float[Data, "*batch p p"]:
         """G at these coordinates. It is NaN or indefinite where they are not possible together."""
-        xp = library(coordinates)
+        xp = array_library(coordinates)
         log_sds, fisher_z, slopes = self.split(coordinates)
         triangle = _as_matrix(xp.tanh(fisher_z), self.pairs, self.size)
         sds = xp.exp(log_sds)
@@ -164,15 +164,15 @@ class Form(eqx.Module):
         depths = _depths(self.paths, self.size)
         unexplained_sds = sds * (depths == 0)
         for depth in range(1, depths.max() + 1):
-            remainder = sds**2 - _diagonal(sandwich(total, correlation * _outer(unexplained_sds)))
+            remainder = sds**2 - _diagonal(transformed_covariance(total, correlation * _outer(unexplained_sds)))
             is_at_depth = depths == depth
             remaining_sds = xp.sqrt(xp.where(is_at_depth, remainder, 1))
             unexplained_sds = xp.where(is_at_depth, remaining_sds, unexplained_sds)
-        return sandwich(total, correlation * _outer(unexplained_sds))
+        return transformed_covariance(total, correlation * _outer(unexplained_sds))
 
     def coordinates(self, covariance: Float[Data, "*batch p p"]) -> Float[Data, "*batch coordinate"]:
         """The coordinates of G. Those that are not free are exact, whatever rounding has done to the matrix."""
-        xp = library(covariance)
+        xp = array_library(covariance)
         slopes, unexplained = regress(covariance, self.paths)
         first, second = np.array(self.pairs, int).reshape(-1, 2).T
         correlation = unexplained / xp.sqrt(_outer(_diagonal(unexplained)))

@@ -33,7 +33,7 @@ class InverseWishart(eqx.Module):
         trace = (blocks.solve_lower(root, self.scale_root) ** 2).sum()
         return -0.5 * ((self.df + len(root) + 1) * blocks.log_determinant(root) + trace)
 
-    def freedom(self, p: int) -> Float[Array, "2"]:
+    def degrees_of_freedom(self, p: int) -> Float[Array, "2"]:
         """The degrees of freedom of the chi-squares that `scale_given` ignores, and of the inverse Wishart."""
         return jnp.stack([jnp.ones_like(self.df), self.df])
 
@@ -61,7 +61,7 @@ class HalfT(eqx.Module):
         from_rates = (self.df + p) * jnp.log(self._rate(root)).sum()
         return -0.5 * (from_determinant + from_rates)
 
-    def freedom(self, p: int) -> Float[Array, "2"]:
+    def degrees_of_freedom(self, p: int) -> Float[Array, "2"]:
         """The degrees of freedom of the p chi-squares that `scale_given` takes, and of the inverse Wisharts."""
         return self.df + np.array([p, p - 1], self.df.dtype)
 
@@ -73,7 +73,7 @@ class HalfT(eqx.Module):
 Conjugate = InverseWishart | HalfT
 
 
-class Structured(eqx.Module):
+class StructuredPrior(eqx.Module):
     """The prior of a matrix with zeros, known entries or paths, as its `form` lays them out.
 
     Either a prior for the `whole` matrix is conditioned on that form, or `singles` holds priors for single variances,
@@ -120,27 +120,27 @@ class Structured(eqx.Module):
         return total
 
 
-Prior = Conjugate | Structured
+CovariancePrior = Conjugate | StructuredPrior
 
 
-def log_root_density(prior: Prior, root: Float[Array, "p p"]) -> Float[Array, ""]:
+def log_root_density(prior: CovariancePrior, root: Float[Array, "p p"]) -> Float[Array, ""]:
     """The prior as a log density on the entries of L, whose diagonal may have either sign."""
     jacobian_powers = np.arange(len(root), 0, -1, dtype=root.dtype)
     return prior.log_density(root) + (jacobian_powers * jnp.log(jnp.abs(blocks.diagonal(root)))).sum()
 
 
-def rescaled(root: Array, log_scales: Float[Array, " row"], prior: Prior | None) -> tuple[Array, Array]:
+def rescaled(root: Array, log_scales: Float[Array, " row"], prior: CovariancePrior | None) -> tuple[Array, Array]:
     """The root with each standard deviation multiplied by its scale, and its log prior as a density on their logs."""
     assert prior is not None
     root = root * jnp.exp(log_scales)[:, None]
     return root, prior.log_density(root) + (len(root) + 1) * log_scales.sum()
 
 
-def is_scalable(prior: Prior | None, rows: list[int]) -> bool:
+def is_scalable(prior: CovariancePrior | None, rows: list[int]) -> bool:
     """Whether the components in these rows of G can be multiplied without changing anything that is known or shared."""
     if prior is None:
         return False
-    if not isinstance(prior, Structured):
+    if not isinstance(prior, StructuredPrior):
         return True
     form = prior.form
     changed = set(rows)

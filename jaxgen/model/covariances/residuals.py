@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, sum_by, take
 from jaxgen.model.covariances import forms
-from jaxgen.model.covariances.priors import Prior
+from jaxgen.model.covariances.priors import CovariancePrior
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.runtime.hardware import unfused
 
@@ -63,7 +63,7 @@ class Residuals(eqx.Module):
     scale: Float[Data, "trait row"]
     pattern: Int[Data, " row"]
     patterns: Patterns
-    prior: Prior | None
+    prior: CovariancePrior | None
 
     def by_row(self, by_pattern: Float[Array, "*shape pattern"]) -> Float[Array, "*shape row"]:
         """The value of each row's pattern. If the sample is complete, it is one value that broadcasts to all rows."""

@@ -30,7 +30,9 @@ def draw_root_factor(
     """
     size = len(root)
     df_from_vectors = np.array([np.zeros(size), count - np.arange(size)[::-1]], root.dtype)
-    df = prior.freedom(size)[:, None] + df_from_vectors  # a row for the prior's scale, and one for the pivots
+    df = (
+        prior.degrees_of_freedom(size)[:, None] + df_from_vectors
+    )  # a row for the prior's scale, and one for the pivots
     scale_chisquares, fresh_pivots = noise.chisquare(df)
     prior_scale = blocks.square(blocks.solve_lower(root, prior.scale_given(root, scale_chisquares)))
     scale_root = blocks.cholesky(scatter + prior_scale)

@@ -8,8 +8,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
-from jaxgen.linalg.arrays import Data, gather_rows, pick, sum_by, take_or_zero
-from jaxgen.model.covariances.priors import Prior, rescaled
+from jaxgen.linalg.arrays import Data, pick, sum_by, sum_rows, take_or_zero
+from jaxgen.model.covariances.priors import CovariancePrior, rescaled
 from jaxgen.model.joint import Design
 from jaxgen.model.precision import Precision
 from jaxgen.model.terms import Effects
@@ -58,7 +58,7 @@ class RescaleResiduals(Move):
             change_by_row = jnp.stack(list(map(take_or_zero, change, self.levels)))
             z = z + blocks.times(loading, change)
             residual_root = jnp.where(is_accepted, proposal, residual_root)
-            return z, residual_root, residual - gather_rows(change_by_row, self.traits, len(residual))
+            return z, residual_root, residual - sum_rows(change_by_row, self.traits, len(residual))
 
         is_tried = self._is_worthwhile(genetic_root, position.residual_root)
         z, residual_root, residual = only_if(is_tried, rescale, (z, position.residual_root, state.residual))
@@ -70,10 +70,10 @@ class RescaleResiduals(Move):
         return jnp.stack([sum_by(level, of_trait, animals) for level, of_trait in levels_and_residuals])
 
     def _shrunk_root(
-        self, root: Float[Array, "trait trait"], shares: Float[Array, " rescaled"], prior: Prior | None
+        self, root: Float[Array, "trait trait"], shares: Float[Array, " rescaled"], prior: CovariancePrior | None
     ) -> tuple[Float[Array, "trait trait"], Float[Array, ""]]:
         """R's root after the residuals have given up these shares, and the log of Metropolis's ratio."""
-        log_scales = gather_rows(jnp.log(1 - shares), self.traits, len(root))
+        log_scales = sum_rows(jnp.log(1 - shares), self.traits, len(root))
         no_change = 0 * log_scales
         proposal, log_prior_after = rescaled(root, log_scales, prior)
         _, log_prior_before = rescaled(root, no_change, prior)

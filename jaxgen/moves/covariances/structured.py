@@ -12,7 +12,7 @@ from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data
 from jaxgen.model.covariances import forms
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.model.covariances.priors import StructuredPrior
 from jaxgen.model.covariances.residuals import Patterns
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
@@ -36,7 +36,7 @@ class MovedMatrix(eqx.Module):
 
     term: int | None = eqx.field(static=True)
     places: tuple[int, ...] = eqx.field(static=True)
-    prior: Structured
+    prior: StructuredPrior
     factors: Float[Data, " free"]
 
     def coordinates(self, point: Float[Array, " point"]) -> Float[Array, " coordinate"]:
@@ -65,7 +65,7 @@ class MovedMatrix(eqx.Module):
         z, root = state.position.random[self.term]
         precision = design.precision(self.term, state.position)
         one_complete_pattern = Patterns(np.ones((len(z), 1), bool), np.full(1, precision.size, z.dtype))
-        scatter = forms.sandwich(root, precision.quadratic_form(z))
+        scatter = forms.transformed_covariance(root, precision.quadratic_form(z))
         return CovarianceSample(one_complete_pattern, scatter[..., None])
 
     def with_root(self, position: Position, root: Float[Array, "p p"]) -> Position:

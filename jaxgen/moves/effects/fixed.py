@@ -13,10 +13,10 @@ from scipy import sparse
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, LinearMap, linear_map, take
+from jaxgen.model.fixed_terms import Columns, Factor
 from jaxgen.model.joint import Design
 from jaxgen.model.location_priors import EffectsPrior
 from jaxgen.model.position import Position
-from jaxgen.model.terms import Columns, Factor
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.collecting import Collector
 from jaxgen.moves.move import Move, State, gaussian_step, restricted_step

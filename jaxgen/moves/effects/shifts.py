@@ -16,9 +16,10 @@ from jaxtyping import Array, Float, Int
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, pick, sum_by, take
+from jaxgen.model.fixed_terms import Columns
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
-from jaxgen.model.terms import Columns, Effects
+from jaxgen.model.terms import Effects
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.effects.fixed import FixedDirections, Regressors, step_factor
 from jaxgen.moves.move import Move, State, gaussian_step
@@ -124,7 +125,7 @@ class ShiftNested(Move):
         factor = design.factors[self.outer]
         selection = np.eye(len(factor.free), dtype=inner_prior.score.dtype)[list(self.outer_components)]
         is_shifted = selection.sum(axis=0) > 0
-        conditional = inner_prior.about(selection)
+        conditional = inner_prior.projected(selection)
         step, fixed = step_factor(noise, factor, conditional, factor.free & is_shifted[:, None], position.fixed)
         return pick(step, self.outer_components), position._replace(fixed=fixed)
 

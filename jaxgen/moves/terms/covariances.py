@@ -15,7 +15,7 @@ from jaxtyping import Array, Float
 
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
-from jaxgen.model.covariances.priors import Conjugate, Structured, log_root_density
+from jaxgen.model.covariances.priors import Conjugate, StructuredPrior, log_root_density
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.covariances.conjugate import draw_root_factor
@@ -73,7 +73,7 @@ class Rescale(Step[WorkingLikelihood]):
         row_of_entry, _ = entries
         rows = np.unique(row_of_entry)
         stretches = moved[entries][:, None] * (row_of_entry[:, None] == rows)  # the entries' change as a row doubles
-        of_growth = of_entries.after((moved - root)[entries]).about(stretches)
+        of_growth = of_entries.after((moved - root)[entries]).projected(stretches)
         growth = gaussian_step(noise.normal(rows.shape), of_growth, _STRETCH_RELAXATION)
         # Row k has k + 1 entries, and the invariant measure of a scale takes one power away.
         log_jacobian = (rows.astype(root.dtype) * jnp.log(jnp.abs(1 + growth))).sum()
@@ -108,7 +108,7 @@ class RescaleStructured(Step[WorkingLikelihood]):
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: WorkingLikelihood) -> Effects:
         prior = term.prior
-        assert isinstance(prior, Structured)
+        assert isinstance(prior, StructuredPrior)
         z, root = effects
         entries = root_entries(term)
         of_entries = likelihood_of_root(term, z, likelihood)
@@ -124,7 +124,7 @@ class RescaleStructured(Step[WorkingLikelihood]):
         def approximation_after(step: Array) -> tuple[WorkingLikelihood, Array, Array]:
             """The Gaussian approximation, the log density and the root."""
             (gradient, derivatives), (log_density, moved) = jax.jacfwd(evaluate, has_aux=True)(step)
-            precision = of_entries.about(derivatives).weights + jnp.diag(prior.stiffness[unshared])
+            precision = of_entries.projected(derivatives).weights + jnp.diag(prior.stiffness[unshared])
             return WorkingLikelihood(precision, gradient), log_density, moved
 
         proposal = Proposal.choose(noise)

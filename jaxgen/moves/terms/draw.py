@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
-from jaxgen.linalg.arrays import Data, gather_rows, take, take_or_zero
+from jaxgen.linalg.arrays import Data, sum_rows, take, take_or_zero
 from jaxgen.model.joint import Design
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.moves.collecting import Collector
@@ -58,7 +58,7 @@ class DrawTerm(Move):
         permanent = self.permanent
         if permanent is not None:
             permanent_z, permanent_root = position.random[permanent.term]
-            permanent_loading = gather_rows(permanent_root, permanent.features, len(likelihood.score))
+            permanent_loading = sum_rows(permanent_root, permanent.features, len(likelihood.score))
             likelihood = likelihood.integrating(permanent_loading, take(permanent_z, permanent.level_of_cell))
 
         effects, change = _take_steps(noise, self.steps, self.rounds, term, position.random[self.term], likelihood)

@@ -38,10 +38,10 @@ class MetropolisIndependent(Step[LogVarianceLikelihood]):
         z, root = effects
         (loading,) = term.loadings(root)
         proposal = Proposal.choose(noise)
-        here = with_standard_prior(likelihood.gaussian.about(loading), z)
+        here = with_standard_prior(likelihood.gaussian.projected(loading), z)
         step = proposal.step(noise.normal(z.shape), here)
         change = blocks.times(loading, step)
-        there = with_standard_prior(likelihood.after(change).gaussian.about(loading), z + step)
+        there = with_standard_prior(likelihood.after(change).gaussian.projected(loading), z + step)
 
         likelihood_gain = likelihood.gain(change)
         prior_loss = (step * (z + step / 2)).sum(axis=0)

@@ -36,7 +36,7 @@ class DrawIndependent(Step[WorkingLikelihood]):
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: WorkingLikelihood) -> Effects:
         z, root = effects
         (loading,) = term.loadings(root)
-        step = gaussian_step(noise.normal(z.shape), with_standard_prior(likelihood.about(loading), z))
+        step = gaussian_step(noise.normal(z.shape), with_standard_prior(likelihood.projected(loading), z))
         return Effects(z + step, root)
 
 

@@ -84,7 +84,7 @@ class GaussSeidel(eqx.Module):
         precision = np.eye(len(z), dtype=z.dtype)[..., None] * self.diagonal
         for kind, loading in enumerate(loadings):
             of_kind = WorkingLikelihood(by_place.weights[:, :, kind], by_place.score[:, kind])
-            precision += of_kind.about(loading).weights
+            precision += of_kind.projected(loading).weights
         overrelaxation = Overrelaxation.of(noise.normal(start.shape), precision)
         if self.is_drawn is not None:
             overrelaxation = Overrelaxation(overrelaxation.gain * self.is_drawn, overrelaxation.noise * self.is_drawn)

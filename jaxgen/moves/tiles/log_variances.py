@@ -65,7 +65,7 @@ class Tile(NamedTuple):
         edge_scores = by_edge.score * self.share
         weights = jnp.split(self._sum_by_kind_and_slot(edge_weights, kinds), kinds, axis=-1)
         scores = jnp.split(self._sum_by_kind_and_slot(edge_scores, kinds), kinds, axis=-1)
-        by_kind = [WorkingLikelihood(weights[kind], scores[kind]).about(loadings[kind]) for kind in range(kinds)]
+        by_kind = [WorkingLikelihood(weights[kind], scores[kind]).projected(loadings[kind]) for kind in range(kinds)]
         return sum(by_kind[1:], by_kind[0])
 
     def sum_by_slot(self, by_edge: Float[Array, " edge"], kinds: int) -> Float[Array, " slot"]:

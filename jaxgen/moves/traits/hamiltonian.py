@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, Int
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.forms import sandwich
+from jaxgen.model.covariances.forms import transformed_covariance
 from jaxgen.model.joint import Design
 from jaxgen.model.location_priors import Widening
 from jaxgen.model.position import Position
@@ -112,7 +112,7 @@ class HamiltonianStep(TraitStep):
 
         def with_metric(tuning: Tuning) -> Tuning:
             information, typical = jax.lax.map(information_at, positions)
-            root = blocks.cholesky(sandwich(self.free.T, information.mean(axis=0) + self.stiffness))
+            root = blocks.cholesky(transformed_covariance(self.free.T, information.mean(axis=0) + self.stiffness))
             axes = jnp.matmul(self.free, blocks.inverse_root(root).T, precision="highest")
             return Tuning(axes, tuning.step_size, typical.mean())
 
@@ -120,7 +120,7 @@ class HamiltonianStep(TraitStep):
             dtype = tuning.step_size.dtype
             position = jax.tree.map(lambda stacked: stacked[trial % len(stacked)], positions)
             reparameterisation = reparameterisation_at(position)
-            _, decision = self._transition(Noise(key, dtype).for_turn(trial), reparameterisation, distinct, tuning)
+            _, decision = self._transition(Noise(key, dtype).for_iteration(trial), reparameterisation, distinct, tuning)
             excess_acceptance = decision.acceptance_rate - 1 + _REJECTIONS / self.leapfrog_steps
             log_change = excess_acceptance * _GAIN_HALVES_AFTER / (_GAIN_HALVES_AFTER + trial).astype(dtype)
             return tuning._replace(step_size=jnp.minimum(tuning.step_size * jnp.exp(log_change), _LARGEST_STEP_SIZE))

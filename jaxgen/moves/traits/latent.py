@@ -82,10 +82,10 @@ def _draw_latent_values_and_weights(
     """Draw latent values given the records, and then any weights that were integrated out given the latent values."""
     family = likelihood.family
     response = family.transformed(unknowns.parameters, likelihood.response)
-    integrated_tails = family.tails if family.alone else None
+    integrated_tails = family.tails if family.is_alone else None
     mean, inverse_scale = likelihood.moments(unknowns, None if integrated_tails else unknowns.inflation)
 
-    observation = family.observed(unknowns.parameters)
+    observation = family.observation_at(unknowns.parameters)
     if observation is not None:
         distribution = integrated_tails.distribution(unknowns.nu) if integrated_tails else None
         latent = observation.draw(noise.uniform, mean, inverse_scale, distribution)
@@ -105,7 +105,7 @@ def _draw_pseudo_records(noise: Noise, likelihood: ConditionalLikelihood) -> Pse
     """The sum of the pseudo-records of all the trait's pooled factors, or None if it has none."""
     total = None
     for classes in likelihood.family.pooled:
-        chisquare = noise.chisquare(classes.freedom)
+        chisquare = noise.chisquare(classes.degrees_of_freedom)
         normal_of_mean = noise.normal(())
         normals = noise.normal(likelihood.fitted.shape)
         pseudo_records = classes.pseudo_records(likelihood.fitted, chisquare, normal_of_mean, normals)

@@ -133,7 +133,7 @@ class Reparameterisation:
         unknowns = start._replace(parameters=parameters, scalings=tuple(scalings))
 
         family = self._family
-        if family.tails and family.estimates_nu and not family.alone and start.inflation is not None:
+        if family.tails and family.estimates_nu and not family.is_alone and start.inflation is not None:
             standardised = _standardised(start.inflation, family.tails.mixing(start.nu))
             inflation, log_prior = _restored(standardised, family.tails.mixing(unknowns.nu))
             unknowns = unknowns._replace(inflation=inflation)

@@ -6,7 +6,7 @@ from jaxgen.design.covariances.components import Component
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.families import LabelledFamily
 from jaxgen.model.covariances.forms import Form
-from jaxgen.model.covariances.priors import Structured
+from jaxgen.model.covariances.priors import StructuredPrior
 from jaxgen.parameters.stated import Stated
 from jaxgen.problem.identification.covariance_structures import COMPLEX_STEP
 from jaxgen.problem.identification.unknowns import CovarianceEntry, VarianceRatio
@@ -91,9 +91,9 @@ class EstimatedParameters:
         model states something of the later ones, that no longer follows, and none is checked.
         """
         trait = self._model.trait[component.trait]
-        if not component.is_on_mean or trait.mixed == 1:
+        if not component.is_on_mean or trait.mixture_size == 1:
             return True
-        later_components = [f"{trait.name}.{number}" for number in range(2, trait.mixed + 1)]
+        later_components = [f"{trait.name}.{number}" for number in range(2, trait.mixture_size + 1)]
         later_variances = tuple(f"var[{name}." for name in later_components)
         if any(name.startswith(later_variances) for name in self._stated_names):
             return False
@@ -115,7 +115,7 @@ class EstimatedParameters:
 
 def _form(matrix: CovarianceMatrix) -> Form:
     """A structured matrix's form, or else the one in which all variances and correlations are free."""
-    if isinstance(matrix.prior, Structured):
+    if isinstance(matrix.prior, StructuredPrior):
         return matrix.prior.form
     size = len(matrix.components)
     pairs = tuple((first, second) for second in range(size) for first in range(second))
@@ -139,7 +139,7 @@ def _derivative(matrix: CovarianceMatrix, form: Form, point: np.ndarray, coordin
     That along a shared λ is not scaled, since it is added to those of other matrices.
     """
     is_variance = coordinate < form.size
-    if is_variance and not isinstance(matrix.prior, Structured):
+    if is_variance and not isinstance(matrix.prior, StructuredPrior):
         return np.diag(np.eye(form.size)[coordinate])
     is_moved = np.arange(len(point)) == coordinate
     change = np.asarray(form.covariance(point + COMPLEX_STEP * is_moved)).imag

@@ -42,7 +42,7 @@ def find_mimicked_log_variance(
     """
     for trait, family in enumerate(families):
         is_binary = family.arrays.is_liability and not family.parameters.count(Thresholds.key)
-        if not is_binary or family.trait.terms.random or not family.arrays.alone:
+        if not is_binary or family.trait.terms.random or not family.arrays.is_alone:
             continue
         means = probes.arbitrary_means(trait, rng)
         for parameter, level_by_row in _estimated_spreads(trait, family, terms, estimated):

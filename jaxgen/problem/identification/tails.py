@@ -22,7 +22,7 @@ def require_identified_tails(
         trait = family.trait
         nu = f"nu[{trait.name}]"
         estimates_nu = family.arrays.estimates_nu and not estimated.is_stated(nu)
-        has_random_effects = trait.random or trait.scalings or not family.arrays.alone
+        has_random_effects = trait.random or trait.scalings or not family.arrays.is_alone
         if not family.arrays.is_liability or not estimates_nu or has_random_effects:
             continue
         threshold_count = len(records.categories[index]) - 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxgen.design.fixed.basis import Basis, with_slope
+from jaxgen.design.fixed.basis import Basis, slope_labels
 from jaxgen.design.fixed.submodel_terms import counted_from, factor_names
 from jaxgen.errors import InputError
 from jaxgen.problem.earlier_run import EarlierRun
@@ -109,7 +109,7 @@ class _SubmodelRebasing:
 
         total = np.zeros(len(codes))
         for slope, covariate in self._records.covariates(term).items():
-            labels = [prefix + label for label in with_slope(classes.labels, slope)]
+            labels = [prefix + label for label in slope_labels(classes.labels, slope)]
             by_class = np.array([estimates.get(self._name_of(label), np.nan) for label in labels])
             if slope and np.isnan(by_class).all():
                 self._require_known(labels)

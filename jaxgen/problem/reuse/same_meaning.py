@@ -70,8 +70,8 @@ class MeaningCheck:
     def _compare_families(self) -> Iterator[str]:
         before, now = self._earlier.trait, self._trait
         yield from self._compare_keys("family")
-        if before.mixed != now.mixed:
-            yield self._different_key("components", before.mixed, now.mixed)
+        if before.mixture_size != now.mixture_size:
+            yield self._different_key("components", before.mixture_size, now.mixture_size)
         if set(before.by_component) != set(now.by_component):
             yield self._different_key("by_component", before.by_component, now.by_component)
 

@@ -7,7 +7,7 @@ import numpy as np
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.basis import Basis
 from jaxgen.design.fixed.submodel_terms import factor_names
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.problem.problem import Problem
 from jaxgen.problem.submodels import effect_name
 from jaxgen.records.records import Records

@@ -103,7 +103,7 @@ class DrawGenotyped(Step[WorkingLikelihood]):
         for place, loading, score in zip(self.places, loadings, scores, strict=True):
             by_cell = WorkingLikelihood(cells.weights * self.genotyped_links, score)
             sums = WorkingLikelihood(*(sum_by(place, part, len(self.information)) for part in by_cell))
-            by_link.append(sums.about(loading))
+            by_link.append(sums.projected(loading))
         first, *others = by_link
         return sum(others, first)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from jaxgen.io.genotypes.quality import check_genotypes
+from jaxgen.io.genotypes.checks.quality import check_genotypes
 from jaxgen.io.genotypes.reading import read_genotypes
 from jaxgen.io.tables.levels import ListedLevels
 from jaxgen.io.text.labels import as_labels
-from jaxgen.io.text.numbering import places
+from jaxgen.io.text.numbering import indices_among
 from jaxgen.records.links import links_among
 from jaxgen.relationships.genomic.relationship import GenomicRelationship
 from jaxgen.relationships.interface import Related
@@ -35,7 +35,9 @@ class GenomicBlup(GenomicRelationship):
         by_link = links_among(model.trait, request.records, animals)
         cells = Cells.of([by_link[link] for link in request.links])
 
-        relationship = cls(request, cells, Inheritance.of_founders(len(ids)), checked, places(genotypes.ids, ids))
+        relationship = cls(
+            request, cells, Inheritance.of_founders(len(ids)), checked, indices_among(genotypes.ids, ids)
+        )
         relationship.labels = ids
         return [Related(relationship, cells, Animals(None, by_link))]
 

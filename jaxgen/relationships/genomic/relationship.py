@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError
-from jaxgen.io.genotypes.quality import CheckedGenotypes, describe
+from jaxgen.io.genotypes.checks.quality import CheckedGenotypes, describe
 from jaxgen.model.terms import RandomTerm
 from jaxgen.model.working_likelihood import LogVarianceLikelihood, WorkingLikelihood
 from jaxgen.moves.terms.log_variances import MetropolisByTile

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxgen.io.genotypes.quality import CheckedGenotypes, check_genotypes
+from jaxgen.io.genotypes.checks.quality import CheckedGenotypes, check_genotypes
 from jaxgen.io.genotypes.reading import read_genotypes
-from jaxgen.io.text.numbering import places
+from jaxgen.io.text.numbering import indices_among
 from jaxgen.relationships.genomic.relationship import GenomicRelationship
 from jaxgen.relationships.genomic.update import GenotypedColumns
 from jaxgen.relationships.interface import Related
@@ -28,7 +28,7 @@ class SingleStep(GenomicRelationship):
         self.completion = pedigree.completion
         level_of_animal = np.full(pedigree.size, -1)
         level_of_animal[pedigree.held] = np.arange(len(pedigree.held))
-        genotyped = level_of_animal[places(checked.genotypes.ids, pedigree.labels)]
+        genotyped = level_of_animal[indices_among(checked.genotypes.ids, pedigree.labels)]
         super().__init__(request, cells, pedigree.precision, checked, genotyped)
 
     @classmethod
@@ -41,7 +41,7 @@ class SingleStep(GenomicRelationship):
         population = request.animals.population
         assert population is not None
         checked = check_genotypes(read_genotypes(model.genotypes), model.genomic, population.pedigree)
-        genotyped_animals = places(checked.genotypes.ids, population.pedigree.ids)
+        genotyped_animals = indices_among(checked.genotypes.ids, population.pedigree.ids)
         ((pedigree, cells),) = PedigreeRelationship.by_source(request, also_kept=genotyped_animals)
         return [Related(cls(request, cells, pedigree, checked), cells)]
 

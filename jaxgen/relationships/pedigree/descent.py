@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxgen.io.pedigree.breeds import Breeds
 from jaxgen.io.pedigree.groups import ParentGroups
-from jaxgen.io.pedigree.pedigree import SHARES, UNKNOWN, Pedigree
+from jaxgen.io.pedigree.pedigree import PARENT_SHARES, UNKNOWN, Pedigree
 from jaxgen.spec.model import is_segregation
 
 # The least Mendelian variance, as a share of the outbred one. After many generations of selfing, it would otherwise
@@ -57,13 +57,13 @@ def descents(
         descent = _among_carriers(pedigree, source, outbred, variances)
         if groups is not None:
             breed_shares = _breed_shares_of_parents(pedigree, breeds, source)
-            descent = _with_groups(descent, groups, SHARES[pedigree.second], breed_shares)
+            descent = _with_groups(descent, groups, PARENT_SHARES[pedigree.second_role], breed_shares)
         yield descent
 
 
 def _among_carriers(pedigree: Pedigree, source: str, outbred: np.ndarray, variances: np.ndarray) -> Descent:
     """The descent in which a parent counts only if both it and its offspring have genes of the source."""
-    mendelian = np.maximum(pedigree.given_parents(outbred, variances), _LEAST_VARIANCE * outbred)
+    mendelian = np.maximum(pedigree.mendelian_variances(outbred, variances), _LEAST_VARIANCE * outbred)
     parents = pedigree.parents
     shares = pedigree.shares
     has_genes = outbred > 0

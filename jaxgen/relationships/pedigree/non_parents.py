@@ -83,7 +83,7 @@ class SweepOverParents(Step[WorkingLikelihood]):
         mendelian = (linked_before[self.link] - parent_average) / (non_parents.deviation + (non_parents.deviation == 0))
 
         reduced = unfused(likelihood.integrating(mendelian_loading, mendelian))
-        conditional = with_standard_prior(likelihood.about(mendelian_loading), mendelian)
+        conditional = with_standard_prior(likelihood.projected(mendelian_loading), mendelian)
         mendelian_step = gaussian_step(noise.normal(mendelian.shape), conditional)
 
         z = self.others.drawn(noise, z, reduced, loadings)

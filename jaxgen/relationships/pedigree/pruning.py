@@ -8,7 +8,7 @@ draws the others back.
 import numpy as np
 
 from jaxgen.io.pedigree.pedigree import UNKNOWN, by_generation
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.linalg.tile_layout import TileLayout
 from jaxgen.relationships.completion import Completion, Wave
 from jaxgen.relationships.pedigree.descent import Descent
@@ -83,7 +83,7 @@ class _Splicer:
         self._shares = shares
         self._mendelian = mendelian
         # Splicing leaves every other parent its number of offspring, so these are all that it can ever touch.
-        has_one_offspring = tally(parents.compress(is_held, axis=1), len(is_held)) == 1
+        has_one_offspring = count_codes(parents.compress(is_held, axis=1), len(is_held)) == 1
         is_candidate = np.append(is_held & ~is_recorded & has_one_offspring, False)
         self._candidates = np.flatnonzero(is_candidate)
         self._offspring_of_candidates = np.flatnonzero(is_held & is_candidate[parents].any(axis=0))

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxgen.errors import InputError
 from jaxgen.io.pedigree.pedigree import Pedigree, by_generation
-from jaxgen.linalg.ordering import renumbered, tally
+from jaxgen.linalg.ordering import count_codes, renumbered
 from jaxgen.model.terms import RandomTerm
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.terms.steps import Step
@@ -58,7 +58,7 @@ class PedigreeRelationship(SparseRelationship):
         pedigree = population.pedigree
         groups = population.groups(request.model)
         group_labels = tuple(groups.labels) if groups else ()
-        recorded = np.flatnonzero(tally(np.concatenate(list(by_link.values())), len(pedigree)))
+        recorded = np.flatnonzero(count_codes(np.concatenate(list(by_link.values())), len(pedigree)))
 
         sources = descents(pedigree, population.breeds, groups, recorded)
         wanted = (descent for descent in sources if not _is_left_out(descent.source, request))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxgen.mcmc.run import Run
 from jaxgen.problem.problem import Problem
 from jaxgen.records.records import Records
-from jaxgen.results.criteria.pareto import left_out
+from jaxgen.results.criteria.pareto import leave_one_out_densities
 from jaxgen.runtime.cores import spans, streamed
 
 DOUBTFUL_K = 0.7  # above this Pareto k, a record's importance ratios are too heavy-tailed to trust
@@ -17,7 +17,7 @@ _POINTWISE = ("log_cpo", "log_loo", "pareto_k")
 _ALL_SUPERCHAINS = slice(None)
 
 
-def log_units(records: Records) -> np.ndarray:
+def log_unit_jacobians(records: Records) -> np.ndarray:
     """The log Jacobian that takes each record's log density from the user's units to the sampler's, as (trait, row).
 
     A Box-Cox trait's is at its first λ. A censored record's is 0, since it has a probability and not a density.
@@ -39,7 +39,7 @@ class Criteria:
         records = problem.records
         self._run = run
         self._counts = (records.observed * records.count).ravel()
-        self._log_jacobians = log_units(records).ravel()
+        self._log_jacobians = log_unit_jacobians(records).ravel()
 
         # The criteria are worked out once for each selection of superchains.
         self._selections = [_ALL_SUPERCHAINS]
@@ -70,7 +70,7 @@ class Criteria:
         by_selection = []
         for superchains in self._selections:
             draws = int(estimates.recorded_draws[superchains].sum())
-            log_cpo, log_loo, pareto_k = left_out(largest[superchains], others[superchains], draws)
+            log_cpo, log_loo, pareto_k = leave_one_out_densities(largest[superchains], others[superchains], draws)
             by_selection.append(np.array([log_cpo - log_jacobians, log_loo - log_jacobians, pareto_k]))
         return by_selection
 

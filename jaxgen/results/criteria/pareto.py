@@ -24,7 +24,9 @@ _FLAT_TAIL = 0.5  # a tail whose ratios all exceed this share of the largest is 
 _FACTORS_AT_ONCE = 8  # so that their product fits float64 wherever each fits float32
 
 
-def left_out(largest: np.ndarray, others: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def leave_one_out_densities(
+    largest: np.ndarray, others: np.ndarray, draws: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each record's log CPO, log PSIS-LOO density and Pareto k, from some superchains with so many `draws` in all.
 
     `largest` holds log ratios as (superchain, kept, record), falling along `kept` and padded with −inf.

@@ -17,14 +17,14 @@ Folder = str | os.PathLike[str]
 TABLES = ("summary", "breeding_values", "animals", "probabilities", "effects", "records", "trend")
 OPTIONAL_TABLES = ("genotype_checks",)
 DRAWS = "posterior.nc"
-RECORD = "run.json"
+RUN_JSON = "run.json"
 REPORT = "report.html"
 CHECKPOINT = "checkpoint.npz"
 PREPARED = "prepared.pickle"
 
 _TABLE_FILES = tuple(f"{name}.csv" for name in (*TABLES, *OPTIONAL_TABLES, "checks", "tests"))
 # Files are put in place in this order. The record is the last, so that it marks a whole run.
-FILES = (*_TABLE_FILES, DRAWS, REPORT, RECORD)
+FILES = (*_TABLE_FILES, DRAWS, REPORT, RUN_JSON)
 
 _SCRATCH_PREFIX = ".writing-"
 
@@ -112,8 +112,8 @@ def staged(folder: Path, names: Iterable[str] = FILES) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=_SCRATCH_PREFIX) as scratch:
             yield Path(scratch)
-            if RECORD in names:
-                (folder / RECORD).unlink(missing_ok=True)  # until all files are replaced, the run is not whole
+            if RUN_JSON in names:
+                (folder / RUN_JSON).unlink(missing_ok=True)  # until all files are replaced, the run is not whole
             for name in names:
                 new_file = Path(scratch, name)
                 if new_file.exists():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.design.random import LabelledTerm
-from jaxgen.linalg.ordering import tally
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.records.links import Link
 from jaxgen.records.population import Population
 from jaxgen.results.storage.files import empty_table
@@ -47,8 +47,8 @@ def _parents_of_recorded(population: Population | None, links: dict[Link, np.nda
         return [by_role[role] for role in ("sire", "maternal") if role in by_role]
 
     pedigree = population.pedigree
-    has_records = tally(by_role["animal"], len(pedigree)) > 0
+    has_records = count_codes(by_role["animal"], len(pedigree)) > 0
     sires, dams = pedigree.parents.compress(has_records, axis=1)
-    if pedigree.second != "dam":
+    if pedigree.second_role != "dam":
         return [sires]
     return [sires, dams[dams != sires]]  # the offspring of selfing counts once

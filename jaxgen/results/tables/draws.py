@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from jaxgen.estimands.effects.reporting import Reported
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.effects.reporting import ReportedTerms
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.mcmc.schedule import superchain_count
 
 
@@ -18,7 +18,7 @@ class LabelledDraws(NamedTuple):
 
 
 def saved_effects(
-    draws: NamedValues, places: dict[str, tuple[int, int]], random: list[Reported], boxcox_factors: np.ndarray
+    draws: NamedValues, places: dict[str, tuple[int, int]], random: list[ReportedTerms], boxcox_factors: np.ndarray
 ) -> dict[str, LabelledDraws]:
     """The saved draws of random components, for their named levels and on the reported scale.
 

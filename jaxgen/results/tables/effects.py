@@ -7,7 +7,7 @@ import pandas as pd
 
 from jaxgen.estimands.effects.recorded import Averages, EffectEstimates
 from jaxgen.estimands.effects.reporting import genetic_index
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.io.text.labels import as_labels, joined
 from jaxgen.problem.problem import Problem
 from jaxgen.results.storage.files import empty_table

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.design.covariances.matrix import CovarianceMatrix
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.estimands.parameters.summary import Summary
 from jaxgen.mme.run import SolvedRun
 from jaxgen.model.position import Dispersion

@@ -9,7 +9,7 @@ from jaxgen.estimands.parameters.summary import Summary
 from jaxgen.families.modifiers.mixture_parameters import Cuts, MembershipEffects
 from jaxgen.families.outcomes.ordinal import Thresholds
 from jaxgen.families.state import TraitState
-from jaxgen.model.covariances.priors import HalfT, InverseWishart, Structured
+from jaxgen.model.covariances.priors import HalfT, InverseWishart, StructuredPrior
 from jaxgen.model.location_priors import LocationPrior
 from jaxgen.model.position import Dispersion
 from jaxgen.parameters.values import ParameterValues
@@ -24,7 +24,7 @@ _PROPOSAL_DF = 3  # of the t distribution from which a structured matrix's coord
 _FEWEST_EFFECTIVE_DRAWS = 400
 _IMPOSSIBLE = -1e30  # the log weight of a proposal outside the prior's support
 
-_roots_and_log_densities = jax.jit(jax.vmap(Structured.at, (None, 0)))
+_roots_and_log_densities = jax.jit(jax.vmap(StructuredPrior.at, (None, 0)))
 
 
 def prior_dataset(problem: Problem) -> xr.Dataset:
@@ -71,7 +71,7 @@ def _draw_roots(matrix: CovarianceMatrix, count: int, rng: np.random.Generator) 
     size = len(matrix.components)
     if matrix.known_root is not None:
         return np.broadcast_to(matrix.known_root, (count, size, size))
-    if isinstance(prior, Structured):
+    if isinstance(prior, StructuredPrior):
         return _resampled_roots(prior, count, rng)
     if isinstance(prior, HalfT):  # a mixture of inverse Wisharts with diagonal scales
         scale_root = np.eye(size) * prior.scale * np.sqrt(prior.df * rng.chisquare(1, (count, 1, size)))
@@ -90,7 +90,7 @@ def _inverse_wishart_roots(scale_root: np.ndarray, df: float, count: int, rng: n
     return scale_root @ np.linalg.inv(diagonal + below_diagonal)
 
 
-def _resampled_roots(prior: Structured, count: int, rng: np.random.Generator) -> np.ndarray:
+def _resampled_roots(prior: StructuredPrior, count: int, rng: np.random.Generator) -> np.ndarray:
     """Roots of a structured matrix, by importance resampling from heavy-tailed draws of its free coordinates.
 
     They are NaN if too few of those draws carry the weight, or if the matrix shares its λs with others.
@@ -111,7 +111,7 @@ def _resampled_roots(prior: Structured, count: int, rng: np.random.Generator) ->
     return roots[rng.choice(count, count, p=weights / weights.sum())]
 
 
-def _central_coordinates(prior: Structured) -> np.ndarray:
+def _central_coordinates(prior: StructuredPrior) -> np.ndarray:
     """The form's valid point, with the log SDs of scale / df if the prior is a proper inverse Wishart."""
     centre = prior.form.values.copy()
     whole = prior.whole

@@ -23,7 +23,7 @@ def fitted_and_residual(
 
     latent = scales.response()
     for trait, (family, state) in enumerate(zip(design.families, errors.traits, strict=True)):
-        if trait in records.hidden:
+        if trait in records.latent_outcomes:
             latent[trait] = state.latent
         elif state.latent is not None:
             limit = np.asarray(family.transformed(state.parameters, design.response[trait]))

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from jaxgen.estimands.effects.reporting import Reported
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.effects.reporting import ReportedTerms
 from jaxgen.estimands.parameters.matrix_entries import with_source
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.results.tables.scales import Scales
 
 
-def reliabilities(genetic: Reported, error_sds: np.ndarray, parameters: NamedValues, scales: Scales) -> np.ndarray:
+def reliabilities(genetic: ReportedTerms, error_sds: np.ndarray, parameters: NamedValues, scales: Scales) -> np.ndarray:
     """By component and then by named animal. It is 0 where an effect has no prior variance.
 
     `error_sds` are the SDs of the prediction errors on the sampler's scale, by component and level.
@@ -23,7 +23,7 @@ def reliabilities(genetic: Reported, error_sds: np.ndarray, parameters: NamedVal
     return np.maximum(1 - unexplained, 0)
 
 
-def _prior_variances(genetic: Reported, parameters: NamedValues, scales: Scales) -> np.ndarray:
+def _prior_variances(genetic: ReportedTerms, parameters: NamedValues, scales: Scales) -> np.ndarray:
     """var(u) by component and then by named animal, at the parameters' posterior means, summed over any breeds."""
     means = {name: float(np.mean(draws)) for name, draws in parameters.items()}
     total = np.zeros(1)

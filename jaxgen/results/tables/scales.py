@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.records.records import Records
 
 

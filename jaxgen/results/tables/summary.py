@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.mcmc.convergence.diagnostics import diagnose, standard_error
 
 _COLUMNS = ["parameter", "mean", "sd", "q2.5", "median", "q97.5", "mode", "mcse", "ess_bulk", "ess_tail", "rhat"]

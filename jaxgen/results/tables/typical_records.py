@@ -5,8 +5,8 @@ from scipy import special
 
 from jaxgen.estimands.effects.origins import covariate_of, into_average_record
 from jaxgen.estimands.effects.recorded import Averages, ReportedEffects
-from jaxgen.estimands.effects.reporting import Reported, genetic_index
-from jaxgen.estimands.parameters.heritability import NamedValues
+from jaxgen.estimands.effects.reporting import ReportedTerms, genetic_index
+from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.model.joint import Design
 from jaxgen.problem.problem import Problem
 from jaxgen.records.links import Link
@@ -50,7 +50,7 @@ def _median(records: Records, trait: int, power: float, excess: float) -> float:
 
 
 def _genetic_parts(
-    trait: int, random: list[Reported], means: ReportedEffects, records: Records, links: dict[Link, np.ndarray]
+    trait: int, random: list[ReportedTerms], means: ReportedEffects, records: Records, links: dict[Link, np.ndarray]
 ) -> tuple[float, float]:
     """What published breeding values add to a trait's average record, and what a base adds to its log variance."""
     report_index = genetic_index(random)

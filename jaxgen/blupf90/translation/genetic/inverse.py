@@ -18,7 +18,7 @@ from jaxgen.blupf90.parameter_file.contents import ParameterFile, PedigreeFile
 from jaxgen.blupf90.writing.model_text import ModelKeys
 from jaxgen.blupf90.writing.new_table import NewTable
 from jaxgen.io.pedigree.inbreeding import inbreeding
-from jaxgen.io.pedigree.pedigree import SHARES, UNKNOWN, generations
+from jaxgen.io.pedigree.pedigree import PARENT_SHARES, UNKNOWN, generations
 
 _CODE_SCALE = 1000  # add_an_upginb's code is this over the Mendelian variance, as a whole number
 _MENDELIAN_BY_CODE = np.array([np.nan, 0.5, 0.75, 1])  # add_an_upg's code is 3 less the number of known parents
@@ -30,7 +30,7 @@ def inverse_if_different(
 ) -> ModelKeys | None:
     """The key `inverse` with BLUPF90's A⁻¹, or None if jaxgen's is the same, to the digits of BLUPF90's codes."""
     block = pedigree_file.inbreeding_block
-    shares = SHARES[pedigree_file.second_parent]
+    shares = PARENT_SHARES[pedigree_file.second_parent]
     coefficients = _inbreeding_from_pedigree(ancestry, shares)
     if pedigree_file.inbreeding == "pedigree":
         is_by_default = block.keyword != "INBREEDING"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxgen.errors import suggest
-from jaxgen.spec.tokens import Tokens
+from jaxgen.spec.syntax.tokens import Tokens
 
 _OPERATORS = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 _FUNCTIONS = {"sqrt": np.sqrt, "log": np.log, "exp": np.exp, "abs": np.abs}

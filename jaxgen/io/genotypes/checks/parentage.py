@@ -11,7 +11,7 @@ from jaxgen.io.genotypes.genotypes import Genotypes
 from jaxgen.io.genotypes.packing import ONE_COPY, UNCALLED, compare_pairs, count_by_animal
 from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
 from jaxgen.io.tables.faults import raise_any
-from jaxgen.io.text.numbering import places
+from jaxgen.io.text.numbering import indices_among
 from jaxgen.io.text.spellings import other_spellings
 
 FEWEST_MARKERS_TO_JUDGE = 100
@@ -39,7 +39,7 @@ class _ParentPairs(NamedTuple):
 
 def find_in_pedigree(genotypes: Genotypes, pedigree: Pedigree) -> np.ndarray:
     """Each genotyped animal's index in the pedigree. Those that it lacks are refused."""
-    animals = places(genotypes.ids, pedigree.ids)
+    animals = indices_among(genotypes.ids, pedigree.ids)
     strangers = genotypes.ids[animals == UNKNOWN]
     if not len(strangers):
         return animals
@@ -110,7 +110,7 @@ def _check_share_in_conflict(
 
 def _parent_pairs(pedigree: Pedigree, in_pedigree: np.ndarray, is_kept: np.ndarray) -> _ParentPairs:
     """A maternal grandsire is left out, since he need not share an allele with the animal."""
-    parents = pedigree.parents if pedigree.second == "dam" else pedigree.parents[:1]
+    parents = pedigree.parents if pedigree.second_role == "dam" else pedigree.parents[:1]
     among_genotyped = np.full(len(pedigree) + 1, UNKNOWN)
     among_genotyped[in_pedigree[is_kept]] = np.flatnonzero(is_kept)
     genotyped_parents = among_genotyped[parents[:, in_pedigree]]

@@ -13,9 +13,9 @@ import numpy as np
 
 from jaxgen.errors import InputError
 from jaxgen.io.genotypes.findings import DROPPED, marker_findings
+from jaxgen.io.genotypes.formats.text import id_column, lines_of, numbered_lines, unreadable
 from jaxgen.io.genotypes.genotypes import UNNAMED_ALLELE, GenotypeBatch, marker_table
 from jaxgen.io.genotypes.packing import CODE_OF_DOSAGE, UNCALLED, pack
-from jaxgen.io.genotypes.text import id_column, lines_of, numbered_lines, unreadable
 
 _FIXED_COLUMNS = 9  # before the samples
 _POSITION_COLUMN = 1

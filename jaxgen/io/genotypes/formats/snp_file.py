@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError, listing
+from jaxgen.io.genotypes.formats.text import base_pairs, id_column, lines_of, numbered_lines
 from jaxgen.io.genotypes.genotypes import UNKNOWN_CHROMOSOME, UNNAMED_ALLELE, GenotypeBatch, marker_table
 from jaxgen.io.genotypes.packing import NO_COPY, ONE_COPY, PER_BYTE, TWO_COPIES, UNCALLED, bytes_for, pack, transposed
-from jaxgen.io.genotypes.text import base_pairs, id_column, lines_of, numbered_lines
 from jaxgen.io.tables.faults import raise_any
 from jaxgen.io.tables.reading import read_table
 from jaxgen.io.tables.table import Column

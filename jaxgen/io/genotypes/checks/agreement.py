@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from jaxgen.errors import InputError
+from jaxgen.io.genotypes.checks.parentage import FEWEST_MARKERS_TO_JUDGE, MISMATCH_CURE, evenly_spaced
 from jaxgen.io.genotypes.genotypes import Genotypes
-from jaxgen.io.genotypes.parentage import FEWEST_MARKERS_TO_JUDGE, MISMATCH_CURE, evenly_spaced
-from jaxgen.io.pedigree.pedigree import SHARES, UNKNOWN, Pedigree
+from jaxgen.io.pedigree.pedigree import PARENT_SHARES, UNKNOWN, Pedigree
 
 _LOWEST_CORRELATION = 0.3
 _LOWEST_SLOPE = 0.3
@@ -74,7 +74,7 @@ def _pedigree_relationships(pedigree: Pedigree, animals: np.ndarray) -> np.ndarr
         slots, paths = np.nonzero(parents != UNKNOWN)
         rows = rows[paths]
         ancestors = parents[slots, paths]
-        gene_shares = gene_shares[paths] * np.array(SHARES[pedigree.second])[slots]
+        gene_shares = gene_shares[paths] * np.array(PARENT_SHARES[pedigree.second_role])[slots]
     return (contributions.multiply(pedigree.mendelian) @ contributions.T).toarray()
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError, listing
-from jaxgen.io.genotypes.agreement import check_agreement
-from jaxgen.io.genotypes.duplicates import duplicate_findings
+from jaxgen.io.genotypes.checks.agreement import check_agreement
+from jaxgen.io.genotypes.checks.duplicates import duplicate_findings
+from jaxgen.io.genotypes.checks.parentage import check_parents, find_in_pedigree
 from jaxgen.io.genotypes.findings import DROPPED, all_findings, animal_findings, marker_findings, shares
 from jaxgen.io.genotypes.genotypes import Genotypes
 from jaxgen.io.genotypes.packing import UNCALLED, count_by_animal, count_by_marker
-from jaxgen.io.genotypes.parentage import check_parents, find_in_pedigree
 from jaxgen.io.pedigree.pedigree import Pedigree
 from jaxgen.spec.genomic import Genomic
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from jaxgen.errors import InputError
+from jaxgen.io.genotypes.formats.text import base_pairs, id_column, lines_of, numbered_lines, text_column, unreadable
 from jaxgen.io.genotypes.genotypes import GenotypeBatch, marker_table
 from jaxgen.io.genotypes.packing import CODE_OF_DOSAGE, ONE_COPY, PER_BYTE, UNCALLED, blocks, bytes_for, pack, unpack
-from jaxgen.io.genotypes.text import base_pairs, id_column, lines_of, numbered_lines, text_column, unreadable
 from jaxgen.io.tables.faults import raise_any
 from jaxgen.io.tables.table import TableOrigin
 

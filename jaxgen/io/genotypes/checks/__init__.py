@@ -1,0 +1,1 @@
+"""Quality control of genotypes, alone and against a pedigree."""

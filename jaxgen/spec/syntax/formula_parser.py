@@ -1,0 +1,284 @@
+"""Reading the text of a formula."""
+
+from typing import NamedTuple
+
+from jaxgen.errors import suggest
+from jaxgen.spec.formula import (
+    _NAME,
+    BREED_FUNCTIONS,
+    GENETIC_ROLES,
+    INDEPENDENT,
+    INTERCEPT,
+    SCALING,
+    Formula,
+    RandomTermSpec,
+    Term,
+    Variable,
+)
+from jaxgen.spec.registry import relationship_functions
+from jaxgen.spec.syntax.tokens import Tokens
+
+MAX_TERMS = 200
+
+
+MAX_DEGREE = 12
+
+
+_LARGEST_BOUND = 1e30  # of the range of Legendre polynomials
+
+
+class _Signature(NamedTuple):
+    """How many numbers may follow a function's column, and a call to show when they do not."""
+
+    argument_counts: tuple[int, ...]
+    example: str
+
+
+_FUNCTIONS = {
+    "factor": _Signature((0,), "factor(lact)"),
+    "linear": _Signature((0,), "linear(dim)"),
+    "log": _Signature((0,), "log(dim)"),
+    "poly": _Signature((1,), "poly(age, 2)"),
+    "legendre": _Signature((1, 3), "legendre(dim, 3) or legendre(dim, 3, 5, 305)"),
+}
+
+
+def parse_formula(text: str) -> Formula:
+    """Read `response ~ terms`. Fixed terms come back with main effects before interactions, as in R."""
+    parser = _Parser(text)
+    response = parser.name("the trait's column")
+    if parser.tokens.next.text != "~":
+        parser.tokens.expected("'~' after the trait's column, as in 'milk ~ herd + animal(id)'")
+    parser.tokens.expect("~")
+    formula = parser.right_side(response)
+    parser.refuse_scaling(formula)
+    return formula
+
+
+def parse_variance(text: str, response: str = "") -> Formula:
+    """Read the terms of a trait's log residual variance."""
+    parser = _Parser(text)
+    formula = parser.submodel(response, "the residual variance")
+    if any(term.slopes != (INTERCEPT,) for term in formula.random):
+        parser.tokens.fail("random effects on the variance take no slopes. Write them like (1 | id) or animal(id).")
+    return formula
+
+
+def parse_membership(text: str, response: str = "") -> Formula:
+    """Read the terms of the liability that puts a record in a mixture's component."""
+    parser = _Parser(text)
+    formula = parser.submodel(response, "the share of each component")
+    parser.refuse_scaling(formula)
+    return formula
+
+
+_Terms = list[Term | RandomTermSpec]
+
+
+class _Parser:
+    """Recursive descent through this grammar. Each rule returns the terms that its text expands to.
+
+    sum         = ["-"] (product | "0") {("+" | "-") (product | "0")}
+    product     = interaction {"*" interaction}
+    interaction = atom {":" atom}
+    atom        = "1" | column | function "(" arguments ")" | "(" sum ")" | random
+    random      = "(" sum "|" levels ")" | role "(" [sum "|"] levels ")"
+    """
+
+    def __init__(self, text: str) -> None:
+        self.tokens = Tokens(text, name=_NAME)
+
+    def name(self, wanted: str) -> str:
+        """Take a name, without any backticks. An error describes it as `wanted`."""
+        return self.tokens.take("name", wanted).strip("`")
+
+    def submodel(self, response: str, meaning_of_intercept: str) -> Formula:
+        """Read the terms of a linear predictor other than the mean."""
+        self.tokens.accept("~")
+        formula = self.right_side(response)
+        if INTERCEPT not in formula.fixed:
+            self.tokens.fail(f"{meaning_of_intercept} is its intercept, which cannot be removed.")
+        return formula
+
+    def right_side(self, response: str) -> Formula:
+        """Read the terms from here to the end of the text."""
+        terms = self._sum([INTERCEPT])
+        self.tokens.take("end", "'+' before the next term (a column name with spaces or signs goes in `backticks`)")
+        fixed = sorted((term for term in terms if isinstance(term, tuple)), key=len)
+        random = [term for term in terms if isinstance(term, RandomTermSpec)]
+        formula = Formula(response, tuple(fixed), tuple(random))
+        if any(variable.column == response for variable in formula.variables):
+            self.tokens.fail(f"'{response}' stands on both sides. Remove it from the right.")
+        outlines = [_outline(term) for term in random]
+        for outline in outlines:
+            if outlines.count(outline) > 1:
+                self.tokens.fail(f"{outline} appears twice. Keep one, and put any slopes inside it.")
+        return formula
+
+    def refuse_scaling(self, formula: Formula) -> None:
+        if any(term.role == SCALING for term in formula.random):
+            self.tokens.fail("scaling() acts on the residual variance. Move it to the trait's 'variance'.")
+
+    def _sum(self, terms: _Terms) -> _Terms:
+        """These terms, with those that the text adds and without those that it subtracts."""
+        sign: str | None = self.tokens.accept("-") or "+"
+        while sign:
+            if self.tokens.next.text == "0":  # + 0 means − 1, and − 0 means + 1
+                self.tokens.take("number", "0")
+                operand: _Terms = [INTERCEPT]
+                is_added = sign == "-"
+            else:
+                operand = self._product()
+                is_added = sign == "+"
+            terms = self._distinct(terms + operand) if is_added else _without(terms, operand)
+            sign = self.tokens.accept("+", "-")
+        return terms
+
+    def _product(self) -> _Terms:
+        """`a * b` expands to `a + b + a:b`."""
+        terms = self._interaction()
+        while self.tokens.accept("*"):
+            operand = self._interaction()
+            terms = self._distinct(terms + operand + self._crossed(terms, operand))
+        return terms
+
+    def _interaction(self) -> _Terms:
+        terms = self._atom()
+        while self.tokens.accept(":"):
+            terms = self._crossed(terms, self._atom())
+        return terms
+
+    def _crossed(self, left: _Terms, right: _Terms) -> _Terms:
+        """The interaction of each term on the left with each on the right."""
+        interactions: _Terms = []
+        for first in self._fixed(left):
+            for second in self._fixed(right):
+                interactions.append(tuple(dict.fromkeys(first + second)))
+        return self._distinct(interactions)
+
+    def _fixed(self, terms: _Terms) -> list[Term]:
+        """The same terms, none of which may be random."""
+        fixed = [term for term in terms if isinstance(term, tuple)]
+        if len(fixed) < len(terms):
+            self.tokens.fail("a random term can only be added with '+'. For an interaction, write (1 | herd:year).")
+        return fixed
+
+    def _distinct(self, terms: _Terms) -> _Terms:
+        """The first mention of each term."""
+        first_mentions: dict[object, Term | RandomTermSpec] = {}
+        for term in terms:
+            first_mentions.setdefault(_identity(term), term)
+        if len(first_mentions) > MAX_TERMS:
+            self.tokens.fail(f"it expands to more than {MAX_TERMS} terms. Use ':' for the interactions that you need.")
+        return list(first_mentions.values())
+
+    def _atom(self) -> _Terms:
+        if self.tokens.next.text == "1":
+            self.tokens.take("number", "1")
+            return [INTERCEPT]
+        if self.tokens.accept("("):
+            if self.tokens.holds("|"):
+                return [self._random_term(INDEPENDENT)]
+            return self._bracketed_sum()
+        name = self.name("a term")
+        if not self.tokens.accept("("):
+            return [(Variable(name),)]
+        if name in _random_functions():
+            return [self._random_term(name)]
+        variable = self._breed_call(name) if name in BREED_FUNCTIONS else self._call(name)
+        return [(variable,)]
+
+    # Each of the rules below that ends with a closing bracket starts just after the opening one.
+
+    def _bracketed_sum(self) -> _Terms:
+        with self.tokens.nested():
+            terms = self._sum([])
+        self.tokens.expect(")")
+        return terms
+
+    def _random_term(self, role: str) -> RandomTermSpec:
+        slopes: _Terms = [INTERCEPT]
+        if self.tokens.holds("|"):
+            with self.tokens.nested():
+                slopes = self._sum(slopes)
+            self.tokens.expect("|")
+        factors = [self._grouping_factor()]
+        while role not in GENETIC_ROLES and self.tokens.accept(":"):
+            factors.append(self._grouping_factor())
+        columns = tuple(factor.column for factor in factors)
+        as_spelt = tuple(factor.column for factor in factors if factor.function)
+        if not slopes:
+            self.tokens.fail(f"the term on '{columns[0]}' has no effects. Write 1 before the '|'.")
+        term = RandomTermSpec(role, columns, tuple(self._fixed(slopes)), as_spelt)
+        self.tokens.expect(")")
+        return term
+
+    def _grouping_factor(self) -> Variable:
+        name = self.name("the column of levels")
+        if name == "factor" and self.tokens.accept("("):
+            return self._call(name)
+        return Variable(name)
+
+    def _breed_call(self, function: str) -> Variable:
+        """Read a call like `share(Angus)`, `share(Angus, dam)`, `heterozygosity()` or `epistasis(dam)`."""
+        if function == "share":
+            breed = self.name("a breed")
+            names_animal = self.tokens.accept(",") is not None
+        else:
+            breed = ""
+            names_animal = self.tokens.next.kind == "name"
+        animal = self.name("a column of animals") if names_animal else ""
+        self.tokens.expect(")")
+        arguments = ", ".join(argument for argument in (breed, animal) if argument)
+        return Variable(f"{function}({arguments})", function, (), breed, animal)
+
+    def _call(self, function: str) -> Variable:
+        """Read a call of a function of a column, like `poly(age, 2)`."""
+        if function not in _FUNCTIONS:
+            functions = [*_FUNCTIONS, *BREED_FUNCTIONS, *_random_functions()]
+            self.tokens.fail(f"there is no function '{function}'. {suggest(function, functions)}")
+        column = self.name("a column")
+        arguments = []
+        while self.tokens.accept(","):
+            sign = -1 if self.tokens.accept("-") else 1
+            arguments.append(sign * float(self.tokens.take("number", "a number")))
+        self.tokens.expect(")")
+        self._check_arguments(function, arguments)
+        return Variable(column, function, tuple(arguments))
+
+    def _check_arguments(self, function: str, arguments: list[float]) -> None:
+        """Any arguments are a degree, and then perhaps the two ends of a range."""
+        argument_counts, example = _FUNCTIONS[function]
+        if len(arguments) not in argument_counts:
+            self.tokens.fail(f"{function}() is written like {example}.")
+        if not arguments:
+            return
+        degree, *bounds = arguments
+        if degree not in range(1, MAX_DEGREE + 1):
+            self.tokens.fail(f"the degree of {function}() must be a whole number from 1 to {MAX_DEGREE}.")
+        if bounds and not -_LARGEST_BOUND < bounds[0] < bounds[1] < _LARGEST_BOUND:
+            self.tokens.fail(f"the range of {function}() must run from low to high, as in {example}.")
+
+
+def _random_functions() -> list[str]:
+    """The functions that make a random term, whose role is the function's name."""
+    return [*GENETIC_ROLES, *relationship_functions(), SCALING]
+
+
+def _outline(term: RandomTermSpec) -> str:
+    """A random term without its slopes. No two terms of a formula may have the same outline."""
+    if term.role == INDEPENDENT:
+        return f"(... | {term.group})"
+    if term.role == SCALING:
+        return f"scaling({term.group})"
+    return f"{term.role}()"
+
+
+def _without(terms: _Terms, removed: _Terms) -> _Terms:
+    identities = {_identity(term) for term in removed}
+    return [term for term in terms if _identity(term) not in identities]
+
+
+def _identity(term: Term | RandomTermSpec) -> object:
+    """A key by which terms are compared, so that `a:b` and `b:a` are one term."""
+    return frozenset(term) if isinstance(term, tuple) else term
