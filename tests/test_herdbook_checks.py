@@ -190,6 +190,7 @@ def test_a_matrix_or_its_inverse_may_be_square_or_triplets(tmp_path, form, key):
     [
         (A.iloc[:, :50], "neither square"),
         (A + np.eye(len(A), k=1) / 10 * (A > 0), "row .*: the entry of .* here, but"),
+        ({"path": A, "missing": {"UK105": [9]}}, "its columns share their 'missing' codes"),
         (A * 0 + 1, "not positive definite"),
         (A.rename(index={"UK105": "UK5"}).rename_axis("id"), "row 5: 'UK5' .* is not in the header"),
     ],

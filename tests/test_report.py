@@ -105,6 +105,8 @@ def test_the_report_is_rebuilt_and_its_parts_show_in_python(folder):
     assert len(axes.lines) == 4
     with pytest.raises(jaxgen.InputError, match="nothing to show"):
         fit.plot("membership")
+    with pytest.raises(jaxgen.InputError, match="takes no parameters"):
+        fit.plot("trend", "h2[<y>$]")
 
 
 def test_the_report_of_a_million_animals_is_small(folder):

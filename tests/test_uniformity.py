@@ -1,5 +1,7 @@
 """Random effects on the residual variance, and Box-Cox scales."""
 
+from types import SimpleNamespace
+
 import jax
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from scipy import special, stats
 
 import jaxgen
 from jaxgen import theory
+from jaxgen.estimands.checks.statistics import Moment, Replicate
 from tests import cases
 from tests.running import fit_example
 from tests.test_known_variances import bound
@@ -135,3 +138,12 @@ def test_the_original_scale_against_quadrature(power):
 def test_bad_scales_are_refused(formula, keys, message):
     with pytest.raises(jaxgen.InputError, match=message):
         jaxgen.check(formula, data={"y": [1, 2, 4.5], "x": [0.5, 0, 3], "pen": list("aab")}, **keys)
+
+
+@pytest.mark.parametrize(("power", "statistic"), [(3, stats.skew), (4, stats.kurtosis)])
+def test_a_counted_row_weighs_in_a_check_as_that_many_records(power, statistic):
+    counts = np.array([3, 0, 1, 7, 2])
+    scores = np.array([0.3, 9, -1.2, 0.1, 2.5])
+    design = SimpleNamespace(families=[SimpleNamespace(count=counts)])
+    replicate = Replicate(residuals=None, scores=np.tile(scores, (2, 1, 1)))
+    np.testing.assert_allclose(Moment(0, power)(replicate, None, design), statistic(np.repeat(scores, counts)))

@@ -23,6 +23,8 @@ from jaxgen.runtime.cores import concurrently
 
 RUN_FORMAT = 1
 
+_PLOTS_OF_PARAMETERS = ("traces", "posteriors")
+
 
 @dataclass(frozen=True, repr=False)
 class Result(abc.ABC):
@@ -117,6 +119,8 @@ class Result(abc.ABC):
 
         if kind not in PLOTS:
             raise InputError(f"There is no plot '{kind}'. {suggest(kind, PLOTS)}")
+        if parameters and kind not in _PLOTS_OF_PARAMETERS:
+            raise InputError(f"A plot of {kind} takes no parameters. Remove their names.")
         figure = PLOTS[kind](self, *parameters)
         if figure is None:
             raise InputError(f"This run has nothing to show in a plot of {kind}. Choose another.")

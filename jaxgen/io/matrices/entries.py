@@ -61,9 +61,10 @@ def read_symmetric(source: Source, key: str) -> tuple[str, pd.Index, sparse.csr_
     cells = read_cells(source, key, finder)
     if "value" in cells.positions:
         entries = _entries_of_triplets(as_table(cells, source, _TRIPLET_HEADINGS))
+    elif isinstance(source.missing, list):
+        entries = _entries_of_square(cells, source.missing)
     else:
-        missing = source.missing if isinstance(source.missing, list) else []
-        entries = _entries_of_square(cells, missing)
+        raise InputError(f"{cells.origin.name} is square, so its columns share their 'missing' codes. Give one list.")
     return entries.origin.name, entries.ids, _assemble(entries)
 
 
