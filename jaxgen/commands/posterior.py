@@ -55,7 +55,7 @@ class Posterior:
 
         Do this a few times during warm-up, and never after it.
         """
-        fit_tunings = devices.compiled(tuning.fitted, self._device.platform)
+        fit_tunings = devices.compiled(tuning.fit_tunings, self._device.platform)
         tunings = fit_tunings(jax.random.key(seed), self.cycle, positions, self.design, Trials())
         self.cycle = tuning.with_tunings(self.cycle, tunings)
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.model.working_likelihood import WorkingLikelihood
-from jaxgen.moves.move import RELAXATION
+from jaxgen.moves.overrelaxation import RELAXATION
 
 # The drift and deviation of the two kinds of proposal.
 _OVERRELAXED = [1 - RELAXATION, math.sqrt(1 - RELAXATION**2)]

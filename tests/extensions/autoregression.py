@@ -14,7 +14,7 @@ from jaxgen.linalg.arrays import Data
 from jaxgen.model.precision import ParametricPrecision
 from jaxgen.model.terms import Effects
 from jaxgen.model.working_likelihood import WorkingLikelihood
-from jaxgen.moves.move import gaussian_step
+from jaxgen.moves.overrelaxation import gaussian_step
 from jaxgen.moves.terms.steps import Step
 from jaxgen.parameters.interface import OneParameter
 from jaxgen.parameters.links import ProbitLink

@@ -25,7 +25,7 @@ from jaxgen.mcmc.summaries.extremes import Extremes, kept_extremes, needs_compac
 from jaxgen.mcmc.summaries.moments import RunningMoments
 from jaxgen.model.position import Errors, Position
 from jaxgen.moves.move import Cycle
-from jaxgen.moves.traits.hamiltonian import TRIALS, Trials, Tuning
+from jaxgen.moves.traits.hamiltonian import TUNING_TRIALS, Trials, Tuning
 from jaxgen.problem.problem import Problem
 from jaxgen.runtime import cluster, transfer
 from jaxgen.runtime.cores import cores
@@ -164,7 +164,7 @@ class Chains:
         if not self.needs_tuning(problem):
             return True
         cycle = self._samplers[problem].cycle
-        for first_trial in range(0, TRIALS, _TRIALS_AT_ONCE):
+        for first_trial in range(0, TUNING_TRIALS, _TRIALS_AT_ONCE):
             if must_stop():
                 return False
             trials = Trials(first_trial, first_trial + _TRIALS_AT_ONCE)

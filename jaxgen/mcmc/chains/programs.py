@@ -79,7 +79,7 @@ def _tunings(
 
     by_chain = [position_in(positions, lane) for positions, lane in lanes]
     stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *by_chain)
-    return tuning.fitted(key, cycle, stacked, design, trials)
+    return tuning.fit_tunings(key, cycle, stacked, design, trials)
 
 
 def deviance(placement: Placement) -> Any:

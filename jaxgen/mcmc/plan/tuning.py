@@ -28,6 +28,6 @@ def with_tunings(cycle: Cycle, new_tunings: list[Tuning]) -> Cycle:
     return eqx.tree_at(tunings, cycle, new_tunings) if new_tunings else cycle
 
 
-def fitted(key: Array, cycle: Cycle, positions: Position, design: Design, trials: Trials) -> list[Tuning]:
+def fit_tunings(key: Array, cycle: Cycle, positions: Position, design: Design, trials: Trials) -> list[Tuning]:
     """The tunings that suit a stack of a few chains' positions."""
     return [step.tune(key, distinct, positions, design, trials) for step, distinct in tunable_steps(cycle)]

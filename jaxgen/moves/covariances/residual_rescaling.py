@@ -14,7 +14,8 @@ from jaxgen.model.joint import Design
 from jaxgen.model.precision import Precision
 from jaxgen.model.terms import Effects
 from jaxgen.model.working_likelihood import WorkingLikelihood
-from jaxgen.moves.move import ROOT_RELAXATION, Move, State, gaussian_step
+from jaxgen.moves.move import Move, State
+from jaxgen.moves.overrelaxation import ROOT_RELAXATION, gaussian_step
 from jaxgen.runtime.control_flow import only_if
 
 

@@ -19,7 +19,8 @@ from jaxgen.model.location_priors import EffectsPrior
 from jaxgen.model.position import Position
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.collecting import Collector
-from jaxgen.moves.move import Move, State, gaussian_step, restricted_step
+from jaxgen.moves.move import Move, State
+from jaxgen.moves.overrelaxation import gaussian_step, restricted_step
 
 
 class FixedDirections(eqx.Module):

@@ -22,7 +22,8 @@ from jaxgen.model.position import Position
 from jaxgen.model.terms import Effects
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.effects.fixed import FixedDirections, Regressors, step_factor
-from jaxgen.moves.move import Move, State, gaussian_step
+from jaxgen.moves.move import Move, State
+from jaxgen.moves.overrelaxation import gaussian_step
 
 
 class ShiftAgainstColumns(Move):

@@ -20,7 +20,7 @@ from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.covariances.conjugate import draw_root_factor
 from jaxgen.moves.metropolis import Proposal
-from jaxgen.moves.move import ROOT_RELAXATION, gaussian_step
+from jaxgen.moves.overrelaxation import ROOT_RELAXATION, gaussian_step
 from jaxgen.moves.terms.steps import Step
 
 _FEWEST_STRETCHED_ROWS = 3

@@ -19,7 +19,7 @@ from jaxgen.model.covariances.priors import log_root_density
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.model.working_likelihood import LogVarianceLikelihood, WorkingLikelihood
 from jaxgen.moves.metropolis import Proposal
-from jaxgen.moves.move import with_standard_prior
+from jaxgen.moves.overrelaxation import with_standard_prior
 from jaxgen.moves.terms.covariances import likelihood_of_root, root_entries
 from jaxgen.moves.terms.steps import Step
 from jaxgen.moves.tiles.log_variances import Tile

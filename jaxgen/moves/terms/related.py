@@ -31,4 +31,4 @@ class GibbsByTile(Step[WorkingLikelihood]):
 
     def __call__(self, noise: Noise, term: RandomTerm, effects: Effects, likelihood: WorkingLikelihood) -> Effects:
         z, root = effects
-        return Effects(self.sweep.drawn(noise, z, likelihood, term.loadings(root)), root)
+        return Effects(self.sweep.draw(noise, z, likelihood, term.loadings(root)), root)

@@ -12,7 +12,7 @@ from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.model.working_likelihood import LogVarianceLikelihood, WorkingLikelihood
-from jaxgen.moves.move import gaussian_step, with_standard_prior
+from jaxgen.moves.overrelaxation import gaussian_step, with_standard_prior
 
 Likelihood = TypeVar("Likelihood", WorkingLikelihood, LogVarianceLikelihood)
 

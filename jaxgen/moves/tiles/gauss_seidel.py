@@ -19,7 +19,7 @@ from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, add_at, take
 from jaxgen.model.working_likelihood import WorkingLikelihood
-from jaxgen.moves.move import Overrelaxation
+from jaxgen.moves.overrelaxation import Overrelaxation
 from jaxgen.moves.tiles.stacks import EdgePairs, TilePlaces, TileStack, TileTies, plan_stacks
 from jaxgen.moves.tiles.tiling import Tiling, loadings_by_kind
 from jaxgen.runtime.hardware import on_cpu, unfused
@@ -52,7 +52,7 @@ class GaussSeidel(eqx.Module):
         edges = tiling.edges
         is_brief = on_cpu() and len(edges.cell) < _BRIEF_BELOW_EDGES
         most_unrolled = _MOST_UNROLLED_IF_BRIEF if is_brief else _MOST_UNROLLED
-        is_looped = tiling.tiles > most_unrolled
+        is_looped = tiling.tile_count > most_unrolled
         places = TilePlaces.plan(tiling, is_looped)
         stacks = plan_stacks(tiling, places, is_looped)
 
@@ -70,7 +70,7 @@ class GaussSeidel(eqx.Module):
             is_drawn=None if left_out is None else np.isin(level, left_out, invert=True).astype(float),
         )
 
-    def drawn(
+    def draw(
         self,
         noise: Noise,
         z: Float[Array, "component level"],

@@ -36,9 +36,9 @@ class Tile(NamedTuple):
         ties = tiling.ties
         edges = tiling.edges
         relative = tiling.core[ties.relative]
-        level_layout = TileLayout(tiling.tile, tiling.tiles)
-        tie_layout = TileLayout(tiling.tile[ties.level], tiling.tiles, (relative, ties.level))
-        edge_layout = TileLayout(tiling.tile[edges.level], tiling.tiles, (edges.cell, edges.level))
+        level_layout = TileLayout(tiling.tile, tiling.tile_count)
+        tie_layout = TileLayout(tiling.tile[ties.level], tiling.tile_count, (relative, ties.level))
+        edge_layout = TileLayout(tiling.tile[edges.level], tiling.tile_count, (edges.cell, edges.level))
         _, slots = level_layout.shape
         return cls(
             level=level_layout.pad(tiling.core, -1),

@@ -28,8 +28,8 @@ class TilePlaces(NamedTuple):
     @classmethod
     def plan(cls, tiling: Tiling, is_looped: bool) -> Self:
         """Tiles that are drawn in a loop are padded to one width."""
-        slots = TileLayout(tiling.tile, tiling.tiles)
-        widths = np.full(tiling.tiles, slots.shape[1]) if is_looped else np.maximum(slots.counts, 1)
+        slots = TileLayout(tiling.tile, tiling.tile_count)
+        widths = np.full(tiling.tile_count, slots.shape[1]) if is_looped else np.maximum(slots.counts, 1)
         firsts = np.cumsum(widths) - widths
         of_level = (firsts[tiling.tile] + slots.slot).astype(np.int32)
         of_edge = (tiling.edges.kind * int(widths.sum()) + of_level[tiling.edges.level]).astype(np.int32)
@@ -78,7 +78,7 @@ def plan_stacks(tiling: Tiling, places: TilePlaces, is_looped: bool) -> tuple[Ti
     if is_looped:
         return (TileStack(ties, pairs, first=0, width=int(places.widths[0])),)
     stacks = []
-    for tile in range(tiling.tiles):
+    for tile in range(tiling.tile_count):
         tile_ties = TileTies(*(padded[tile : tile + 1, : tie_counts[tile]].copy() for padded in ties))
         tile_pairs = EdgePairs(*(padded[tile : tile + 1, : pair_counts[tile]].copy() for padded in pairs))
         stacks.append(TileStack(tile_ties, tile_pairs, int(places.firsts[tile]), int(places.widths[tile])))
@@ -90,7 +90,7 @@ def _ties_by_tile(tiling: Tiling, places: TilePlaces) -> tuple[TileTies, np.ndar
     ties = tiling.ties
     place = places.of_level[ties.level]
     relative = places.of_level[ties.relative]
-    layout = TileLayout(tiling.tile[ties.level], tiling.tiles, (relative, place))
+    layout = TileLayout(tiling.tile[ties.level], tiling.tile_count, (relative, place))
     padded = TileTies(layout.pad(place, -1), layout.pad(relative, -1), layout.pad(ties.weight, 0))
     return padded, layout.counts
 
@@ -100,7 +100,7 @@ def _pairs_by_tile(tiling: Tiling, places: TilePlaces) -> tuple[EdgePairs, np.nd
     edges = tiling.edges
     later, earlier = _later_and_earlier(edges, tiling.tile)
     cell = edges.cell[later]
-    layout = TileLayout(tiling.tile[edges.level[later]], tiling.tiles, (cell, places.of_edge[later]))
+    layout = TileLayout(tiling.tile[edges.level[later]], tiling.tile_count, (cell, places.of_edge[later]))
     padded = EdgePairs(
         later=layout.pad(places.of_edge[later], -1),
         earlier=layout.pad(places.of_edge[earlier], -1),

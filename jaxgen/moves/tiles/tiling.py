@@ -83,7 +83,7 @@ class Tiling(NamedTuple):
         return cls(core, tile, inverse.diagonal(), ties, Edges(edges.row, edges.col, kind, share), kinds)
 
     @property
-    def tiles(self) -> int:
+    def tile_count(self) -> int:
         """The number of tiles."""
         return int(self.tile.max(initial=0)) + 1
 

@@ -23,7 +23,7 @@ from jaxgen.moves.traits.reparameterisation import EvaluatedPoint, Point, Repara
 from jaxgen.moves.traits.steps import DistinctRows, TraitStep
 from jaxgen.runtime.control_flow import only_if
 
-TRIALS = 48
+TUNING_TRIALS = 48
 """The number of trial transitions from which a step size is tuned."""
 
 _LOG_STEP_SIZE_SD = 0.25
@@ -48,7 +48,7 @@ class Trials(NamedTuple):
     """A range of a tuning's trial transitions. On a large model, all at once would keep a stop signal waiting."""
 
     first: Int[Data, ""] = 0
-    end: Int[Data, ""] = TRIALS
+    end: Int[Data, ""] = TUNING_TRIALS
 
 
 class HamiltonianStep(TraitStep):

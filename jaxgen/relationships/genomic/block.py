@@ -14,7 +14,7 @@ from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, add_at, sum_by, take
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.model.working_likelihood import WorkingLikelihood
-from jaxgen.moves.move import gaussian_step
+from jaxgen.moves.overrelaxation import gaussian_step
 from jaxgen.moves.terms.steps import Step
 from jaxgen.relationships.genomic.precision import SingleStepPrecision
 

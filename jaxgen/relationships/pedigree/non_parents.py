@@ -13,7 +13,7 @@ from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import add_at, weighted_sums
 from jaxgen.model.terms import Effects, RandomTerm
 from jaxgen.model.working_likelihood import WorkingLikelihood
-from jaxgen.moves.move import gaussian_step, with_standard_prior
+from jaxgen.moves.overrelaxation import gaussian_step, with_standard_prior
 from jaxgen.moves.terms.steps import Step
 from jaxgen.moves.tiles.gauss_seidel import GaussSeidel
 from jaxgen.moves.tiles.tiling import Tiling
@@ -86,7 +86,7 @@ class SweepOverParents(Step[WorkingLikelihood]):
         conditional = with_standard_prior(likelihood.projected(mendelian_loading), mendelian)
         mendelian_step = gaussian_step(noise.normal(mendelian.shape), conditional)
 
-        z = self.others.drawn(noise, z, reduced, loadings)
+        z = self.others.draw(noise, z, reduced, loadings)
         inherited_change = non_parents.expected(z) - parent_average
         cell_change = blocks.times(loadings[self.link], inherited_change)
         for loading, after, before in zip(loadings, term.linked(z), linked_before, strict=True):
