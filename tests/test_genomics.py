@@ -209,3 +209,38 @@ def test_genes_for_uniformity_need_a_polygenic_share(herd):
     data = pd.concat([herd[3], herd[3].assign(y=herd[3]["y"].to_numpy()[::-1])])
     with pytest.raises(jaxgen.InputError, match=r"Set polygenic = 0\.05"):
         jaxgen.fit(herd[0], trait=[trait], data=data, genomic={"polygenic": 0}, quiet=True)
+
+
+CALIBRATION = """
+replicates = 200
+mcmc = { chains = 2, ess = 100 }
+
+[scenario]
+single_step = { model = "single_step", fit = "single_step" }
+threshold = { model = "threshold", fit = "threshold", truth = { "mean[y]" = 0.5 } }
+
+[model.single_step]
+data = "data.csv"
+pedigree = "pedigree.csv"
+genotypes = "chip.bed"
+trait = [{ formula = "y ~ 1 + animal(id)", tails = "t" }]
+prior."var[y.animal]" = { inverse_gamma = { shape = 5, scale = 4 } }
+prior."var[y.residual]" = { inverse_gamma = { shape = 5, scale = 4 } }
+prior."nu[y]" = { gamma = { shape = 8, rate = 1.5 } }
+
+[model.threshold]
+data = "repeated.csv"
+genotypes = "chip.bed"
+trait = [{ formula = "y ~ 1 + (1 | id) + animal(id)", family = "ordinal" }]
+prior."var[y.animal]" = { inverse_gamma = { shape = 5, scale = 1.6 } }
+prior."var[y.id]" = { inverse_gamma = { shape = 5, scale = 1.2 } }
+"""
+
+
+@pytest.mark.validation
+def test_single_step_and_gblup_are_calibrated(herd, tmp_path):
+    pd.DataFrame({"id": np.repeat(herd[2].columns, 4)}).to_csv(tmp_path / "repeated.csv", index=False)
+    (tmp_path / "study.toml").write_text(CALIBRATION)
+    p_values = jaxgen.sweep(tmp_path / "study.toml", out=tmp_path / "sweep").parameters["calibration_p"].dropna()
+    assert len(p_values) >= 5
+    assert p_values.min() > 0.01 / len(p_values)

@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 import jaxgen
 from jaxgen.mcmc import schedule, start
 from jaxgen.mcmc.mixtures.modes import find_modes
-from jaxgen.mcmc.mixtures.visits import PATIENCE, Visits
+from jaxgen.mcmc.mixtures.visits import CYCLES_BEFORE_GIVING_UP, Visits
 from jaxgen.mme.mixtures import mcem
 from jaxgen.problem.problem import read_problem
 from jaxgen.runtime import pace
@@ -54,7 +54,7 @@ def assert_both_modes_are_reported(result):
     assert not result.converged
     assert "modes, and the chains keep to different ones" in result.verdict()
     assert "a longer run is unlikely to" in result.advice()[0]
-    assert result.run["warmup"] + result.run["cycles"] <= 6 * PATIENCE
+    assert result.run["warmup"] + result.run["cycles"] <= 6 * CYCLES_BEFORE_GIVING_UP
     assert set(np.sign(np.log(result.draws("ratio[y.2]")).mean(axis=1))) == {-1, 1}
 
 

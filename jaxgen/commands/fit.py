@@ -18,6 +18,7 @@ from jaxgen.mcmc.chains.placement import Placement, default_chains, place
 from jaxgen.mcmc.checkpoints import checkpoint
 from jaxgen.mcmc.checkpoints.editions import EDITION
 from jaxgen.mcmc.checkpoints.file import read_header
+from jaxgen.mcmc.checkpoints.identity import LENGTH_SETTINGS, fixed_settings, identity_of, require_same_identity
 from jaxgen.mcmc.run import Runner, run_together
 from jaxgen.problem.identification.trials import require_identified
 from jaxgen.problem.problem import Problem, read_problem
@@ -128,7 +129,7 @@ def _with_earlier_settings(model: ModelLike, keys: dict[str, Any], earlier: dict
     """
     present = resolve_model(model, **keys)[0].mcmc.model_dump(exclude_unset=True)
     inherited = dict(earlier)
-    has_new_end = any(key in present and present[key] != earlier.get(key) for key in checkpoint.EXTENDING)
+    has_new_end = any(key in present and present[key] != earlier.get(key) for key in LENGTH_SETTINGS)
     if has_new_end:
         replaced_key = "max_cycles" if present.get("cycles") else "cycles"
         inherited.pop(replaced_key, None)
@@ -141,9 +142,9 @@ def _problem_and_identity(
     """The problem, which is read and checked unless it is already prepared, and all that its draws depend on."""
     if prepared:
         problem = _with_default_chains(prepared.problem, chosen_devices)
-        return problem, prepared.identity | checkpoint.settings(problem)
+        return problem, prepared.identity | fixed_settings(problem)
     problem = _read_and_check(model, keys, chosen_devices)
-    return problem, checkpoint.identity(problem, precision)
+    return problem, identity_of(problem, precision)
 
 
 def _read_and_check(model: ModelLike, keys: dict[str, Any], chosen_devices: list[Any]) -> Problem:
@@ -165,7 +166,7 @@ def _header(problem: Problem, identity: dict[str, Any]) -> dict[str, Any]:
 
 def _can_resume(file: Path, earlier_identity: dict[str, Any], identity: dict[str, Any], problem: Problem) -> bool:
     """Whether the chains can go on from the checkpoint. It raises if the user has changed the model or its data."""
-    checkpoint.require_same(file, earlier_identity, identity)
+    require_same_identity(file, earlier_identity, identity)
     if checkpoint.is_of_this_posterior(file, problem):
         return True
     warnings.warn(

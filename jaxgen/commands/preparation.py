@@ -15,7 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from jaxgen.mcmc.checkpoints.checkpoint import EXTENDING, digest, file_digest
+from jaxgen.mcmc.checkpoints.identity import LENGTH_SETTINGS, digest, file_digest
 from jaxgen.moves.move import Cycle
 from jaxgen.problem.problem import Problem
 from jaxgen.results.storage.folder import PREPARED
@@ -111,7 +111,7 @@ def _fingerprint(model: Model, precision: str) -> str | None:
         return None
     program_files = sorted(Path(__file__).parents[1].rglob("*.py"))
     keys = model.model_dump(mode="json", exclude={"mcmc"})
-    settings = model.mcmc.model_dump(mode="json", exclude={*EXTENDING, "chains"})
+    settings = model.mcmc.model_dump(mode="json", exclude={*LENGTH_SETTINGS, "chains"})
     versions = [sys.version, *map(version, _LIBRARIES)]
     paths = [str(path) for path in input_files]
     contents = [file_digest(path) for path in input_files + program_files]

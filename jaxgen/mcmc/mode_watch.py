@@ -54,7 +54,7 @@ class ModeWatch:
         self._visits = Visits(problem, self._starting_modes)
         self.history = ModeHistory(self._visits.stays_at_start())
 
-    def take(self, trace: np.ndarray) -> None:
+    def count_stays(self, trace: np.ndarray) -> None:
         """Count the cycles of a new stretch of trace towards the chains' stays."""
         if self._visits.has_several_modes:
             self.history.stays = self.history.stays + self._occupancy(trace).sum(axis=1)
@@ -85,7 +85,7 @@ class ModeWatch:
             history.stays = np.zeros_like(stays_at_start)
             if draws.cycles >= draws.thin:
                 trace = draws.arrays()[0]
-                self.take(trace)
+                self.count_stays(trace)
 
     def survey(self, cycle: int) -> None:
         """Search for modes that the other effects hid at the start, and move chains to them. Only warm-up may do so."""

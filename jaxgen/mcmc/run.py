@@ -105,7 +105,7 @@ class Runner:
         history = self.history
         self._monitor.require_finite(progress.trace, history.cycles)
         history.cycles += progress.trace.shape[1]
-        self._modes.take(progress.trace)
+        self._modes.count_stays(progress.trace)
         if self.is_sampling:
             history.draws.add([progress.trace, *progress.saved], kept_draws(self._problem))
             kept_checks = max(_CHECKS_OF_ALL_CHAINS // self._mcmc.chains, _FEWEST_CHECKS_PER_CHAIN)

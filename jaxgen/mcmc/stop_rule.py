@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxgen.mcmc.convergence.monitor import Monitor
 from jaxgen.mcmc.history import History
-from jaxgen.mcmc.mixtures.visits import PATIENCE
+from jaxgen.mcmc.mixtures.visits import CYCLES_BEFORE_GIVING_UP
 from jaxgen.mcmc.mode_watch import ModeWatch
 from jaxgen.mcmc.schedule import MANY_CHAINS, cycle_limit, superchain_count
 from jaxgen.spec.mcmc import Mcmc
@@ -78,7 +78,9 @@ class StopRule:
     def _is_hopeless(self, trace: np.ndarray, sampled: int) -> bool:
         """Whether the chains have kept to their modes so long that they would change too seldom to reach the ESS."""
         passages_by_the_limit = superchain_count(self.mcmc.chains) * self.limit / max(sampled, 1)
-        return sampled >= PATIENCE and passages_by_the_limit < self.mcmc.ess and self.modes.are_apart(trace)
+        return (
+            sampled >= CYCLES_BEFORE_GIVING_UP and passages_by_the_limit < self.mcmc.ess and self.modes.are_apart(trace)
+        )
 
 
 def _later_batch(sampled: int, shortfall: float) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from jaxgen.mcmc.convergence.monitor import Monitor
 from jaxgen.mcmc.history import History
-from jaxgen.mcmc.mixtures.visits import PATIENCE
+from jaxgen.mcmc.mixtures.visits import CYCLES_BEFORE_GIVING_UP
 from jaxgen.mcmc.mode_watch import ModeWatch
 from jaxgen.mcmc.schedule import MANY_CHAINS, cycle_limit
 from jaxgen.spec.mcmc import Mcmc
@@ -62,7 +62,7 @@ class WarmupRule:
         warm_rhat = _WARM_RHAT if self.mcmc.chains < MANY_CHAINS else _WARM_NESTED_RHAT
         if history.mixing.rhat <= warm_rhat or not self._may_double(history.cycles):
             return True
-        return history.cycles >= PATIENCE and self.modes.are_apart(trace)
+        return history.cycles >= CYCLES_BEFORE_GIVING_UP and self.modes.are_apart(trace)
 
     def _may_double(self, cycles: int) -> bool:
         return 2 * cycles <= _LARGEST_SHARE * max(cycle_limit(self.mcmc), self.mcmc.max_cycles)

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from jaxgen import theory
 from jaxgen.errors import InputError, suggest
-from jaxgen.mcmc.checkpoints.file import belongs
+from jaxgen.mcmc.checkpoints.file import has_identity
 from jaxgen.results.pages import run as run_page
 from jaxgen.results.pages.page import fragment
 from jaxgen.results.storage.completeness import table_extent
@@ -139,7 +139,7 @@ class Result(abc.ABC):
         with claimed(folder, overwrite, self.run["inputs"]):
             with staged(folder) as scratch:
                 self._write(scratch)
-            if not belongs(folder / CHECKPOINT, self.run.get("identity")):
+            if not has_identity(folder / CHECKPOINT, self.run.get("identity")):
                 (folder / CHECKPOINT).unlink(missing_ok=True)  # resuming it would replace these results
 
     def _write(self, folder: Path) -> None:

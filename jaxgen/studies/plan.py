@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError, suggest
-from jaxgen.mcmc.checkpoints.checkpoint import digest, file_digest
+from jaxgen.mcmc.checkpoints.identity import digest, file_digest
 from jaxgen.problem.problem import Problem, read_problem
 from jaxgen.simulation.records import Simulated
 from jaxgen.simulation.simulator import Simulator

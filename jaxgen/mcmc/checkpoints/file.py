@@ -67,7 +67,7 @@ def read_header(path: Path) -> dict[str, Any]:
         return header
 
 
-def belongs(path: Path, identity: dict[str, Any] | None) -> bool:
+def has_identity(path: Path, identity: dict[str, Any] | None) -> bool:
     """Whether the file is a readable checkpoint of the run that has this identity."""
     try:
         return read_header(path)["identity"] == identity

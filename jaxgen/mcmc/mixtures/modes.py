@@ -33,7 +33,7 @@ def find_modes(problem: Problem, trait: int) -> list[MixtureMode]:
     """
     modes = _all_modes(problem.families[trait], problem.records, trait, problem.design.response[trait])
     greatest = modes[0]
-    margin = _NEGLIGIBLE_LOG_ODDS if is_plain_mixture(problem, trait) else doubt(greatest.gain)
+    margin = _NEGLIGIBLE_LOG_ODDS if is_plain_mixture(problem, trait) else decisive_lead(greatest.gain)
     return [mode for mode in modes if mode.log_mass >= greatest.log_mass - margin]
 
 
@@ -61,7 +61,7 @@ def is_plain_mixture(problem: Problem, trait_index: int) -> bool:
     return not (has_effects or has_other_errors or has_weights or has_statements)
 
 
-def doubt(gain: float) -> float:
+def decisive_lead(gain: float) -> float:
     """The lead in log probability that settles which mode is greater, where a model's other parts are ignored."""
     return _NEGLIGIBLE_LOG_ODDS + _GAIN_UNCERTAINTY * max(gain, 0)
 
@@ -110,7 +110,7 @@ def has_variance_ratios(family: LabelledFamily) -> bool:
     return family.parameters.count(ComponentRatios.key) > 0
 
 
-def clusters_of(problem: Problem, trait: int, dispersion: Dispersion) -> Clusters:
+def clusters_of(trait: int, dispersion: Dispersion) -> Clusters:
     """A trait's mixture in one draw, or in each of many. Its first mean is taken as 0."""
     parameters = dispersion.family_parameters[trait]
     first_mean = np.zeros_like(parameters.shifts[..., :1])
@@ -128,7 +128,7 @@ def with_first_mean(fixed: np.ndarray, constant: np.ndarray | None, mode: Cluste
     return fixed if constant is None else fixed + mode.means[0] * constant
 
 
-def distance(problem: Problem, trait: int, clusters: Clusters, mode: Clusters) -> np.ndarray:
+def distance_from_mode(problem: Problem, trait: int, clusters: Clusters, mode: Clusters) -> np.ndarray:
     """The Euclidean distance of a mixture, or of each of many, from a mode.
 
     It takes the shifts in residual SDs, the proportions as probits, and the logs of any ratios of residual variances.
@@ -141,7 +141,7 @@ def distance(problem: Problem, trait: int, clusters: Clusters, mode: Clusters) -
 
 def nearest_mode(problem: Problem, trait: int, clusters: Clusters, modes: list[Clusters]) -> np.ndarray:
     """The index of the mode that is nearest to a mixture, or to each of many."""
-    return np.argmin([distance(problem, trait, clusters, mode) for mode in modes], axis=0)
+    return np.argmin([distance_from_mode(problem, trait, clusters, mode) for mode in modes], axis=0)
 
 
 def describe_mode(problem: Problem, trait: int, mode: Clusters) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxgen.mcmc.mixtures.clusters import Clusters
 from jaxgen.mcmc.mixtures.modes import (
     clusters_of,
-    distance,
+    distance_from_mode,
     has_variance_ratios,
     modes_in_residuals,
     nearest_mode,
@@ -36,7 +36,7 @@ class ModeSearch:
         self._problem = problem
         self._trait = trait
         self._family = problem.families[trait]
-        self._clusters_by_superchain = [clusters_of(problem, trait, position.dispersion) for position in positions]
+        self._clusters_by_superchain = [clusters_of(trait, position.dispersion) for position in positions]
 
         self._modes_by_superchain = []
         gains = []
@@ -52,7 +52,7 @@ class ModeSearch:
         self.modes = self._modes_by_superchain[clearest][:most_modes]
 
     @property
-    def are_all_astray(self) -> bool:
+    def are_all_on_plateaus(self) -> bool:
         """Whether there are modes, and yet every superchain is on a plateau."""
         return bool(self.modes) and len(self._superchains_on_plateaus()) == len(self._modes_by_superchain)
 
@@ -79,7 +79,9 @@ class ModeSearch:
         on_plateaus = set()
         for superchain, clusters in enumerate(self._clusters_by_superchain):
             modes = [*self.modes, *self._modes_by_superchain[superchain]]
-            if all(distance(self._problem, self._trait, clusters, mode) > _PLATEAU_DISTANCE for mode in modes):
+            if all(
+                distance_from_mode(self._problem, self._trait, clusters, mode) > _PLATEAU_DISTANCE for mode in modes
+            ):
                 on_plateaus.add(superchain)
         return on_plateaus
 

@@ -11,13 +11,15 @@ from jaxgen.mcmc.schedule import superchain_count
 from jaxgen.model.position import Dispersion
 from jaxgen.problem.problem import Problem
 
-PATIENCE = 1600  # cycles, before chains that keep to different modes are given up
+CYCLES_BEFORE_GIVING_UP = 1600
+"""Cycles, before chains that keep to different modes are given up."""
 _KEEPING_SHARE = 0.9  # a superchain keeps to a mode if it has more than this share of its draws there
 _DESERTED_SHARE = 0.01  # a mode is deserted if it has less than this share of all draws
 _RUN_OVER_STAY = 50  # a run this many times longer than a stay would have returned to a mode of over a few per cent
 
 _ADVICE_TO_GO_ON = (
-    f"Allow {PATIENCE:,} cycles or more and add --resume, to see whether the chains pass between the modes."
+    f"Allow {CYCLES_BEFORE_GIVING_UP:,} cycles or more and add --resume, "
+    "to see whether the chains pass between the modes."
 )
 _ADVICE_TO_CHANGE_THE_MODEL = (
     "The draws do not show how probable each mode is, and a longer run is unlikely to. Fit more components, or choose "
@@ -71,7 +73,7 @@ class Visits:
         """Whether a draw, or each of many, is in each mode. A draw is in the nearest of each trait's modes."""
         by_trait = []
         for trait, modes in self._modes.items():
-            clusters = clusters_of(self._problem, trait, dispersion)
+            clusters = clusters_of(trait, dispersion)
             nearest = nearest_mode(self._problem, trait, clusters, modes)
             by_trait.append(np.eye(len(modes), dtype=bool)[nearest])
         return np.concatenate(by_trait, axis=-1)
@@ -94,7 +96,7 @@ class Visits:
         A run that `has_mixed` meets the stop rule in all other ways.
         """
         if self.are_apart(occupancy):
-            advice = _ADVICE_TO_CHANGE_THE_MODEL if cycles >= PATIENCE else _ADVICE_TO_GO_ON
+            advice = _ADVICE_TO_CHANGE_THE_MODEL if cycles >= CYCLES_BEFORE_GIVING_UP else _ADVICE_TO_GO_ON
             return Obstacle(self._describe_division(occupancy), advice)
 
         is_visited = stays.any(axis=0)

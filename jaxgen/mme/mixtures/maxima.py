@@ -9,7 +9,7 @@ from scipy import special
 
 from jaxgen.mcmc.chains.chains import never
 from jaxgen.mcmc.mixtures.clusters import Clusters
-from jaxgen.mcmc.mixtures.modes import clusters_of, describe_mode, distance, doubt, is_plain_mixture
+from jaxgen.mcmc.mixtures.modes import clusters_of, decisive_lead, describe_mode, distance_from_mode, is_plain_mixture
 from jaxgen.mcmc.mixtures.visits import Obstacle
 from jaxgen.mcmc.start import Starts
 from jaxgen.mcmc.summaries.estimates import Estimates
@@ -101,7 +101,7 @@ class _MaximaSearch:
         """
         self._climb_all(starts)
         best, *lower = sorted(self._maxima, key=lambda maximum: -maximum.log_pseudo_likelihood)
-        clear_lead = doubt(best.gain)
+        clear_lead = decisive_lead(best.gain)
         close = [rival for rival in lower if best.log_pseudo_likelihood - rival.log_pseudo_likelihood < clear_lead]
         if not close:
             return best.estimate, None
@@ -129,15 +129,15 @@ class _MaximaSearch:
         em = self._em_from(start.positions)
 
         def is_on_plateau() -> bool:
-            return em.survey(self._trait).are_all_astray
+            return em.survey(self._trait).are_all_on_plateaus
 
         estimate = em.run(self._show, gives_up=is_on_plateau if start.is_initial else never)
-        clusters = clusters_of(self._problem, self._trait, estimate.parameters.as_dispersion(np.zeros(0)))
+        clusters = clusters_of(self._trait, estimate.parameters.as_dispersion(np.zeros(0)))
         if not self._is_new(clusters):
             return []
 
         survey = em.survey(self._trait)
-        ended_on_plateau = start.is_initial and survey.are_all_astray
+        ended_on_plateau = start.is_initial and survey.are_all_on_plateaus
         if not ended_on_plateau:
             log_pseudo_likelihood = _log_pseudo_likelihood(self._problem.records, estimate.estimates)
             self._maxima.append(_Maximum(estimate, clusters, log_pseudo_likelihood, survey.gain))
@@ -148,7 +148,7 @@ class _MaximaSearch:
         ]
 
     def _distance(self, maximum: _Maximum, clusters: Clusters) -> float:
-        return float(distance(self._problem, self._trait, maximum.clusters, clusters))
+        return float(distance_from_mode(self._problem, self._trait, maximum.clusters, clusters))
 
     def _is_new(self, clusters: Clusters) -> bool:
         return all(self._distance(maximum, clusters) > _SAME_MAXIMUM for maximum in self._maxima)
