@@ -10,7 +10,6 @@ from jaxgen.io.genotypes.checks.quality import CheckedGenotypes, check_genotypes
 from jaxgen.io.genotypes.reading import read_genotypes
 from jaxgen.io.text.numbering import indices_among
 from jaxgen.relationships.genomic.relationship import GenomicRelationship
-from jaxgen.relationships.genomic.update import GenotypedColumns
 from jaxgen.relationships.interface import Related
 from jaxgen.relationships.pedigree.relationship import PedigreeRelationship
 from jaxgen.relationships.request import Cells, Request
@@ -47,8 +46,8 @@ class SingleStep(GenomicRelationship):
 
     @cached_property
     def _diagonal(self) -> np.ndarray:
-        relatives = GenotypedColumns(self._pedigree.unpruned(), self.held[self.precision.genotyped])
-        return self._pedigree.variances() + self._update.diagonal(relatives)
+        genotyped_animals = self.held[self.precision.genotyped]
+        return self._pedigree.variances() + self._update.diagonal(self._pedigree.unpruned(), genotyped_animals)
 
     def variances(self) -> np.ndarray:
         return self._diagonal

@@ -9,13 +9,15 @@ from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
-from scipy import linalg
+from scipy import linalg, sparse
 
+from jaxgen.linalg.arrays import weighted_sums
 from jaxgen.relationships.pedigree.inheritance import Inheritance
 from jaxgen.relationships.pedigree.products import PedigreeProducts
 from jaxgen.runtime.cores import spans
 
-_COLUMNS_AT_ONCE = 64
+_COLUMNS_AT_ONCE = 32
+_ROWS_IN_CACHE = 2048
 
 
 class GenotypedColumns:
@@ -40,10 +42,15 @@ class GenotypedColumns:
         return self.products.times(rows.T)[self.genotyped]
 
 
-def pedigree_block(pedigree: Inheritance, genotyped: np.ndarray) -> np.ndarray:
-    """A₂₂, which needs only the genotyped animals' ancestors."""
+def _among_ancestors(pedigree: Inheritance, genotyped: np.ndarray) -> tuple[np.ndarray, GenotypedColumns]:
+    """The genotyped animals and their ancestors, and their rows of A·₂, which need no other animal."""
     ancestors = pedigree.with_ancestors(genotyped)
-    relatives = GenotypedColumns(pedigree.among(ancestors), np.searchsorted(ancestors, genotyped))
+    return ancestors, GenotypedColumns(pedigree.among(ancestors), np.searchsorted(ancestors, genotyped))
+
+
+def pedigree_block(pedigree: Inheritance, genotyped: np.ndarray) -> np.ndarray:
+    """A₂₂."""
+    _, relatives = _among_ancestors(pedigree, genotyped)
     by_span = [relatives.columns(places)[relatives.genotyped] for places in spans(len(genotyped), _COLUMNS_AT_ONCE)]
     return np.hstack(by_span)
 
@@ -72,13 +79,26 @@ class GenomicUpdate:
         change = of_genotyped - effects[:, relatives.genotyped].T
         return effects + relatives.times(self._pedigree_inverse @ change).T
 
-    def diagonal(self, relatives: GenotypedColumns) -> np.ndarray:
-        """The diagonal of H − A."""
+    def diagonal(self, pedigree: Inheritance, genotyped: np.ndarray) -> np.ndarray:
+        """The diagonal of H − A, from a few columns of A·₂ at a time.
+
+        In those columns, an animal that is no ancestor of a genotyped one just has its parents' average.
+        """
         regressed_root = self._pedigree_inverse @ self._genomic_root
         middle = regressed_root @ regressed_root.T - self._pedigree_inverse
-        diagonal = np.zeros(relatives.size)
+        ancestors, relatives = _among_ancestors(pedigree, genotyped)
+        other_waves = _waves_outside(pedigree, ancestors)
+
+        diagonal = np.zeros(pedigree.size)
+        rows = np.zeros((pedigree.size, 2 * _COLUMNS_AT_ONCE))
         for places in spans(len(middle), _COLUMNS_AT_ONCE):
-            diagonal += np.einsum("lk,lk->l", relatives.times(middle[:, places]), relatives.columns(places))
+            of_ancestors = _side_by_side(relatives.times(middle[:, places]), relatives.columns(places))
+            rows[ancestors] = of_ancestors
+            diagonal[ancestors] += _products_of_halves(of_ancestors)
+            for animals, parent_shares in other_waves:
+                of_wave = parent_shares @ rows
+                rows[animals] = of_wave
+                diagonal[animals] += _products_of_halves(of_wave)
         return diagonal
 
     def products(self, relatives: GenotypedColumns) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
@@ -89,6 +109,24 @@ class GenomicUpdate:
             return relatives.products.between(left, right) + update
 
         return between
+
+
+def _waves_outside(pedigree: Inheritance, ancestors: np.ndarray) -> list[tuple[np.ndarray, sparse.csr_array]]:
+    """The other animals in small sets, parents first, each with its shares of all animals."""
+    parent_shares = weighted_sums(list(pedigree.parents), list(pedigree.shares), pedigree.size)
+    waves = [np.setdiff1d(wave, ancestors) for wave in pedigree.waves()]
+    small_waves = [wave[span] for wave in waves for span in spans(len(wave), _ROWS_IN_CACHE)]
+    return [(animals, parent_shares[animals]) for animals in small_waves]
+
+
+def _side_by_side(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Two matrices as the halves of one, each padded with zeros to `_COLUMNS_AT_ONCE` columns."""
+    padding = ((0, 0), (0, _COLUMNS_AT_ONCE - left.shape[1]))
+    return np.hstack([np.pad(left, padding), np.pad(right, padding)])
+
+
+def _products_of_halves(rows: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", rows[:, :_COLUMNS_AT_ONCE], rows[:, _COLUMNS_AT_ONCE:])
 
 
 def _inverse(root: np.ndarray) -> np.ndarray:
