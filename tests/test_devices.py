@@ -172,7 +172,7 @@ def lowered(model, **keys):
     return program.trace(*leaves).lower(lowering_platforms=("cuda", "tpu")).as_text()
 
 
-@pytest.mark.parametrize("name", [*EXAMPLES, "limits", "counts"])
+@pytest.mark.parametrize("name", [*EXAMPLES, "limits", "counts", "genotyped_dams"])
 def test_every_models_cycle_lowers_for_gpus_and_tpus_in_float32(name, tmp_path):
     text = lowered(write_example(name, tmp_path, scale=0.2) if name in EXAMPLES else cases.case(name).model())
     assert "f64" not in text

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 import jaxgen
-from tests import dense, genomes
+from tests import cases, dense, genomes
 from tests.cases import NO_CHECKS
 from tests.running import command
+from tests.test_known_variances import assert_matches_dense_solve
 
 FORMULA = "y ~ 1 + animal(id)"
 KNOWN = {"var[y.animal]": 1, "var[y.residual]": 2}
@@ -131,6 +132,22 @@ def test_twins_inbred_lines_and_more_animals_than_markers(tmp_path):
     fitted = _breeding_values(jaxgen.fit(model, cycles=2000, quiet=True), lines)
     assert (abs(fitted["mean"] - expected["mean"]) / fitted["mcse"]).median() < 1
     assert (abs(fitted["mean"] - expected["mean"]) / fitted["sd"]).max() < 0.1
+
+
+@pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("name", "genotyped", "length"),
+    [
+        pytest.param("sires", ["b", "d", "h", "z1", "p2"], {"cycles": 4000}, id="sires and grandsires"),
+        pytest.param("animal", ["a", "z1", "z2", "z3"], {"cycles": 4000}, id="no genotyped animal has a record"),
+        pytest.param("slopes", cases.GENOTYPED, {"cycles": 400, "chains": 64}, id="slopes, in chains side by side"),
+    ],
+)
+def test_single_step_samples_the_dense_posterior(name, genotyped, length):
+    case = cases.with_genotypes(cases.case(name), genotyped)
+    fit = jaxgen.fit(case.model(known=True), save=list(case.random), thin=1, warmup=200, quiet=True, **length)
+    relationships = dense.single_step(dense.relationships(case.pedigree), cases.dosages(genotyped))
+    assert_matches_dense_solve(fit, case, genetic=relationships)
 
 
 def test_pure_noise_has_a_heritability_near_0(tmp_path):

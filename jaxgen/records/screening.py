@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxgen.families.interface import LatentOutcome, outcome_class
 from jaxgen.io.tables.codes import class_code_faults
 from jaxgen.io.tables.faults import Fault
 from jaxgen.io.tables.strays import stray_faults
@@ -70,7 +71,7 @@ def _trait_faults(trait: Trait, table: Table, rows: np.ndarray) -> Iterator[Faul
         return
     # The limits of censored records may lie anywhere, and a count or a score may always be 0.
     is_exact = (rows & ~table[trait.censored].present) if trait.censored else rows
-    is_continuous = trait.family in ("gaussian", "mixture")
+    is_continuous = not issubclass(outcome_class(trait), LatentOutcome)
     common_zeros = _ZEROS_ALWAYS_SCREENED if is_continuous else _ZEROS_ALWAYS_MEANT
     yield from stray_faults(table[trait.name].where(is_exact), common_zeros, trait.tails != "normal")
 

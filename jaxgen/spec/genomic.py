@@ -28,7 +28,7 @@ class GenotypeSource(Section):
             return None
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise ValueError(f"{path!r:.80} is not a file's path.")
-        return os.fspath(path)
+        return str(Path(path).expanduser())
 
     @model_validator(mode="after")
     def _keys_are_honoured(self) -> Self:
