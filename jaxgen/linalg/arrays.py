@@ -146,3 +146,8 @@ def weighted_sums(levels: list[np.ndarray], weights: list[np.ndarray], size: int
     matrix = sparse.csr_array((values.ravel(), columns.ravel(), row_starts), (len(columns), size))
     matrix.eliminate_zeros()
     return matrix
+
+
+def array_library(array: Data) -> Any:
+    """NumPy for one of its arrays or numbers, and otherwise `jax.numpy`."""
+    return np if isinstance(array, np.ndarray | np.generic) else jnp

@@ -17,8 +17,7 @@ from jaxtyping import Array, Float
 
 from jaxgen.families.state import TraitState
 from jaxgen.linalg import blocks
-from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.forms import array_library
+from jaxgen.linalg.arrays import Data, array_library
 from jaxgen.model.position import Position
 from jaxgen.model.terms import Dependents
 from jaxgen.model.working_likelihood import WorkingLikelihood

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array
 from scipy import special
 
-from jaxgen.linalg.arrays import Data
+from jaxgen.linalg.arrays import Data, array_library
 
 
 class ParameterLink(eqx.Module):
@@ -47,7 +47,7 @@ class LogLink(ParameterLink):
         return np.log(value - self.floor)
 
     def value(self, held: Data) -> Data:
-        return held.__array_namespace__().exp(held) + self.floor
+        return array_library(held).exp(held) + self.floor
 
     def log_slope(self, held: Array) -> Array:
         return held

@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxgen.linalg.arrays import Data
+from jaxgen.linalg.arrays import Data, array_library
 from jaxgen.mcmc.summaries.sorted_lists import merged
 from jaxgen.runtime.control_flow import only_if
 
@@ -97,7 +97,7 @@ class Extremes(NamedTuple):
         """Log ratios in the form that the lists hold."""
         if self.origin is None:
             return ratios
-        library = self.origin.__array_namespace__()
+        library = array_library(self.origin)
         origin = library.where(self.origin == -np.inf, 0, self.origin)  # −∞ marks a slot that has had no ratio yet
         differences = library.clip(ratios - origin[:, None], -_WIDEST_DIFFERENCE, _WIDEST_DIFFERENCE)
         return library.where(ratios == -np.inf, -np.inf, differences).astype(_COMPACT)
@@ -158,7 +158,7 @@ class Extremes(NamedTuple):
         """
         if self.origin is not None:
             return self._pooled_by_block(superchains)
-        library = self.largest.__array_namespace__()
+        library = array_library(self.largest)
         _, kept, records = self.largest.shape
 
         def by_superchain(by_slot: Data) -> Data:

@@ -12,10 +12,9 @@ from scipy import linalg
 
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.families import LabelledFamily
-from jaxgen.linalg.arrays import Data
+from jaxgen.linalg.arrays import Data, array_library
 from jaxgen.mme.variances.encodings import MatrixEncoding, encoding_of
 from jaxgen.mme.variances.values import VarianceParameters, family_entries, with_family_entries
-from jaxgen.model.covariances.forms import array_library
 from jaxgen.parameters.values import ParameterValues
 
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxgen.design.covariances.matrix import CovarianceMatrix
-from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.forms import Form, array_library
+from jaxgen.linalg.arrays import Data, array_library
+from jaxgen.model.covariances.forms import Form
 from jaxgen.model.covariances.priors import StructuredPrior
 from jaxgen.problem.given_values import FLOOR
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.forms import array_library
+from jaxgen.linalg.arrays import Data, array_library
 from jaxgen.model.position import Dispersion, Position
 from jaxgen.model.terms import Effects
 from jaxgen.parameters.values import ParameterValues

@@ -9,24 +9,18 @@ These functions take NumPy's or JAX's arrays, with any batch axes first.
 from __future__ import annotations
 
 import graphlib
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxgen.linalg.arrays import Data
+from jaxgen.linalg.arrays import Data, array_library
 
 Pairs = tuple[tuple[int, int], ...]
 """Pairs of a matrix's components. A path is the pair (cause, effect)."""
 
 _LARGEST_CORRELATION = 1 - 1e-6
-
-
-def array_library(array: Data) -> Any:
-    """NumPy for one of its arrays, and otherwise `jax.numpy`."""
-    return np if isinstance(array, np.ndarray) else jnp
 
 
 def _product(left: Data, right: Data) -> Data:
