@@ -44,15 +44,17 @@ class GenotypeSource(Section):
         return [self.path] if self.map is None else [self.path, self.map]
 
 
-def _batches(value: Any) -> list[Any]:
+def _batches(value: Any) -> list[Any] | None:
     """One batch stands for a list of one, and a bare path for `{ path = ... }`."""
     if value is None:
-        return []
+        return None
     batches = value if isinstance(value, list | tuple) else [value]
+    if not batches:
+        raise ValueError("the list is empty. Name a file, or remove the key.")
     return [batch if isinstance(batch, dict | GenotypeSource) else {"path": batch} for batch in batches]
 
 
-GenotypeBatches = Annotated[list[GenotypeSource], BeforeValidator(_batches)]
+GenotypeBatches = Annotated[list[GenotypeSource] | None, BeforeValidator(_batches)]
 
 
 class Genomic(Section):

@@ -114,7 +114,7 @@ class Model(Section):
     trait: list[Trait] = Field(min_length=1, max_length=MAX_TRAITS)
     data: TableValue
     pedigree: PedigreeTable = None
-    genotypes: GenotypeBatches = Field(default_factory=list)
+    genotypes: GenotypeBatches = None
     genomic: Genomic = Field(default_factory=Genomic)
     breeds: Names = Field(default_factory=list)
     groups: Groups | None = None
@@ -177,7 +177,7 @@ class Model(Section):
 
     @property
     def genotype_files(self) -> list[str]:
-        return [file for batch in self.genotypes for file in batch.files]
+        return [file for batch in self.genotypes or () for file in batch.files]
 
     @property
     def input_files(self) -> list[str]:

@@ -28,6 +28,7 @@ class GenomicBlup(GenomicRelationship):
     @classmethod
     def build(cls, request: Request) -> list[Related]:
         model = request.model
+        assert model.genotypes is not None
         checked = check_genotypes(read_genotypes(model.genotypes), model.genomic, pedigree=None)
         genotypes = checked.genotypes
         ids = as_labels(pd.unique(np.concatenate([column.labels for column in genotypes.id_columns])))

@@ -38,7 +38,7 @@ class SingleStep(GenomicRelationship):
     def build(cls, request: Request) -> list[Related]:
         model = request.model
         population = request.animals.population
-        assert population is not None
+        assert population is not None and model.genotypes is not None
         checked = check_genotypes(read_genotypes(model.genotypes), model.genomic, population.pedigree)
         genotyped_animals = indices_among(checked.genotypes.ids, population.pedigree.ids)
         ((pedigree, cells),) = PedigreeRelationship.by_source(request, also_kept=genotyped_animals)
