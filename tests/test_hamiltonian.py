@@ -3,9 +3,11 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
+import jaxgen
 from jaxgen.distributions.noise import Noise
 from jaxgen.moves import hamiltonian
 
@@ -41,3 +43,11 @@ def test_paths_of_both_kinds_leave_the_distribution_unchanged(metric_error, monk
     exact = stats.chi2(6)
     ends = chains_ends(6, np.log(6 / exact.rvs(100_000, random_state=0)), cycles=10, metric_error=metric_error)
     assert stats.kstest(6 / np.exp(ends), exact.cdf).pvalue > FALSE_ALARM
+
+
+def test_a_long_path_is_tuned_to_end_opposite_its_start_and_not_to_come_full_circle():
+    """Counted rows get the most leapfrog steps, and so many records make the posterior nearly normal."""
+    data = pd.DataFrame({"sex": list("FFFMMM"), "score": [1, 2, 3] * 2, "n": [5000, 3000, 900, 4000, 3500, 1500]})
+    trait = jaxgen.Trait("score ~ sex", family="ordinal", count="n")
+    fit = jaxgen.fit(jaxgen.Model(trait, data=data), chains=4, warmup=2000, cycles=1000, thin=1, seed=0, quiet=True)
+    assert fit.summary().loc["threshold[score.2]", "ess_bulk"] > 4 * 1000

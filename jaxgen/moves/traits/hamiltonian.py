@@ -28,6 +28,7 @@ TUNING_TRIALS = 48
 
 _LOG_STEP_SIZE_SD = 0.2
 _LARGEST_STEP_SIZE = 1.2  # in radians: two such steps end nearly opposite their start
+_LONGEST_PATH = 3.0  # in radians: beyond π, a path turns back towards its start
 _REJECTIONS = 0.5  # over the number of leapfrog steps, this is the rate aimed at: a longer path can afford to be finer
 _GAIN_HALVES_AFTER = 3  # trials, in the Robbins-Monro updates of the step size
 _DIFFERENCE = 0.01  # the step of the finite differences that stand in for derivatives
@@ -124,7 +125,8 @@ class HamiltonianStep(TraitStep):
             _, decision = self._transition(Noise(key, dtype).for_iteration(trial), reparameterisation, distinct, tuning)
             excess_acceptance = decision.acceptance_rate - 1 + _REJECTIONS / self.leapfrog_steps
             log_change = excess_acceptance * _GAIN_HALVES_AFTER / (_GAIN_HALVES_AFTER + trial).astype(dtype)
-            return tuning._replace(step_size=jnp.minimum(tuning.step_size * jnp.exp(log_change), _LARGEST_STEP_SIZE))
+            largest = min(_LARGEST_STEP_SIZE, _LONGEST_PATH / self.leapfrog_steps)
+            return tuning._replace(step_size=jnp.minimum(tuning.step_size * jnp.exp(log_change), largest))
 
         tuning = only_if(jnp.equal(trials.first, 0), with_metric, self.tuning)
         return jax.lax.fori_loop(trials.first, trials.end, after_trial, tuning)
