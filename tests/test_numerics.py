@@ -14,7 +14,8 @@ from jaxgen.mcmc.convergence.diagnostics import diagnose, standard_error
 from jaxgen.mcmc.summaries.draws import Draws
 from jaxgen.model.working_likelihood import WorkingLikelihood
 from jaxgen.moves.covariances.bartlett import chisquare_step
-from jaxgen.runtime.hardware import aimed_at
+from jaxgen.runtime import devices
+from jaxgen.runtime.hardware import LONG_SUM, aimed_at
 
 LEVEL = 1e-4
 
@@ -140,3 +141,11 @@ def test_the_store_of_draws_stays_bounded_and_evenly_spaced():
         draws.add([piece], capacity=50)
     assert draws.thin == 192
     assert draws.arrays()[0].tolist() == [list(range(192, 5001, 192))]
+
+
+@pytest.mark.parametrize("lanes", [1, 16])
+def test_a_sum_just_short_of_a_long_one_keeps_its_digits_without_a_tree(lanes):
+    """A variance from so many records has a relative SD of 0.008."""
+    squares = np.random.default_rng(0).chisquare(1, (LONG_SUM - 1, lanes)).astype("float32")
+    summed = devices.jitted(lambda values: values.sum(axis=0), "cpu", lanes, has_long_sums=False)
+    np.testing.assert_allclose(summed(squares), np.float64(squares).sum(axis=0), rtol=1e-4)

@@ -14,15 +14,13 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgen.linalg.arrays import Data
-from jaxgen.runtime.hardware import has_several_lanes, on_cpu, unfused
+from jaxgen.runtime.hardware import LONG_SUM, has_several_lanes, on_cpu, unfused
 
 # Limits on the number of sums of products that `inner` takes in each of its ways.
 _MOST_SUMS_WITHOUT_MATMUL = 64
 _MOST_SUMS_FUSED_ON_ACCELERATOR = 4
 _MOST_SUMS_APART_ON_ACCELERATOR = 16
-# On a CPU, a sum of at least so many elements is taken in so many slices.
-_SHORTEST_SLICED_SUM = 8192
-_SLICES = 8
+_SLICES = 8  # in which a CPU takes a long sum
 
 _MOST_UNROLLED_COLUMNS = 8  # of a `combination`
 
@@ -93,13 +91,13 @@ def inner(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Ar
 
 
 def _inner_on_cpu(left: Float[Data, "m long"], right: Float[Data, "n long"]) -> Float[Array, "m n"]:
-    """XLA's sums are not vectorised on a CPU, and its thin products are slow. Adding slices first is four times faster.
+    """On a CPU, XLA's long sums are not vectorised and its thin products are slow. Adding slices is four times faster.
 
     Measured with jax 0.10.2: try a plain sum at 0.13.
     """
     products = left[:, None] * right
     length = left.shape[1]
-    if length < _SHORTEST_SLICED_SUM:
+    if length < LONG_SUM:
         return products.sum(axis=-1)
     slice_ends = length // _SLICES * np.arange(1, _SLICES + 1)
     *slices, remainder = jnp.split(products, slice_ends, axis=-1)
@@ -152,7 +150,8 @@ def cholesky(matrix: Float[Data, "n n *batch"]) -> Float[Array, "n n *batch"]:
     floor = len(matrix) * limits.eps * diagonal(matrix) + limits.tiny**0.5
     raised = matrix + identity(matrix) * floor
     if _is_unrolled(matrix):
-        return _unrolled_cholesky(raised, floor)
+        is_looped = on_cpu() and len(matrix) > _LARGEST_UNROLLED_ON_CPU
+        return _looped_cholesky(raised, floor) if is_looped else _unrolled_cholesky(raised, floor)
     if _is_for_the_library(matrix):
         return jnp.linalg.cholesky(raised, symmetrize_input=False)
     return _cholesky_in_panels(raised, floor)
@@ -170,6 +169,23 @@ def _unrolled_cholesky(matrix: Float[Data, "n n *batch"], floor: Float[Array, "n
         columns.append(jnp.concatenate([jnp.zeros_like(floor[:k]), pivot, below]))
         remainder = remainder[1:, 1:] - below[:, None] * below
     return jnp.stack(columns, axis=1)
+
+
+def _looped_cholesky(matrix: Float[Data, "n n *batch"], floor: Float[Array, "n *batch"]) -> Array:
+    """The same in a loop over whole columns, with which a cycle of five traits compiles a sixth faster on a CPU.
+
+    Measured with jax 0.10.2: try without it at 0.13.
+    """
+    indices = np.arange(len(matrix), dtype=np.int32)
+    rows = _with_axes(indices, matrix.ndim - 1)
+
+    def eliminate(remainder: Array, k: Array) -> tuple[Array, Array]:
+        pivot = unfused(jnp.sqrt(jnp.maximum(remainder[k, k], floor[k])))
+        column = unfused(jnp.where(rows > k, remainder[:, k] / pivot, (rows == k) * pivot))
+        return remainder - column[:, None] * column, column
+
+    _, columns = jax.lax.scan(eliminate, matrix, indices)
+    return transposed(columns)
 
 
 def _cholesky_in_panels(matrix: Float[Data, "n n"], floor: Float[Array, " n"]) -> Float[Array, "n n"]:

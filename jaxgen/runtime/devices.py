@@ -33,6 +33,10 @@ _CPU_OPTIONS = {
 # CPU: try level 1 at 0.13.
 _CPU_LANES_OPTIONS = _CPU_OPTIONS | {"xla_backend_optimization_level": 3}
 
+# XLA sums in a tree, which keeps a long sum's digits but is not vectorised. Without that pass, a cycle of 24,000
+# records compiles and runs a tenth faster. Measured with jax 0.10.2 on a CPU: try with the pass at 0.13.
+_PASS_FOR_LONG_SUMS = "tree_reduction_rewriter"
+
 # These options serve to make a chunk of cycles one CUDA graph. The first two were measured with jax 0.11.2 on a GPU:
 # try without each at 0.13.
 _GPU_OPTIONS = {
@@ -68,18 +72,22 @@ def choose_device(kind: str | None, precision: str) -> Any:
     return next(device for device in choose_devices(kind, precision) if device.process_index == jax.process_index())
 
 
-def compiler_options(platform: str, lanes: int = 1) -> dict[str, Any]:
+def compiler_options(platform: str, lanes: int = 1, has_long_sums: bool = True) -> dict[str, Any]:
     """XLA's options for code that runs this many lanes side by side on this kind of device."""
-    if platform == "cpu":
-        return _CPU_OPTIONS if lanes == 1 else _CPU_LANES_OPTIONS
-    if platform == "gpu":
-        return _GPU_OPTIONS
-    return {}
+    if platform != "cpu":
+        return _GPU_OPTIONS if platform == "gpu" else {}
+    options = _CPU_OPTIONS if lanes == 1 else _CPU_LANES_OPTIONS
+    if has_long_sums:
+        return options
+    return options | {"xla_disable_hlo_passes": f"{options['xla_disable_hlo_passes']},{_PASS_FOR_LONG_SUMS}"}
 
 
-def jitted(function: Callable[..., Any], platform: str, lanes: int = 1, **options: Any) -> Any:
+def jitted(
+    function: Callable[..., Any], platform: str, lanes: int = 1, has_long_sums: bool = True, **options: Any
+) -> Any:
     """The function under `jax.jit`, traced and compiled for this kind of device. `options` go to `jax.jit`."""
-    return jax.jit(aimed_at(platform, function), compiler_options=compiler_options(platform, lanes), **options)
+    for_compiler = compiler_options(platform, lanes, has_long_sums)
+    return jax.jit(aimed_at(platform, function), compiler_options=for_compiler, **options)
 
 
 compiled = cache(jitted)

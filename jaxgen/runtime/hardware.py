@@ -9,6 +9,9 @@ import jax
 
 Arrays = TypeVar("Arrays")
 
+LONG_SUM = 2**15
+"""From so many terms on, a CPU must take a float32 sum in parts, or it would lose digits."""
+
 # The kind of device that code is being traced for. JAX caches a traced function separately for each of its values.
 _platform = jax.make_user_context(None)
 _has_several_lanes = jax.make_user_context(False)

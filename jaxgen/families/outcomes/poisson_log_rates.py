@@ -161,6 +161,7 @@ def find_mode(count: Array, mean: Array, inverse_scale: Array) -> tuple[Array, L
     rate = jnp.exp(log_w - log_variance)
     # The two forms are equal, and each is taken where it loses fewer digits.
     to_mode = jnp.where(log_w > 0, log_w - log_variance - mean, variance * (count - rate))
+    to_mode, rate = unfused((to_mode, rate))
     return to_mode, LogRateConditional(rate, inverse_scale**2)
 
 

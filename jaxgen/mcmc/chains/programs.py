@@ -21,6 +21,7 @@ from jaxgen.model.position import Position
 from jaxgen.moves.move import Cycle
 from jaxgen.moves.traits.hamiltonian import Trials, Tuning
 from jaxgen.runtime import devices, splitting
+from jaxgen.runtime.hardware import LONG_SUM
 from jaxgen.runtime.lanes import side_by_side
 
 _GROUP_ARGUMENT = 3  # of `run_chunk`
@@ -28,16 +29,22 @@ _GROUP_ARGUMENT = 3  # of `run_chunk`
 
 def chunk(placement: Placement, shared: Sampler, lanes: Lanes, group: Group) -> jax.stages.Lowered:
     """`run_chunk`, lowered for arguments of these shapes. The program overwrites the group that it is called with."""
+    arrays = jax.tree.leaves((shared.design, lanes.arrays.design, group.positions))
+    has_long_sums = any(length >= LONG_SUM for array in arrays for length in array.shape)
+    target = placement.platform, placement.lanes, has_long_sums
     if placement.lane_sets == 1:
         run = splitting.in_parts(run_chunk, placement.devices)
-        program = devices.compiled(run, placement.platform, placement.lanes, donate_argnums=_GROUP_ARGUMENT)
+        program = devices.compiled(run, *target, donate_argnums=_GROUP_ARGUMENT)
     else:
-        program = _chunk_on_several_devices(placement, lanes, group)
+        run, shardings = _chunk_on_several_devices(placement, lanes, group)
+        program = devices.jitted(run, *target, donate_argnums=_GROUP_ARGUMENT, out_shardings=shardings)
     any_span = Span.of(0, 0, 1)
     return program.lower(shared, any_span, lanes, group)
 
 
-def _chunk_on_several_devices(placement: Placement, lanes: Lanes, group: Group) -> Any:
+def _chunk_on_several_devices(placement: Placement, lanes: Lanes, group: Group) -> tuple[Any, Any]:
+    """`run_chunk` with its lanes split among the devices, and the shardings of its results."""
+
     def splits_by_lane(tree: Any) -> Any:
         return jax.tree.map(lambda array: split_by_lane(array.ndim), tree)
 
@@ -48,10 +55,7 @@ def _chunk_on_several_devices(placement: Placement, lanes: Lanes, group: Group) 
     sharded = jax.shard_map(run_chunk, mesh=placement.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
     # Unless it is told to, JAX does not give these shardings to empty arrays.
     # Measured with jax 0.10.2 on a CPU: try without it at 0.13.
-    shardings = jax.tree.map(placement.sharding, out_specs)
-    return devices.jitted(
-        sharded, placement.platform, placement.lanes, donate_argnums=_GROUP_ARGUMENT, out_shardings=shardings
-    )
+    return sharded, jax.tree.map(placement.sharding, out_specs)
 
 
 def batch_ended(placement: Placement) -> Any:
