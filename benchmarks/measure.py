@@ -104,7 +104,9 @@ def peer(name: str, work: Workload, folder: Path, scale: float, reference: Path)
         return "not installed"
     report = json.loads(finished.output.splitlines()[-1])
     starting_seconds = finished.seconds - report.get("running", report["seconds"])
-    return Speed(report["ess"], report["seconds"], report["cycles"], report["slowest"], False, starting_seconds)
+    return Speed(
+        report["ess"], report["seconds"], report["cycles"], report["slowest"], starting_seconds=starting_seconds
+    )
 
 
 def has_r_package(name: str) -> bool:
@@ -118,7 +120,7 @@ def _single_site(reference: Path, folder: Path, options: str, cycles: int) -> Sp
     ess = report["variances"][slowest]["ess"]
     seconds = ess / report["ess_per_cpu_second"]
     starting_seconds = finished.seconds - _SINGLE_SITE_CHAINS * cycles * report["ms_per_cycle"] / 1000
-    return Speed(ess, seconds, round(ess * report["cycles_per_ess"]), slowest, False, starting_seconds)
+    return Speed(ess, seconds, round(ess * report["cycles_per_ess"]), slowest, starting_seconds=starting_seconds)
 
 
 def scipy_blup(folder: Path) -> float:

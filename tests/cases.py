@@ -459,6 +459,13 @@ def infected(rng):
     return _with_predictors(_pairs(rng, ""), {"y": keys}, ["y ~ sex + (1 | id) + animal(id)"], random)
 
 
+def three_stages(rng):
+    """Three components with t errors, each with a residual variance and a permanent environment of its own."""
+    keys = {"family": "mixture", "components": 3, "by_component": ["id", "residual"], "tails": "t"}
+    random = {"id": ["y.1.id", "y.2.id", "y.3.id"]}
+    return _with_predictors(_pairs(rng, ""), {"y": keys}, ["y ~ sex + (1 | id)"], random, pedigree=None)
+
+
 def _with_zeros(case):
     rows = np.arange(len(case.data))
     return replace(case, data=case.data.assign(y=pd.Series(rows % 4).where(case.data["y"].notna())))
@@ -713,7 +720,7 @@ FAMILIES = [
     "censored_days",
 ]
 STRUCTURES = ["crosses", "hybrids", "peeled", "recursive", "chain", "sparse", "metafounders"]
-SEVERAL_PREDICTORS = ["infected", "blended", "uniform", "steady", "inflated", "hurdle", "inflated_days"]
+SEVERAL_PREDICTORS = ["infected", "three_stages", "blended", "uniform", "steady", "inflated", "hurdle", "inflated_days"]
 GENOMIC = [
     "genotyped_dams",
     "genotyped_scores",

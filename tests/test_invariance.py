@@ -22,6 +22,7 @@ from jaxgen.families.outcomes.poisson_log_rates import LogRateConditional
 from jaxgen.linalg import blocks
 from jaxgen.model import location_priors
 from jaxgen.model.covariances import forms, priors
+from jaxgen.model.covariances.residuals import Residuals
 from jaxgen.model.shared_grouping import SharedGrouping
 from jaxgen.moves import metropolis
 from jaxgen.moves.covariances import component_variances
@@ -58,7 +59,7 @@ EACH_KIND = {
     "maternal": ["Rescale"],
     "sparse": ["GibbsByTile"],
     "pens": ["SweepOverParents", "Rescale"],
-    "singles": ["RescaleResiduals"],
+    "singles": ["DrawResidual", "RescaleResiduals"],
     "scores": ["HamiltonianStep"],
     "crossed_scores": ["DrawFactor"],
     "binary": ["RandomWalkMetropolis"],
@@ -409,6 +410,12 @@ def test_a_missing_proposal_ratio_of_log_variances_is_caught(monkeypatch):
 def test_a_missing_box_cox_jacobian_is_caught(monkeypatch):
     monkeypatch.setattr(boxcox.BoxCox, "log_jacobian", lambda self, values: 0 * self.logs)
     assert excess("uniform", _move("uniform", "HamiltonianStep")) > 1
+
+
+def test_missing_residuals_that_are_filled_in_without_noise_are_caught(monkeypatch):
+    filled_in = Residuals.filled_in
+    monkeypatch.setattr(Residuals, "filled_in", lambda self, root, e, normals: filled_in(self, root, e, 0 * normals))
+    assert excess("singles", _move("singles", "DrawResidual")) > 1
 
 
 def test_a_missing_jacobian_of_a_path_is_caught(monkeypatch):

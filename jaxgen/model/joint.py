@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgen.families.family import Family
@@ -13,7 +14,7 @@ from jaxgen.families.likelihood import ConditionalLikelihood
 from jaxgen.families.state import OtherPredictors, TraitState
 from jaxgen.linalg.arrays import Data
 from jaxgen.model import effect_likelihoods, family_residuals, liability_pairs, record_density
-from jaxgen.model.covariances.priors import log_root_density
+from jaxgen.model.covariances.priors import log_root_density, rescaled
 from jaxgen.model.covariances.residuals import Residuals
 from jaxgen.model.fixed_terms import Columns, Factor
 from jaxgen.model.location_priors import LocationPrior
@@ -131,6 +132,12 @@ class Design(eqx.Module):
     def log_location_prior(self, position: Position, trait: int | None = None) -> Float[Array, ""] | int:
         """The log prior of the fixed effects, thresholds and cuts on a latent scale, for one trait or for all."""
         return sum(prior.log_density(position) for prior in self.location_priors if trait in (None, prior.trait))
+
+    def with_residual_sd(self, position: Position, trait: int, log_scale: Array) -> tuple[Position, Array]:
+        """The position with a trait's residual SD multiplied by exp(`log_scale`), and R's log prior there."""
+        is_trait = np.arange(len(self.families)) == trait
+        root, log_prior = rescaled(position.residual_root, log_scale * is_trait, self.residuals.prior)
+        return position._replace(residual_root=root), log_prior
 
     def dependents(self, term: int, position: Position) -> tuple[Dependents, ...]:
         """The location priors that a term's covariance matrix scales, each as a function of that matrix's root."""

@@ -1,4 +1,4 @@
-"""Choosing the moves of structured covariance matrices, and those that trade variance with the residuals."""
+"""Choosing the moves of R and of structured covariance matrices, and those that trade variance with the residuals."""
 
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
@@ -11,11 +11,16 @@ from jaxgen.design.random import LabelledTerm
 from jaxgen.families.modifiers.mixture_parameters import ComponentRatios
 from jaxgen.model.covariances.forms import Form
 from jaxgen.model.covariances.priors import Conjugate, StructuredPrior, is_scalable
+from jaxgen.model.covariances.residuals import Residuals
 from jaxgen.model.joint import Design
 from jaxgen.moves.covariances.component_variances import TradeComponentVariances
+from jaxgen.moves.covariances.conjugate import DrawResidual
 from jaxgen.moves.covariances.residual_rescaling import RescaleResiduals
 from jaxgen.moves.covariances.structured import HamiltonianCovariances, MovedMatrix
+from jaxgen.moves.move import Move
 from jaxgen.spec.model import RESIDUAL
+
+_LEAST_SHARE_OF_WHOLE_ROWS = 0.2
 
 
 class _Coordinate(NamedTuple):
@@ -25,16 +30,40 @@ class _Coordinate(NamedTuple):
     unit: float
 
 
-def plan_structured_covariances(matrices: list[CovarianceMatrix]) -> Iterator[HamiltonianCovariances]:
-    """The moves of the structured ones among `matrices`, which are the random terms' and last the residual's.
+def plan_covariances(matrices: list[CovarianceMatrix], residuals: Residuals) -> list[Move]:
+    """The moves of R and of any structured matrices. `matrices` are the random terms', and last R."""
+    by_term: dict[int | None, CovarianceMatrix] = dict(enumerate(matrices[:-1]))
+    prior = _prior_for_conjugate_draw(matrices[-1], residuals)
+    if prior is None:
+        return list(_structured_moves(by_term | {None: matrices[-1]}))
+    return [DrawResidual(prior), *_structured_moves(by_term)]
+
+
+def _prior_for_conjugate_draw(matrix: CovarianceMatrix, residuals: Residuals) -> Conjugate | None:
+    """R's prior if a conjugate draw serves it, and otherwise None.
+
+    That draw must fill in missing records. It is cheaper than the Hamiltonian move, but slow if few rows are whole.
+    """
+    prior = matrix.prior
+    if not isinstance(prior, StructuredPrior):
+        return prior
+    patterns = residuals.patterns
+    entries = matrix.pattern.size * (matrix.pattern.size + 1) // 2
+    is_unconstrained = len(prior.form.free) == entries and not prior.form.paths
+    share_of_whole_rows = np.average(patterns.observed.all(axis=0), weights=patterns.counts)
+    can_fill_in = patterns.shrinkage is None and share_of_whole_rows >= _LEAST_SHARE_OF_WHOLE_ROWS
+    return prior.whole if is_unconstrained and can_fill_in else None
+
+
+def _structured_moves(by_term: dict[int | None, CovarianceMatrix]) -> Iterator[HamiltonianCovariances]:
+    """The moves of the structured ones among these matrices. R's term is None.
 
     Matrices that share λs move together. A point holds each such λ once, in the units of its first matrix.
     """
     sharing = []
     place_in_point: dict[Hashable, int] = {}
     unit_in_point: dict[Hashable, float] = {}
-    term_indices = [*range(len(matrices) - 1), None]
-    for term_index, matrix in zip(term_indices, matrices, strict=True):
+    for term_index, matrix in by_term.items():
         prior = matrix.prior
         if not isinstance(prior, StructuredPrior):
             continue

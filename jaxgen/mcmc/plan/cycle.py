@@ -7,15 +7,13 @@ from scipy import sparse
 
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
-from jaxgen.mcmc.plan.covariances import plan_component_variances, plan_residual_rescaling, plan_structured_covariances
+from jaxgen.mcmc.plan.covariances import plan_component_variances, plan_covariances, plan_residual_rescaling
 from jaxgen.mcmc.plan.shifts import plan_shifts
 from jaxgen.mcmc.plan.terms import find_permanent_environments, plan_term, plan_term_effects
 from jaxgen.mcmc.plan.traits import plan_renewal, plan_traits, without_hamiltonian_step
-from jaxgen.model.covariances.priors import Conjugate
 from jaxgen.model.fixed_terms import ColumnBlock, Columns
 from jaxgen.model.joint import Design
 from jaxgen.moves.collecting import Collector
-from jaxgen.moves.covariances.conjugate import DrawResidual
 from jaxgen.moves.effects.fixed import DrawColumns, DrawFactor
 from jaxgen.moves.move import Cycle, Move, Repeat
 from jaxgen.moves.traits.latent import DrawTrait
@@ -38,10 +36,7 @@ def plan_cycle(problem: Problem, padded: bool = False) -> Cycle:
     trait_moves = plan_traits(problem.families, problem.records, problem.fixed, problem.terms, design, padded)
     is_plain = np.array([family.is_plain for family in design.families])
 
-    moves: list[Move] = []
-    if isinstance(design.residuals.prior, Conjugate):
-        moves.append(DrawResidual())
-    moves += plan_structured_covariances(problem.parameters.matrices)
+    moves = plan_covariances(problem.parameters.matrices, design.residuals)
     moves += _fixed_moves(problem.fixed, design, draws_dense_columns=is_plain)
     moves += _random_moves(problem.terms, problem.records, design)
     moves = _repeated_if_worthwhile(moves, trait_moves, problem.terms, design)

@@ -81,6 +81,18 @@ class Residuals(eqx.Module):
         precision = self.row_precisions(root) * self.scale[:, None] * self.scale
         return WorkingLikelihood(precision, blocks.times(precision, residual))
 
+    def filled_in(
+        self, root: Float[Array, "trait trait"], residual: Float[Array, "trait row"], normals: Float[Array, "trait row"]
+    ) -> Float[Array, "trait row"]:
+        """L⁻¹e for each row's scaled residuals e, once its missing ones have been drawn given the others.
+
+        The standard `normals` give residuals of all traits, which are then corrected by their regression on what the
+        recorded ones lack (Hoffman and Ribak 1991).
+        """
+        is_recorded = self.scale > 0
+        lacking = residual * self.scale - blocks.times(root, normals) * is_recorded
+        return normals + blocks.times(root.T, blocks.times(self.row_precisions(root), lacking))
+
     def scatter(self, residual: Float[Array, "trait row"]) -> Float[Array, "trait trait pattern"]:
         """Each pattern's sums of squares and products of the scaled residuals, which are sufficient for R."""
         scaled = residual * self.scale

@@ -12,7 +12,6 @@ from jaxtyping import Array, Float
 
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
-from jaxgen.model.covariances.priors import rescaled
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Position
 from jaxgen.model.terms import Effects
@@ -129,9 +128,7 @@ class TradeComponentVariances(Move):
         log_ratios = unknowns.parameters.log_ratios
         log_prior: Array | int = 0
         if component == 0:  # its variance is R's, of which the others are multiples
-            is_trait = np.arange(len(position.traits)) == self.trait
-            root, log_prior = rescaled(position.residual_root, is_trait * log_growth / 2, design.residuals.prior)
-            position = position._replace(residual_root=root)
+            position, log_prior = design.with_residual_sd(position, self.trait, log_growth / 2)
             log_ratios -= log_growth
         else:
             log_ratios += log_growth * (np.arange(len(log_ratios)) == component - 1)
@@ -143,8 +140,11 @@ class TradeComponentVariances(Move):
 class _Growths(NamedTuple):
     """The factors by which v and τ grow."""
 
-    residual: Float[Array, ""]
-    effects: Float[Array, ""]
+    residual: Float[Array, ""] | float
+    effects: Float[Array, ""] | float
+
+
+_NO_GROWTH = _Growths(residual=1, effects=1)
 
 
 class _ComponentRecords(NamedTuple):
@@ -180,7 +180,7 @@ class _OneWayLayout(NamedTuple):
     def log_likelihood_gain(self, growth: _Growths) -> Float[Array, ""]:
         """It is summed as a change in each level, so that float32 keeps its digits."""
         has_records = self.weights > 0
-        before = 1 + self.effect_variance * self.weights
+        before = self._variance_of_means(_NO_GROWTH)
         after = self._variance_of_means(growth)
         squares = self.score**2 / jnp.where(has_records, self.weights, 1)
         between = jnp.where(has_records, jnp.log(after / before) + squares * (1 / after - 1 / before), 0).sum()
@@ -189,7 +189,7 @@ class _OneWayLayout(NamedTuple):
 
     def carried(self, effects: Float[Array, " level"], growth: _Growths) -> Float[Array, " level"]:
         """The effects that lie as many conditional SDs from their conditional means, once the variances have grown."""
-        before = 1 + self.effect_variance * self.weights
+        before = self._variance_of_means(_NO_GROWTH)
         after = self._variance_of_means(growth)
         old_mean = self.effect_variance * self.score / before
         new_mean = growth.effects * self.effect_variance * self.score / after

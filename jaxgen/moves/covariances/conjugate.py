@@ -45,17 +45,23 @@ def draw_root_factor(
 
 
 class DrawResidual(Move):
-    """Overrelaxes R under its full conditional, where all n rows hold the same traits (Sorensen and Gianola 2002):
+    """Overrelaxes R under its full conditional, given the residuals of n rows (Sorensen and Gianola 2002):
 
         R | e ~ IW(S + Σ eᵢeᵢ′, ν + n)
 
-    The prior has scale S and ν degrees of freedom. Each row's residuals eᵢ are multiplied by their weights' roots.
+    The `prior` has scale S and ν degrees of freedom. Each row's residuals eᵢ are multiplied by their weights' roots.
+    Those of missing records are first drawn, and serve this move alone (Tanner and Wong 1987).
     """
+
+    prior: Conjugate
 
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         root = state.position.residual_root
         residuals = design.scaled(state.errors)
-        assert isinstance(residuals.prior, Conjugate)
-        whitened = blocks.times(blocks.inverse_root(root), design.deviations(state.errors) * residuals.scale)
-        factor = draw_root_factor(noise, residuals.prior, root, blocks.inner(whitened, whitened), whitened.shape[1])
+        deviations = design.deviations(state.errors)
+        if residuals.patterns.complete:
+            whitened = blocks.times(blocks.inverse_root(root), deviations * residuals.scale)
+        else:
+            whitened = residuals.filled_in(root, deviations, noise.normal(deviations.shape))
+        factor = draw_root_factor(noise, self.prior, root, blocks.inner(whitened, whitened), whitened.shape[1])
         return State(state.position._replace(residual_root=blocks.product(root, factor)), state.residual)

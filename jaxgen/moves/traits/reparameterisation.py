@@ -9,13 +9,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float
 
 from jaxgen.distributions.multipliers import MultiplierPrior, scaling_prior
 from jaxgen.families.state import TraitState
 from jaxgen.linalg.arrays import Data
-from jaxgen.model.covariances.priors import rescaled
 from jaxgen.model.joint import Design
 from jaxgen.model.location_priors import Widening
 from jaxgen.model.position import Position
@@ -92,7 +90,7 @@ class Reparameterisation:
 
         if len(point.residual):
             log_scale = point.residual[0] - (log_width - old_log_width)
-            position, log_prior = self._with_residual_sd(position, log_scale)
+            position, log_prior = self._design.with_residual_sd(position, self._trait, log_scale)
             other_terms += log_prior
             likelihood = likelihood._replace(inverse_scale=likelihood.inverse_scale * jnp.exp(-log_scale))
 
@@ -107,12 +105,6 @@ class Reparameterisation:
         growing = {key: step for key, step in steps.items() if transforms[key].follows_error_width}
         others = {key: step for key, step in steps.items() if key not in growing}
         return ParameterValues(**growing), ParameterValues(**others)
-
-    def _with_residual_sd(self, position: Position, log_scale: Array) -> tuple[Position, Array]:
-        """The position with the trait's residual SD multiplied by exp(`log_scale`), and R's log prior there."""
-        is_trait = np.arange(len(position.traits)) == self._trait
-        root, log_prior = rescaled(position.residual_root, log_scale * is_trait, self._design.residuals.prior)
-        return position._replace(residual_root=root), log_prior
 
     def _with_multipliers(self, point: Point, parameters: ParameterValues) -> tuple[TraitState, list[Array]]:
         """The trait's unknowns at new parameters, and the log priors and Jacobians of its multipliers, by level.
