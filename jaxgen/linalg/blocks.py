@@ -184,7 +184,7 @@ def _looped_cholesky(matrix: Float[Data, "n n *batch"], floor: Float[Array, "n *
         column = unfused(jnp.where(rows > k, remainder[:, k] / pivot, (rows == k) * pivot))
         return remainder - column[:, None] * column, column
 
-    _, columns = jax.lax.scan(eliminate, matrix, indices)
+    _, columns = jax.lax.scan(eliminate, matrix, jnp.asarray(indices))
     return transposed(columns)
 
 
