@@ -107,6 +107,19 @@ def test_a_solve_obeys_max_time_and_resumes_only_the_same_run(tmp_path):
     assert iterations(jaxgen.solve(FORMULA, data=data, resume=True, **keys)) == 0
 
 
+def test_a_solve_does_not_resume_at_another_earlier_runs_correlation(tmp_path):
+    data = {"day": np.arange(40), "y": np.random.default_rng(0).normal(size=40)}
+    formula = "y ~ ar1(day)"
+    known = {"var[y.ar1]": 1, "var[y.residual]": 1}
+    keys = {"data": data, "quiet": True}
+    weak, strong = (jaxgen.solve(formula, known=known | {"rho[y.day]": rho}, **keys) for rho in (0.2, 0.8))
+    with pytest.raises(jaxgen.Stopped):
+        jaxgen.solve(formula, variances=weak, out=tmp_path, max_time=AT_ONCE, **keys)
+    with pytest.raises(jaxgen.InputError, match="the other parameters changed since"):
+        jaxgen.solve(formula, variances=strong, out=tmp_path, resume=True, **keys)
+    assert jaxgen.solve(formula, variances=weak, out=tmp_path, resume=True, **keys).converged
+
+
 @pytest.mark.filterwarnings("ignore::jaxgen.ConvergenceWarning")
 def test_a_stopped_fit_is_summarised_as_unfinished_and_goes_on(model, monkeypatch):
     folder = model.parent / "run"

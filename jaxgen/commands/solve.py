@@ -14,10 +14,10 @@ from jaxgen.commands.output import claim_output, save_and_warn
 from jaxgen.commands.progress import Display
 from jaxgen.errors import InputError
 from jaxgen.mcmc.checkpoints.identity import digest, identity_of, require_same_identity
-from jaxgen.mme.methods import Method
+from jaxgen.mme.methods import Method, divide_family_parameters
 from jaxgen.mme.run import SolvedRun, Solver, by_monte_carlo_em
 from jaxgen.mme.variances.likelihood_ratios import TEST_COLUMNS
-from jaxgen.mme.variances.values import VarianceParameters
+from jaxgen.mme.variances.values import VarianceParameters, parameter_entries
 from jaxgen.problem.problem import Problem
 from jaxgen.results.criteria.criteria import log_unit_jacobians
 from jaxgen.results.description import describe, sections
@@ -107,9 +107,19 @@ def _header(
     problem: Problem, settings: SolveSettings, parameters: VarianceParameters, draws: int | None
 ) -> dict[str, Any]:
     """What a checkpoint says of its run. Its identity holds all that the results depend on."""
-    variances = digest([settings.method.value, *(np.round(matrix, _DECIMALS) for matrix in parameters.covariances)])
-    identity = identity_of(problem, settings.precision) | {"the variances": variances, "draws": draws}
-    return {"command": "solve", "identity": identity}
+    in_mode = divide_family_parameters(problem.families, problem.terms).in_mode  # which only start the search
+    of_families = [trait[key] for trait in parameters.family_parameters for key in trait if key not in in_mode]
+    of_terms = parameter_entries(parameters.term_parameters)
+    given = {
+        "the variances": digest([settings.method.value, *map(_rounded, parameters.covariances)]),
+        "the other parameters": digest(map(_rounded, [*of_families, of_terms])),
+        "draws": draws,
+    }
+    return {"command": "solve", "identity": identity_of(problem, settings.precision) | given}
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    return np.round(values, _DECIMALS)
 
 
 def _solution(
