@@ -51,7 +51,9 @@ class Display:
 
     def count(self, phase: str, done: int, total: int | None = None, remark: str = "") -> None:
         """Show the steps of work that has no chains."""
-        steps = f"{done:,} of {total:,}" if total else f"{done:,}" * bool(done)
+        steps = f"{done:,}" if done or total else ""
+        if total:
+            steps += f" of {total:,}"
         figures = ", ".join(filter(None, (steps, remark)))
         self._update_bar(phase, done, total, figures)
         if done:

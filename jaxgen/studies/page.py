@@ -133,11 +133,18 @@ def _parameters_table(parameters: pd.DataFrame, caption: str) -> PageTable:
     for row in parameters.itertuples():
         bias = " ± ".join(filter(None, [number(row.bias, 2), number(row.bias_se, 2)]))
         figures = [number(row.truth), number(row.estimate), bias, number(row.rmse, 2), percent(row.coverage)]
-        figures += [p_value(row.calibration_p)] * has_drawn_truths
-        rows.append([_WORDS.parameter(row.parameter), *map(Figures, figures), *[row.fault] * has_faults])
+        cells: list[Cell] = [_WORDS.parameter(row.parameter), *map(Figures, figures)]
+        if has_drawn_truths:
+            cells.append(Figures(p_value(row.calibration_p)))
+        if has_faults:
+            cells.append(row.fault)
+        rows.append(cells)
     headings = ["Parameter", "Truth", "Estimate", "Bias", "Typical error", "Coverage"]
-    headings += ["p-value of ranks"] * has_drawn_truths
-    return PageTable(headings + ["Fault"] * has_faults, rows, caption, "parameters.csv")
+    if has_drawn_truths:
+        headings.append("p-value of ranks")
+    if has_faults:
+        headings.append("Fault")
+    return PageTable(headings, rows, caption, "parameters.csv")
 
 
 def _rank_panels(estimates: pd.DataFrame) -> Iterator[Panel]:

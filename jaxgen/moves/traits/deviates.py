@@ -52,9 +52,8 @@ class RelaxDeviates(Move):
         unknowns = state.position.traits[self.trait]
         likelihood = design.conditional_likelihood(self.trait, state.errors)
         deviates = likelihood.deviates(unknowns)
-        proposals = _DEVIATE_RELAXATION * deviates + math.sqrt(1 - _DEVIATE_RELAXATION**2) * noise.normal(
-            deviates.shape
-        )
+        normals = noise.normal(deviates.shape)
+        proposals = _DEVIATE_RELAXATION * deviates + math.sqrt(1 - _DEVIATE_RELAXATION**2) * normals
 
         here, there = (likelihood.given(each).log_likelihood(unknowns) for each in (deviates, proposals))
         is_accepted = jnp.log(noise.uniform(len(deviates))) < there - here

@@ -108,7 +108,9 @@ def _tests_in_words(tests: list[_Test]) -> Iterator[str]:
 def _tests_table(tests: list[_Test], caption: str, file: str) -> PageTable:
     rows: list[list[Cell]] = []
     for test in tests:
-        finding = "not tested" if np.isnan(test.probability) else "yes" if test.probability < _SIGNIFICANT else "no"
+        finding = "yes" if test.probability < _SIGNIFICANT else "no"
+        if np.isnan(test.probability):
+            finding = "not tested"
         figures = map(Figures, [p_value(test.probability), number(test.statistic)])
         rows.append([test.subject, ": ".join(filter(None, [finding, test.note])), *figures])
     return PageTable(["Term", "Beyond chance?", "p-value", "χ²"], rows, caption, file)

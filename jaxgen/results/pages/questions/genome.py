@@ -67,6 +67,7 @@ def genes(run: ReportedRun) -> PageSection:
     markers = _by_component(run, "markers")
     window_views = [_windows_view(run, *each, len(windows)) for each in windows.items()]
     marker_views = [_markers_view(run, *each, len(markers)) for each in markers.items()]
+    has_normal_prior = run.record["model"].get("genomic", {}).get("prior") == "normal"
     blocks: list[Block] = [
         Answer(_largest_windows(run, *each) for each in islice(windows.items(), _MOST_COMPONENTS)),
         Charts(window_panels(run), "Windows of the genome"),
@@ -74,8 +75,7 @@ def genes(run: ReportedRun) -> PageSection:
         Note(
             "A window is a million base pairs, or 20 markers without positions. Its share is that of the genetic "
             "variance among the genotyped animals. Linked markers share out a gene's effect, so look for genes here."
-            + _SHRINKAGE
-            * (run.record["model"].get("genomic", {}).get("prior") == "normal")
+            + (_SHRINKAGE if has_normal_prior else "")
         ),
         Folded(
             "Marker effects",
@@ -104,7 +104,8 @@ def _largest_windows(run: ReportedRun, component: str, windows: pd.DataFrame) ->
     if not len(peaks):
         return f"{text} No window has {_STANDS_OUT} times the average share."
     chromosomes = list(peaks["chromosome"].unique())
-    where = f"chromosome{'s' * (len(chromosomes) > 1)} {in_series(chromosomes)}"
+    noun = "chromosome" if len(chromosomes) == 1 else "chromosomes"
+    where = f"{noun} {in_series(chromosomes)}"
     verb = "has" if len(peaks) == 1 else "have"
     return f"{text} {len(peaks):,} of {len(windows):,} {verb} over {_STANDS_OUT} times the average share, on {where}."
 

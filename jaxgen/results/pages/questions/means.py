@@ -56,8 +56,10 @@ def class_means(run: ReportedRun) -> PageSection:
 
     blocks = [Answer(sentences), *sorted(tables, key=lambda block: isinstance(block, Folded))]
     blocks.append(Folded("The differences between classes", differences))
-    more = f" These are the first {_MOST_FACTORS} factors, and means.csv has all." * (len(by_factor) > _MOST_FACTORS)
-    return PageSection("Means", "How do the classes differ?", [*blocks, Note(_LEGEND + more)])
+    legend = _LEGEND
+    if len(by_factor) > _MOST_FACTORS:
+        legend += f" These are the first {_MOST_FACTORS} factors, and means.csv has all."
+    return PageSection("Means", "How do the classes differ?", [*blocks, Note(legend)])
 
 
 def _estimates(rows: pd.DataFrame, columns: tuple[str, str, str] = ("mean", "low", "high")) -> list[Estimated]:

@@ -31,6 +31,7 @@ _COLUMNS_OF_COMPONENT = 4
 _MOST_HERDBOOK_COLUMNS = 2  # beside the sire
 _LEAST_ACCURACIES = (40, 50, 60, 70, 80, 90)
 _OTHER_PARENTS = ("dam", "mgs")
+_WHOSE_RECORDS = {"maternal": " in a dam's offspring", "social": " in its pen mates", "total": " in a whole pen"}
 _ANIMALS_ON_CURVE = 60
 _MOST_CATEGORIES = 10  # in a legend
 _LEGEND = (
@@ -50,7 +51,7 @@ def best_animals(run: ReportedRun) -> PageSection:
         blocks = [
             Answer(sentences),
             _listing(run, components),
-            Note(_LEGEND.format(base=base) + _IN_A_FIT * run.is_fit),
+            Note(_LEGEND.format(base=base) + (_IN_A_FIT if run.is_fit else "")),
         ]
     chances = Charts(category_panels(run))
     if chances.panels:
@@ -107,9 +108,7 @@ def _aims(run: ReportedRun, component: str) -> tuple[str, str]:
         return f"more variable records of {trait}", "more uniform ones"
     if subject != trait or detail:
         return f"to raise {run.words.value(component)}", "to lower it"
-    whose = {"maternal": " in a dam's offspring", "social": " in its pen mates", "total": " in a whole pen"}.get(
-        role, ""
-    )
+    whose = _WHOSE_RECORDS.get(role, "")
     if categories:
         return f"more records of {trait} = “{categories[-1]}”{whose}", f"more of “{categories[0]}”"
     return f"more {trait}{whose}", "less"
@@ -196,7 +195,7 @@ def category_panels(run: ReportedRun) -> Iterator[Panel]:
                 values[shown],
                 probabilities[shown, index],
                 colour=series_colour(index),
-                label=name * (index < _MOST_CATEGORIES),
+                label=name if index < _MOST_CATEGORIES else "",
             )
             for index, name in enumerate(run.category_names(component))
         ]

@@ -106,7 +106,10 @@ def _rate(run: ReportedRun, first: pd.Series, last: pd.Series) -> str:
     if not (first["level"].isdecimal() and last["level"].isdecimal()) or int(first["level"]) >= int(last["level"]):
         return ""
     rate = (last["mean"] - first["mean"]) / (int(last["level"]) - int(first["level"]))
-    step = "generation" if _step(run) == "generation" else "year" if len(first["level"]) == 4 else "step"
+    looks_like_year = len(first["level"]) == len("2020")
+    step = "year" if looks_like_year else "step"
+    if _step(run) == "generation":
+        step = "generation"
     return f", or by {number(abs(rate), 2)} a {step}"
 
 
