@@ -7,6 +7,8 @@ from scipy import stats
 
 import jaxgen
 from jaxgen import theory
+from jaxgen.mcmc.start import Starts
+from jaxgen.problem.problem import read_problem
 from jaxgen.theory import Mixture, MixtureTrait
 from tests import cases
 from tests.running import fit_example
@@ -143,3 +145,16 @@ def test_the_papers_figures():
     correlation = theory.correlation_with_gaussian(Mixture(np.hstack([share, 1 - share]), 0, [1, 2]), 0.7, 1)
     assert (np.diff(correlation) > 0).all()
     np.testing.assert_allclose(correlation[[0, -1]], [0.7 / 2**0.5, 0.7])
+
+
+def test_no_cow_starts_with_her_infected_mean_below_her_healthy_one():
+    """From there, a cow with records of both kinds can keep their labels swapped for thousands of cycles."""
+    rng = np.random.default_rng(0)
+    cow = np.repeat(np.arange(2000), 3)
+    score = rng.normal(size=2000)[cow] + 3.5 * (rng.random(len(cow)) < 0.1) + rng.normal(size=len(cow))
+    trait = jaxgen.Trait("score ~ (1 | cow)", family="mixture", by_component=["cow", "residual"])
+    starts = Starts(read_problem(jaxgen.Model(trait, data={"cow": cow, "score": score})))
+    for _ in range(20):
+        start = starts.draw(rng)
+        healthy, infected = start.random[0].root @ start.random[0].standardised
+        assert (healthy < infected + start.traits[0].parameters.shifts).all()

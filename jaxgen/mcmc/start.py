@@ -6,6 +6,7 @@ from jaxgen.design.covariances.components import Component
 from jaxgen.design.covariances.matrix import CovarianceMatrix
 from jaxgen.design.covariances.structured import root_of
 from jaxgen.design.families import LabelledFamily
+from jaxgen.design.random import LabelledTerm
 from jaxgen.families.state import PseudoRecords, TraitState
 from jaxgen.mcmc.mixtures.clusters import Clusters
 from jaxgen.mcmc.mixtures.modes import find_modes, has_variance_ratios, with_first_mean
@@ -52,7 +53,7 @@ class Starts:
         problem = self._problem
         position = self.central(lambda count: rng.uniform(-1, 1, count), superchain)
         random = tuple(
-            Effects(term.relationship.starting_effects(rng, len(effects.root)), effects.root)
+            Effects(_starting_effects(rng, term), effects.root)
             for term, effects in zip(problem.terms, position.random, strict=True)
         )
         modes = self._starting_modes(superchain)
@@ -106,6 +107,18 @@ class Starts:
         guesses = totals / self._variance_counts
         guesses[list(self._problem.records.latent_outcomes)] = _LATENT_VARIANCE
         return guesses
+
+
+def _starting_effects(rng: np.random.Generator, term: LabelledTerm) -> np.ndarray:
+    """Draws from the prior, but 0 for the effects in a single component of a mixture.
+
+    Drawn apart, those would put some cows' healthy mean above their infected one. A cow with both kinds of record can
+    then keep their labels swapped for thousands of cycles, and one such cow is enough to inflate a variance.
+    """
+    components = term.matrix.components
+    effects = term.relationship.starting_effects(rng, len(components))
+    effects[[component.is_in_mixture_component for component in components]] = 0
+    return effects
 
 
 def _worth_visiting(modes: list[MixtureMode], superchains: int) -> list[MixtureMode]:

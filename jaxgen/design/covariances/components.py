@@ -62,6 +62,11 @@ class Component:
         return self.role in GENETIC_ROLES
 
     @property
+    def is_in_mixture_component(self) -> bool:
+        """Whether it adds to the mean of only one of a mixture's components."""
+        return self.part.isdecimal()
+
+    @property
     def is_on_mean(self) -> bool:
         """Whether it adds to the trait's mean, or to the mean of one of a mixture's components."""
         return self.part not in (LOGVAR, *LIABILITY_PARTS)

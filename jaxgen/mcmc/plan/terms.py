@@ -117,7 +117,7 @@ def _rounds_on_means(term_index: int, term: LabelledTerm, permanent_environments
     They also say little about how the effects of several links go together, such as direct and maternal ones.
     Effects in a mixture's components take one round, since further ones would undo its overrelaxation.
     """
-    if term.arrays.prior is None or any(component.part.isdecimal() for component in term.matrix.components):
+    if term.arrays.prior is None or any(component.is_in_mixture_component for component in term.matrix.components):
         return 1
     is_permanent_environment = any(permanent.term == term_index for permanent in permanent_environments.values())
     if is_permanent_environment and len(term.features) > 1:
