@@ -45,7 +45,7 @@ def test_paths_of_both_kinds_leave_the_distribution_unchanged(metric_error, monk
     assert stats.kstest(6 / np.exp(ends), exact.cdf).pvalue > FALSE_ALARM
 
 
-def test_a_long_path_is_tuned_to_end_opposite_its_start_and_not_to_come_full_circle():
+def test_a_long_path_is_not_tuned_to_come_full_circle():
     """Counted rows get the most leapfrog steps, and so many records make the posterior nearly normal."""
     data = pd.DataFrame({"sex": list("FFFMMM"), "score": [1, 2, 3] * 2, "n": [5000, 3000, 900, 4000, 3500, 1500]})
     trait = jaxgen.Trait("score ~ sex", family="ordinal", count="n")

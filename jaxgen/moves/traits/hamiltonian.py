@@ -28,7 +28,7 @@ TUNING_TRIALS = 48
 
 _LOG_STEP_SIZE_SD = 0.2
 _LARGEST_STEP_SIZE = 1.2  # in radians: two such steps end nearly opposite their start
-_LONGEST_PATH = 3.0  # in radians: beyond π, a path turns back towards its start
+_LONGEST_PATH = 4.0  # in radians: under a normal density, a path of 2π would end where it began
 _REJECTIONS = 0.5  # over the number of leapfrog steps, this is the rate aimed at: a longer path can afford to be finer
 _GAIN_HALVES_AFTER = 3  # trials, in the Robbins-Monro updates of the step size
 _DIFFERENCE = 0.01  # the step of the finite differences that stand in for derivatives
