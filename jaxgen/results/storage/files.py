@@ -147,7 +147,10 @@ def read_stored_table(path: Path, text: list[str] | None = None) -> pd.DataFrame
     with csv.open_csv(pa.BufferReader(content), parse_options=parsing) as reader:
         headings = reader.schema.names
     names = _without_escapes(as_arrow(headings)).to_pylist()
-    types = map(column_type, names) if text is None else [str if name in text else float for name in names]
+    if text is None:
+        types = [column_type(name) for name in names]
+    else:
+        types = [str if name in text else float for name in names]
     arrow_types = {heading: _ARROW_TYPES[kind] for heading, kind in zip(headings, types, strict=True)}
     conversion = csv.ConvertOptions(column_types=arrow_types, null_values=[""])
     table = csv.read_csv(pa.BufferReader(content), parse_options=parsing, convert_options=conversion)
