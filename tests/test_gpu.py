@@ -22,7 +22,7 @@ CHAINS = 16
 CYCLES = 2
 
 
-def as_on_a_gpu(function, platform, lanes=1, **options):
+def as_on_a_gpu(function, platform, lanes=1, has_long_sums=True, **options):
     return jax.jit(aimed_at("gpu", function), compiler_options=devices.compiler_options("cpu"), **options)
 
 
