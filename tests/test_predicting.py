@@ -94,13 +94,15 @@ def test_a_future_year_gets_the_average_of_its_herd(herd):
     np.testing.assert_allclose(records["sd"] ** 2, [9 + by_year.var(ddof=0), 9])
 
 
-@pytest.mark.parametrize("name", quick_only(["crossbred", "uniformity", "ease_herds", "ease_t", "maternal"]))
+@pytest.mark.parametrize(
+    "name", quick_only(["crossbred", "uniformity", "ease_herds", "ease_t", "maternal"], "uniformity")
+)
 def test_fits_of_the_examples(name, tmp_path):
     model = write_example(name, tmp_path, scale=0.3)
     run = jaxgen.fit(model, warmup=50, cycles=100, quiet=True)
     data = pd.read_csv(tmp_path / "data.csv", dtype=str, keep_default_na=False)
-    # The mean of the draws' fitted values is not quite a sum of effects if each draw has its own Box-Cox scale.
-    tolerance = 0.05 if run.run["boxcox"] else 1e-3
+    # The spread of λ adds up to 0.015 SD to a record. It is taken from all draws, and only some of them are recorded.
+    tolerance = 0.015 if run.run["boxcox"] else 1e-3
     predicted = assert_repeats_fitted_values(run, data, atol=tolerance * run.records()["fitted"].std())
     assert (predicted["sd"] > 0).all()
 

@@ -60,7 +60,7 @@ def resolve_matrix(
     """The matrix named `level`, with all that the model says about it. `level_count` of its levels have records.
 
     The design itself sets the covariances of the `uncorrelated` pairs to 0, and the `unit_variances` to 1. A matrix
-    `is_uneven` if its vectors are not all distributed alike, which rules out a conjugate draw.
+    `is_uneven` if its vectors are not all distributed alike, which rules out a plain conjugate draw.
     """
     section_name, section = model.covariance_section(level, components[0].source)
     reader = SectionReader(section_name, section, components)

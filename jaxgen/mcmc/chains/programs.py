@@ -37,6 +37,8 @@ def chunk(placement: Placement, shared: Sampler, lanes: Lanes, group: Group) -> 
         program = devices.compiled(run, *target, donate_argnums=_GROUP_ARGUMENT)
     else:
         run, shardings = _chunk_on_several_devices(placement, lanes, group)
+        # Unless it is told to, JAX does not give these shardings to empty arrays.
+        # Measured with jax 0.10.2 on a CPU: try without it at 0.13.
         program = devices.jitted(run, *target, donate_argnums=_GROUP_ARGUMENT, out_shardings=shardings)
     any_span = Span.of(0, 0, 1)
     return program.lower(shared, any_span, lanes, group)
@@ -53,8 +55,6 @@ def _chunk_on_several_devices(placement: Placement, lanes: Lanes, group: Group) 
     in_specs = (SHARED, SHARED, splits_by_lane(lanes), group_splits)
     out_specs = (group_splits, trace_splits)
     sharded = jax.shard_map(run_chunk, mesh=placement.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
-    # Unless it is told to, JAX does not give these shardings to empty arrays.
-    # Measured with jax 0.10.2 on a CPU: try without it at 0.13.
     return sharded, jax.tree.map(placement.sharding, out_specs)
 
 

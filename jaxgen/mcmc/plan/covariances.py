@@ -48,7 +48,7 @@ def _prior_for_conjugate_draw(matrix: CovarianceMatrix, residuals: Residuals) ->
     if not isinstance(prior, StructuredPrior):
         return prior
     patterns = residuals.patterns
-    entries = matrix.pattern.size * (matrix.pattern.size + 1) // 2
+    entries = matrix.pattern.size + matrix.pattern.covariance_count
     is_unconstrained = len(prior.form.free) == entries and not prior.form.paths
     share_of_whole_rows = np.average(patterns.observed.all(axis=0), weights=patterns.counts)
     can_fill_in = patterns.shrinkage is None and share_of_whole_rows >= _LEAST_SHARE_OF_WHOLE_ROWS

@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -58,7 +57,6 @@ class MonteCarloEM:
     def __init__(self, problem: Problem, positions: list[Position], precision: str, device: Any) -> None:
         self._problem = problem
         self._precision = precision
-        self._device = device
         placement = place(problem, precision, [device])
         self._chains = Chains([problem], placement, [plan_sampler(problem, placement, plan_effects)])
         self._design = transfer.put(problem.design, precision, device)
@@ -118,10 +116,10 @@ class MonteCarloEM:
     def _maximisation_step(self, refresh: bool) -> None:
         """With `refresh`, the information that scales Newton's step is found anew."""
         positions = self._maximise_given_effects(self._chains.positions)
-        on_device = transfer.put(positions, self._precision, self._device)
+        cast_positions = transfer.cast(positions, self._precision)
         if refresh:
-            self._inverse_information = self._invert_information(on_device[0])
-        step = self._inverse_information @ self._mean_score(self._point, on_device)
+            self._inverse_information = self._invert_information(cast_positions[0])
+        step = self._inverse_information @ self._mean_score(self._point, cast_positions)
         if not np.isfinite(step).all():
             raise SamplingError("Monte Carlo EM reached a value that is not finite. Fit fewer components, or use MCMC.")
 
@@ -156,7 +154,7 @@ class MonteCarloEM:
         return -0.5 * design.deviance(design.errors(self._coordinates.parameters(point).put_into(position)))
 
     def _mean_score(self, point: np.ndarray, positions: list[Position]) -> np.ndarray:
-        cast_point = jnp.asarray(point, self._precision)
+        cast_point = point.astype(self._precision)
         scores = [self._gradient(cast_point, position, self._design) for position in positions]
         return np.mean(scores, axis=0, dtype=float)
 

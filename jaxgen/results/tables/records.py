@@ -21,6 +21,9 @@ def fitted_and_residual(
     units = (records.units * scales.factors)[:, None]
     traits = range(len(errors.traits))
     residual = np.array([averages.deviations.get(trait, errors.residual[trait]) for trait in traits]) * units
+    for trait, scale in records.powers.items():
+        mean_power = float(scale.power_in(errors.traits[trait].parameters))
+        residual[trait] -= scales.excess_in_draws(trait, mean_power)
 
     latent = scales.response()
     for trait, (family, state) in enumerate(zip(design.families, errors.traits, strict=True)):

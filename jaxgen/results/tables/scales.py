@@ -51,3 +51,17 @@ class Scales:
             positive = np.where(self._records.observed[trait], response[trait], 1)
             response[trait] = special.boxcox(positive, power)
         return response
+
+    def excess_in_draws(self, trait: int, mean_power: float) -> np.ndarray:
+        """By how much each record, averaged over the scales of draws with this mean λ, exceeds its reported value.
+
+        A record is nearly quadratic in λ, so two values of λ stand for all the draws. A limit of censoring is no part
+        of a residual, and is taken at the mean.
+        """
+        scale = self._records.powers[trait]
+        relative_records = np.exp(scale.logs(self._records.response[trait]))
+        power_sd = self._power_draws[trait].std() * (self._records.censoring[trait] == 0)
+        below = special.boxcox(relative_records, mean_power - power_sd)
+        above = special.boxcox(relative_records, mean_power + power_sd)
+        reported = special.boxcox(relative_records, self.powers[trait])
+        return scale.geometric_mean ** self.powers[trait] * ((below + above) / 2 - reported)
