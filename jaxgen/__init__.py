@@ -55,7 +55,7 @@ __all__ = [
     "validate",
 ]
 
-# Lightest first.
+# The modules that hold the public names. A name is sought in each in turn, so the quickest to import come first.
 _MODULES = (
     "errors",
     "spec.model",

@@ -45,3 +45,8 @@ def listing(items: Sequence[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: float, noun: str) -> str:
+    """Like '1 record' or '2,400 records'."""
+    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"

@@ -14,6 +14,8 @@ from scipy import optimize, stats
 
 import jaxgen
 from jaxgen.blupf90.conversion import convert
+from jaxgen.blupf90.inputs.tables import TextTable
+from jaxgen.blupf90.parameter_file.blocks import KeywordBlock
 from jaxgen.problem.problem import read_problem
 from tests import dense
 from tests.conftest import SHARED
@@ -341,6 +343,13 @@ def test_files_that_fortran_reads_are_read(folder):
     )
     respelt = pd.read_csv(tomllib.loads(convert(folder / "renum.par")[0])["data"]["path"])
     pd.testing.assert_frame_equal(respelt, plain)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+def test_labels_are_read_as_in_any_other_table(tmp_path, encoding):
+    (tmp_path / "records").write_bytes("Šárka 1\ncœur 2\n".encode(encoding))
+    table = TextTable(tmp_path / "records", KeywordBlock("DATAFILE", tmp_path / "renum.par", 1))
+    assert table.text(1).tolist() == ["Šárka", "cœur"]
 
 
 def test_a_new_table_replaces_no_file(folder):

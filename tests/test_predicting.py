@@ -107,6 +107,18 @@ def test_fits_of_the_examples(name, tmp_path):
     assert (predicted["sd"] > 0).all()
 
 
+def test_a_breeds_share_is_that_of_the_animal_in_its_own_trait(tmp_path):
+    """The first trait has no animal() to say whose share is meant."""
+    pedigree = "id,sire,dam,breed\na,,,A\nb,,,B\nc,a,b,\nd,a,c,\ne,c,b,\n"
+    (tmp_path / "pedigree.csv").write_text(pedigree)
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"id": list("abcde") * 4, "x": rng.normal(size=20), "y": rng.normal(size=20)})
+    covariance = {"genetic": {"known": 1}, "residual": {"known": np.eye(2), "order": ["x.residual", "y.residual"]}}
+    traits = "x ~ 1", "y ~ share(A) + animal(id)"
+    model = jaxgen.Model(*traits, data=data, pedigree=tmp_path / "pedigree.csv", breeds="breed", covariance=covariance)
+    assert_repeats_fitted_values(jaxgen.solve(model, quiet=True), data)
+
+
 @pytest.fixture(scope="module")
 def calvings(tmp_path_factory):
     """A run of scores with direct and maternal effects, with its pedigree."""

@@ -173,3 +173,9 @@ def truncated(uniform: Float[Array, " row"], lower: Float[Array, " row"], upper:
     signed_log_tail = unfused(interval.sign * jnp.where(above_draw < below_draw, -log_tail, log_tail))
     distance = _tail_quantile(-jnp.abs(signed_log_tail))
     return jnp.clip(jnp.where(signed_log_tail > 0, distance, -distance), lower, upper)
+
+
+def quadrature(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Hermite nodes, and weights that add up to 1, for averaging over a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(count)
+    return nodes, weights / weights.sum()

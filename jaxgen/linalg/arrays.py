@@ -148,6 +148,11 @@ def weighted_sums(levels: list[np.ndarray], weights: list[np.ndarray], size: int
     return matrix
 
 
+def flattened(tree: Any) -> np.ndarray:
+    """All the entries of a tree's arrays in one vector, on the host."""
+    return np.concatenate(jax.tree.leaves(tree), axis=None)
+
+
 def array_library(array: Data) -> Any:
     """NumPy for one of its arrays or numbers, and otherwise `jax.numpy`."""
     return np if isinstance(array, np.ndarray | np.generic) else jnp

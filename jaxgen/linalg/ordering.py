@@ -1,5 +1,7 @@
 """Sorting and grouping millions of whole numbers, such as animals' places in a pedigree."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 
@@ -60,3 +62,20 @@ def count_codes(codes: np.ndarray, size: int) -> np.ndarray:
     counts = np.zeros(size + 1, np.int32)  # with a last entry for −1
     np.add.at(counts, codes.ravel(), np.int32(1))
     return counts[:-1]
+
+
+class CrossedCodes(NamedTuple):
+    """The `codes` of the pairs that occur, in their order, and the `first` and the `second` code of each pair."""
+
+    codes: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+
+
+def crossed_codes(first: np.ndarray, second: np.ndarray, second_size: int) -> CrossedCodes:
+    """The combinations of two codes, which broadcast. Where either is −1, so is their combination."""
+    has_both = (first >= 0) & (second >= 0)
+    pairs, pair_codes = np.unique((first * np.int64(second_size) + second)[has_both], return_inverse=True)
+    codes = np.full(has_both.shape, -1, np.int32)
+    codes[has_both] = pair_codes
+    return CrossedCodes(codes, *np.divmod(pairs, second_size))

@@ -15,6 +15,7 @@ from jaxgen.estimands.effects.recorded import Averages, ReportedEffects
 from jaxgen.estimands.effects.term_report import Published
 from jaxgen.estimands.error_variances.cells import WorkingModel
 from jaxgen.estimands.error_variances.sharpening import sharpened
+from jaxgen.families.modifiers.mixture import membership_probabilities
 from jaxgen.mcmc.start import Starts
 from jaxgen.mcmc.summaries.effects import sharpened_effects
 from jaxgen.mme.equations.assembled import AssembledEquations
@@ -290,10 +291,8 @@ class Solver:
 def _chances_of_extra_zeros(equations: MixedModelEquations, position: Position) -> dict[int, jax.Array]:
     design = equations.design
     errors = design.errors(position)
-    return {
-        trait: jax.nn.softmax(jax.numpy.stack(design.conditional_likelihood(trait, errors).log_joint(state)), axis=0)[
-            1:
-        ]
-        for trait, state in enumerate(position.traits)
-        if design.families[trait].zeros
-    }
+    chances = {}
+    for trait, state in enumerate(position.traits):
+        if design.families[trait].zeros:
+            chances[trait] = membership_probabilities(design.conditional_likelihood(trait, errors).log_joint(state))
+    return chances

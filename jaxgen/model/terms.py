@@ -1,4 +1,4 @@
-"""The fixed and random terms of the linear predictors. `grouping.py` defines the words cell, link and feature."""
+"""The random terms of the linear predictors. `grouping.py` defines the words cell, link and feature."""
 
 from __future__ import annotations
 

@@ -10,6 +10,7 @@ from jaxgen.errors import suggest
 from jaxgen.parameters.priors import HalfTOfRoot, Limits, ScalarPrior, prior_from
 from jaxgen.spec.model import Model
 from jaxgen.spec.section import KeyProblem
+from jaxgen.spec.syntax.arithmetic import without_spaces
 
 _MEDIAN_AND_ONE_SD = np.array([0.16, 0.5, 0.84])
 
@@ -33,8 +34,8 @@ class Stated:
         self.priors: dict[str, Callable[[np.ndarray], np.ndarray]] = {}
         self.descriptions: list[str] = []
         self._model = model
-        self._known_keys = {_without_spaces(key): key for key in model.known}
-        self._prior_keys = {_without_spaces(key): key for key in model.prior}
+        self._known_keys = {without_spaces(key): key for key in model.known}
+        self._prior_keys = {without_spaces(key): key for key in model.prior}
         self._asked: list[str] = []
 
     def __call__(self, name: str, limits: Limits, *aliases: str) -> Statement:
@@ -118,10 +119,6 @@ def with_known_keys(model: Model) -> Model:
                 raise KeyProblem(("known", name), str(problem)) from None
         traits.append(trait)
     return model.model_copy(update={"trait": traits, "known": known})
-
-
-def _without_spaces(key: str) -> str:
-    return ",".join(part.strip() for part in key.split(","))
 
 
 def _first_key(keys: dict[str, str], names: list[str]) -> str | None:

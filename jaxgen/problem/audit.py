@@ -141,8 +141,8 @@ class _Audit:
                         for column in term.columns:
                             self.attempt(look_up, table[column], rows, matrix)
                 elif not term.is_genetic or term.mates:
-                    for name in set(term.columns) - {*term.as_spelt, *self.model.animal_columns}:
-                        self.attempt(check_spelling, table[name].where(rows_with_any_record(observed)))
+                    for column in set(term.columns) - {*term.as_spelt, *self.model.animal_columns}:
+                        self.attempt(check_spelling, table[column].where(rows_with_any_record(observed)))
                 elif animals is not None:
                     self._check_animals(term, table, rows, animals)
 

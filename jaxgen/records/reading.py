@@ -35,8 +35,8 @@ MAX_REPEATS = 20_000_000
 
 def read_data(model: Model, report: FaultHandler = raise_any, optional: Sequence[str] = ()) -> Table:
     """The model's columns, and any of the `optional` ones. Those that the pedigree may supply are empty if absent."""
-    from_breeds = _breed_variables(model)
-    names = [name for trait in model.trait for name in trait.columns if name not in from_breeds]
+    of_animals = {variable.column for variable in animal_variables(model.trait)}
+    names = [name for trait in model.trait for name in trait.columns if name not in of_animals]
     headings = {name: ANIMAL_HEADINGS.get(name, (name,)) for name in (*names, *optional)}
     table = read_table(model.data, "data", headings, [*model.inherited_columns, *optional], report)
     for name in table.columns.keys() - model.animal_columns:
@@ -131,26 +131,26 @@ def _has_any_trait(model: Model, table: Table) -> np.ndarray:
     return np.any([table[trait.name].present for trait in model.trait], axis=0)
 
 
-def _breed_variables(model: Model) -> dict[str, tuple[Variable, Trait]]:
-    """The variables that describe the animals, by column name, each with a trait that uses it."""
-    variables = {}
-    for trait in model.trait:
+def animal_variables(traits: list[Trait]) -> dict[Variable, str]:
+    """The variables that describe animals, such as a breed's share, each with the column that names those animals."""
+    columns = {}
+    for trait in traits:
         for variable in trait.variables:
             if variable.function in ANIMAL_FUNCTIONS:
-                variables[variable.column] = variable, trait
-    return variables
+                columns[variable] = variable.animal or str(trait.animal_column)
+    return columns
 
 
 def with_breed_columns(model: Model, table: Table, population: Population | None) -> Table:
     """The table with a column for each breed share, heterozygosity, epistasis or inbreeding in the formulas."""
     is_recorded = _has_any_trait(model, table)
     columns = dict(table.columns)
-    for name, (variable, trait) in _breed_variables(model).items():
-        animals = table[variable.animal or str(trait.animal_column)]
+    for variable, animal_column in animal_variables(model.trait).items():
+        animals = table[animal_column]
         if variable.function in BREED_FUNCTIONS:
-            columns[name] = breed_column(variable, animals, is_recorded, population)
+            columns[variable.column] = breed_column(variable, animals, is_recorded, population)
         else:
-            columns[name] = inbreeding_column(variable, animals, is_recorded, model, population)
+            columns[variable.column] = inbreeding_column(variable, animals, is_recorded, model, population)
     return replace(table, columns=columns)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError, listing
-from jaxgen.io.tables.table import MISSING, Column
+from jaxgen.io.tables.table import Column
 from jaxgen.io.text.labels import as_labels
 from jaxgen.io.text.spellings import respelt_classes
-from jaxgen.linalg.ordering import count_codes
+from jaxgen.linalg.ordering import count_codes, crossed_codes
 from jaxgen.spec.formula import ANIMAL_FUNCTIONS, Variable
 
 _LARGEST_COVARIATE = 1e30  # in absolute value, at its highest power
@@ -40,11 +40,7 @@ class Classes:
 
     def crossed(self, other: "Classes") -> "Classes":
         """The combinations of these levels and the other's that occur in some row."""
-        has_both = (self.codes != MISSING) & (other.codes != MISSING)
-        pairs, pair_of_row = np.unique((self.codes * np.int64(len(other)) + other.codes)[has_both], return_inverse=True)
-        codes = np.full(len(has_both), MISSING)
-        codes[has_both] = pair_of_row
-        levels, other_levels = np.divmod(pairs, len(other))
+        codes, levels, other_levels = crossed_codes(self.codes, other.codes, len(other))
         is_base = np.concatenate([self.is_base[:, levels], other.is_base[:, other_levels]])
         return Classes(codes, self.labels[levels] + ":" + other.labels[other_levels], is_base)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxgen.errors import counted
 from jaxgen.results.pages.page import Page
 from jaxgen.results.pages.parts.blocks import (
     Answer,
@@ -23,7 +24,7 @@ from jaxgen.results.pages.parts.blocks import (
 )
 from jaxgen.results.pages.parts.charts import Charts, Panel
 from jaxgen.results.pages.parts.marks import Bars
-from jaxgen.results.pages.parts.wording import counted, in_series, number, p_value, percent, with_decimals
+from jaxgen.results.pages.parts.wording import in_series, number, p_value, percent, with_decimals
 from jaxgen.results.pages.vocabulary import Vocabulary
 
 _TITLES = ("The study found nothing wrong", "Read this study with care", "Some of this study's fits cannot be used")

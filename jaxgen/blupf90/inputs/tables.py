@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from jaxgen.blupf90.inputs.columns import TextColumn
 from jaxgen.blupf90.parameter_file.blocks import KeywordBlock
+from jaxgen.io.text.encodings import encoding_of
 
 _OTHER_SEPARATORS = ',;|"'  # jaxgen's reader of tables would cut lines at these
 
@@ -26,8 +27,10 @@ class TextTable:
     ) -> None:
         self.path = path
         self._header_lines = header_lines
-        text, is_utf8 = _read_text(path, block)
-        text = _without_header(text, header_lines)
+        content = _read_bytes(path, block)
+        encoding = encoding_of(content) or "utf-8"
+        text = _without_header(content.decode(encoding, errors="backslashreplace"), header_lines)
+        is_utf8 = encoding.lower().startswith("utf-8")
         has_other_separators = any(separator in text for separator in _OTHER_SEPARATORS)
         if is_read_by_fortran:
             text = text.replace(",", " ")
@@ -83,8 +86,7 @@ def default_column_name(position: int) -> str:
     return f"col{position}"
 
 
-def _read_text(path: Path, block: KeywordBlock) -> tuple[str, bool]:
-    """The file's text, and whether it is in UTF-8. Any other is read as Latin-1."""
+def _read_bytes(path: Path, block: KeywordBlock) -> bytes:
     try:
         content = path.read_bytes()
     except (OSError, ValueError) as error:
@@ -95,10 +97,7 @@ def _read_text(path: Path, block: KeywordBlock) -> tuple[str, bool]:
             f"{path.name} is a binary file, and only text can be converted. Save it as plain text, as preGSf90 does "
             "a matrix under OPTION saveAscii."
         )
-    try:
-        return content.decode("utf-8-sig"), True
-    except UnicodeError:
-        return content.decode("latin-1"), False
+    return content
 
 
 def _without_header(text: str, header_lines: int) -> str:

@@ -140,7 +140,8 @@ class Basis:
 
     def solve(self, values: np.ndarray) -> np.ndarray:
         """The coordinates of least squares on all the terms."""
-        if len(self.sets) == self.absorbs:
+        has_no_other_set = len(self.sets) == int(self.absorbs)
+        if has_no_other_set:
             return self.fit(values)[0]
         regression = self._level_regression
         dense = np.linalg.lstsq(regression.residuals(self.columns).T, regression.residuals(values[None])[0])[0]

@@ -121,9 +121,8 @@ class FixedEffects:
         residuals = np.zeros_like(records.response)
         for trait, (basis, unit) in enumerate(zip(self.bases, records.units, strict=True)):
             if trait not in records.latent_outcomes:
-                coordinates, residuals[trait, basis.rows] = basis.fit(
-                    records.transformed_response[trait, basis.rows] / unit
-                )
+                values = records.transformed_response[trait, basis.rows] / unit
+                coordinates, residuals[trait, basis.rows] = basis.fit(values)
                 vector += self.placed(trait, coordinates)
         return vector, residuals
 

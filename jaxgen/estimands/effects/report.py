@@ -1,7 +1,5 @@
 """From a position to what users read: effects, probabilities, checks and each record's predictive density."""
 
-from functools import reduce
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -16,7 +14,7 @@ from jaxgen.estimands.effects.single_records import SingleRecordEffect, summed_g
 from jaxgen.estimands.effects.term_report import Published, TermReport
 from jaxgen.estimands.fixed.locations import LocationTrace
 from jaxgen.families.likelihood import ConditionalLikelihood
-from jaxgen.families.modifiers.mixture import log_add
+from jaxgen.families.modifiers.mixture import membership_probabilities
 from jaxgen.linalg.arrays import LinearMap
 from jaxgen.model.joint import Design
 from jaxgen.model.position import Dispersion, Errors, Position
@@ -116,7 +114,7 @@ class Report(eqx.Module):
             genetic = published[probabilities.report]
             cumulative[trait] = probabilities.cumulative(design.families[trait], states[trait], position.fixed, genetic)
 
-        memberships = {trait: _membership_probabilities(log_joints[trait]) for trait in with_classes}
+        memberships = {trait: membership_probabilities(log_joints[trait]) for trait in with_classes}
         deviations = {trait: design.deviations(errors)[trait] for trait in mixtures}
         return Averages(errors, deviance, weights, cumulative, memberships, deviations)
 
@@ -127,8 +125,3 @@ class Report(eqx.Module):
             return jnp.zeros((0, 2), errors.root.dtype)
         replicate = Replicate.draw(normal, errors, design)
         return jnp.stack([check(replicate, position, design) for check in self.checks])
-
-
-def _membership_probabilities(log_joint: list[Float[Array, " row"]]) -> Float[Array, "component row"]:
-    """The probability of each component but the first, from the log joint density of a record and each component."""
-    return jnp.exp(jnp.stack(log_joint[1:]) - reduce(log_add, log_joint))

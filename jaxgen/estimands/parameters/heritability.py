@@ -16,7 +16,7 @@ from jaxgen.records.records import Records
 from jaxgen.spec.model import RESIDUAL
 
 _Variances = dict[str, np.ndarray]
-"""A record's variances, under the names of the fields of `Split`, and under `RESIDUAL` if that variance is finite."""
+"""A record's variances, under the names of the fields of `VarianceSplit`, and under `RESIDUAL` if that is finite."""
 
 
 class Heritability:

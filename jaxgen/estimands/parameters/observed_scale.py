@@ -19,6 +19,7 @@ from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
 from jaxgen.design.variance_shares import VarianceSplit, split_variance
+from jaxgen.distributions import normal
 from jaxgen.estimands.fixed.locations import LocationPlan, Reading
 from jaxgen.estimands.fixed.points import record_points
 from jaxgen.estimands.fixed.spread import FixedSpread
@@ -92,8 +93,8 @@ class ObservedScale:
             return
         log_nu = parameters.log_nu[..., 0]
         tabulated = np.linspace(log_nu.min(), log_nu.max(), _TABULATED_NUS)
-        scores, shares = np.polynomial.hermite_e.hermegauss(_WEIGHT_NODES)
-        for score, share in zip(scores, shares / shares.sum(), strict=True):
+        scores, shares = normal.quadrature(_WEIGHT_NODES)
+        for score, share in zip(scores, shares, strict=True):
             log_weights = np.log(tails.weight_quantile(np.exp(tabulated), special.ndtr(score)))
             yield share, np.exp(np.interp(log_nu, tabulated, log_weights))
 

@@ -18,7 +18,7 @@ from jaxgen.design.variance_shares import split_variance
 from jaxgen.estimands.parameters.named import NamedValues
 from jaxgen.estimands.publishing import selection_indices
 from jaxgen.records.records import Records
-from jaxgen.spec.model import Model
+from jaxgen.spec.model import Model, is_segregation
 from jaxgen.spec.trait import MEAN
 
 RESPONSE = "response"
@@ -117,7 +117,7 @@ class SelectionResponse:
         components = reported_components(next(iter(genetic.values())), model.names)
         components |= selection_indices(model, components)
         sources = {index: of_term[0].source for index, of_term in genetic.items()}
-        of_breeds = {index: source for index, source in sources.items() if ":" not in source}  # and no segregation
+        of_breeds = {index: source for index, source in sources.items() if not is_segregation(source)}
         return cls(list(model.publish.index), components, of_breeds, OwnRecords.of(matrices, terms, families, records))
 
     def __call__(self, covariances: list[np.ndarray]) -> NamedValues:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
@@ -40,3 +41,8 @@ def chosen(component: Float[Data, " row"], values: Sequence[Array] | Array) -> F
 def log_add(first: Array, second: Array) -> Array:
     """`jnp.logaddexp` without its care for infinities and its `log1p`, which jax 0.10.2 does not vectorise on a CPU."""
     return jnp.maximum(first, second) + jnp.log(1 + jnp.exp(jnp.minimum(first, second) - jnp.maximum(first, second)))
+
+
+def membership_probabilities(log_joint: list[Float[Array, " row"]]) -> Float[Array, "component row"]:
+    """The probability of each component but the first, from the log joint density of a record and each component."""
+    return jnp.exp(jnp.stack(log_joint[1:]) - reduce(log_add, log_joint))

@@ -10,7 +10,7 @@ from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
 from jaxgen.io.tables.dates import is_year, refuse_undated, years_of_labels
 from jaxgen.io.tables.faults import raise_any
 from jaxgen.io.tables.table import MISSING, Column, TableOrigin
-from jaxgen.linalg.ordering import count_codes
+from jaxgen.linalg.ordering import count_codes, crossed_codes
 from jaxgen.spec.groups import Groups
 
 _ONLY_GROUP = "base"
@@ -79,11 +79,7 @@ def _divided(
     labels: np.ndarray, codes: np.ndarray, class_labels: np.ndarray, class_codes: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The combinations of groups and classes that occur, with labels like `under 2000:F`."""
-    has_both = (codes != MISSING) & (class_codes != MISSING)
-    pairs, pair_codes = np.unique((codes * np.int64(len(class_labels)) + class_codes)[has_both], return_inverse=True)
-    divided = np.full(codes.shape, MISSING)
-    divided[has_both] = pair_codes
-    groups, classes = np.divmod(pairs, len(class_labels))
+    divided, groups, classes = crossed_codes(codes, class_codes, len(class_labels))
     prefixes = np.array([""] if list(labels) == [_ONLY_GROUP] else [f"{label}:" for label in labels], object)
     return prefixes[groups] + class_labels[classes], divided
 

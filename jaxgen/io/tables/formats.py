@@ -8,7 +8,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
-import chardet
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -19,6 +18,7 @@ from jaxgen.errors import InputError, listing, suggest
 from jaxgen.io.tables.layout import TableCells, collect_cells, find_start, read_header
 from jaxgen.io.tables.table import TableOrigin
 from jaxgen.io.text.delimited import parse_row, read_blocks
+from jaxgen.io.text.encodings import encoding_of
 from jaxgen.io.text.headings import ColumnFinder, FirstLines, has_row_names
 from jaxgen.io.text.labels import as_text
 from jaxgen.io.text.rows import Rows
@@ -26,7 +26,6 @@ from jaxgen.spec.values import PARQUET, WORKBOOKS, Source
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _HEADER_WITHIN = 100  # lines
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 def read_file(path: Path, source: Source, finder: ColumnFinder) -> TableCells:
@@ -79,7 +78,7 @@ def _open_text(path: Path, encoding: str | None) -> TextIO:
     with opener(path, "rb") as stream:
         content = stream.read()
     if not encoding:
-        encoding = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)["encoding"]
+        encoding = encoding_of(content)
     if encoding is None:
         raise UnicodeError
     return io.TextIOWrapper(io.BytesIO(content), encoding, newline="")

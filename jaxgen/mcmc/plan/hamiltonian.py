@@ -7,6 +7,7 @@ from scipy import linalg
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
+from jaxgen.linalg.arrays import flattened
 from jaxgen.model.covariances.priors import CovariancePrior, InverseWishart, StructuredPrior, is_scalable
 from jaxgen.model.joint import Design
 from jaxgen.model.location_priors import EffectsPrior
@@ -32,7 +33,7 @@ def plan_hamiltonian_step(
     directions = _directions(distinct.trait, fixed, terms, design)
     default_stiffness = _default_stiffness(distinct.trait, directions, family.parameters, fixed, design)
     origin = jax.tree.map(np.zeros_like, default_stiffness)
-    stiffness = np.diag(_flattened(default_stiffness))
+    stiffness = np.diag(flattened(default_stiffness))
     if not stiffness.size:
         return None
 
@@ -40,7 +41,7 @@ def plan_hamiltonian_step(
     has_known_threshold = False  # which cannot grow with the errors' width
     for key, parameter_set in family.parameters.sets.items():
         for restraint in family.parameters.restraints[key]:
-            weights = _flattened(origin._replace(parameters=origin.parameters.replace(**{key: restraint.weights})))
+            weights = flattened(origin._replace(parameters=origin.parameters.replace(**{key: restraint.weights})))
             if restraint.is_exact:
                 known_sums.append(weights)
                 has_known_threshold |= parameter_set.transform.follows_error_width
@@ -68,10 +69,6 @@ def _leapfrog_steps(rows: int, distinct_rows: int) -> int:
     """Where a leapfrog step is cheap beside the other moves of a cycle, longer paths are worth their cost."""
     relative_cost_of_cycle = (rows + _OVERHEAD_ROWS) / distinct_rows
     return int(np.clip(2 * np.sqrt(relative_cost_of_cycle), _FEWEST_LEAPFROG_STEPS, _MOST_LEAPFROG_STEPS))
-
-
-def _flattened(point: Point) -> np.ndarray:
-    return np.concatenate([np.ravel(part) for part in jax.tree.leaves(point)])
 
 
 def _free_directions(known_sums: np.ndarray) -> np.ndarray:

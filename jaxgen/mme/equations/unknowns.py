@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
 
-from jaxgen.linalg.arrays import Data
+from jaxgen.linalg.arrays import Data, flattened
 from jaxgen.model.position import Position
 from jaxgen.model.terms import RandomTerm
 
@@ -46,7 +45,7 @@ class EquationLayout:
         self.size = self.family_start + family_size
 
     def flat(self, vector: Vector) -> np.ndarray:
-        return np.concatenate([np.ravel(part) for part in jax.tree.leaves(vector)])
+        return flattened(vector)
 
     def vector(self, flat: np.ndarray) -> Vector:
         fixed, *random, family = np.split(flat, [*self.term_starts, self.family_start])

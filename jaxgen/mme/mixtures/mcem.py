@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxgen.errors import SamplingError
+from jaxgen.linalg.arrays import flattened
 from jaxgen.mcmc.chains.chains import Chains, never, plan_sampler
 from jaxgen.mcmc.chains.placement import place
 from jaxgen.mcmc.convergence.diagnostics import diagnose
@@ -181,7 +182,7 @@ class MonteCarloEM:
 
 def _have_settled(iterates: list[VarianceParameters]) -> bool:
     """Whether every parameter that varies has a large enough effective sample."""
-    trace = np.array([np.concatenate(jax.tree.leaves(iterate), axis=None) for iterate in iterates])
+    trace = np.array([flattened(iterate) for iterate in iterates])
     varies = np.ptp(trace, axis=0) > _CONSTANT_RANGE
     as_one_chain = trace.T[varies, None]
     return bool(np.nanmin(diagnose(as_one_chain).ess_bulk) >= _LEAST_ESS)

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from jaxgen.distributions import normal
 from jaxgen.families.likelihood import ConditionalLikelihood
 from jaxgen.families.state import TraitState
 from jaxgen.mme.equations.matrix_free import MixedModelEquations
@@ -18,7 +19,7 @@ from jaxgen.spec.trait import ZERO
 
 _INESTIMABLE = 1e3  # an error variance, in units of the trait's variance, that only a class without records has
 _LEAST_VARIANCE = 1e-20
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
+_NODES, _WEIGHTS = normal.quadrature(15)
 
 
 class HeldOutRecords:
@@ -130,7 +131,7 @@ def _over_errors_of_zeros(
         return shifted.log_predictive(state, (-node * slopes, remainders))
 
     by_node = jax.lax.map(at_node, _NODES.astype(sds.dtype))
-    return jax.nn.logsumexp(by_node, axis=0, b=(_WEIGHTS / _WEIGHTS.sum()).astype(sds.dtype)[:, None])
+    return jax.nn.logsumexp(by_node, axis=0, b=_WEIGHTS.astype(sds.dtype)[:, None])
 
 
 def _mean(values: np.ndarray, counts: np.ndarray, units: np.ndarray) -> tuple[float, float, int]:

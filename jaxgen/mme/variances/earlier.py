@@ -12,8 +12,8 @@ from jaxgen.spec.trait import ZERO
 def earlier_parameters(problem: Problem, start: VarianceParameters, run: EarlierRun) -> VarianceParameters:
     """What the model leaves unknown, from a run's point estimates.
 
-    Thresholds and the effects on extra zeros belong to the mode and are solved for anew, so they
-    keep their values from the `start`.
+    Thresholds and the effects on extra zeros belong to the mode and are solved for anew, so they keep their values from
+    the `start`.
     """
     estimates = carried_over(problem, run) | problem.parameters.known
     for family, parameters in zip(problem.families, start.family_parameters, strict=True):

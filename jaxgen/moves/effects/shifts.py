@@ -76,9 +76,8 @@ class ShiftAgainstColumns(Move):
     def apply(self, noise: Noise, state: State, design: Design) -> State:
         effects = state.position.random[self.term]
         inverse_root = blocks.inverse_root(effects.root)
-        conditional = self._prior_of_shifts(
-            design.precision(self.term, state.position), effects.standardised, inverse_root
-        )
+        precision = design.precision(self.term, state.position)
+        conditional = self._prior_of_shifts(precision, effects.standardised, inverse_root)
         if self.leftover is not None:
             conditional += self.leftover.working_likelihood(state, design)
         step, fixed = self.directions.step(noise, conditional, state.position, design)

@@ -62,9 +62,8 @@ def _evaluate_some(model: MarkerModel, animals: NewAnimals, packed: np.ndarray) 
     drawn_errors = sums.of_deviations * errors.deviation_units[:, None]
     of_lacking = _variance_of_lacking(sums, drawn_errors, model.genotype_variances.sum())
     of_markers = np.array([np.mean((drawn_errors + of_mean[..., None]) ** 2, axis=0) for of_mean in errors.of_mean])
-    as_published, against_reliability = (of_markers + of_lacking).clip(
-        0
-    ) + errors.polygenic_variance * genetic_variances
+    of_polygenes = errors.polygenic_variance * genetic_variances
+    as_published, against_reliability = np.maximum(of_markers + of_lacking, 0) + of_polygenes
 
     squares = sums.of_squares[0] + sums.of_lacking[0]
     prior_variances = genetic_variances * (errors.marker_variance * squares + errors.other_variance)

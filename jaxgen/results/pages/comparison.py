@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxgen.errors import InputError
+from jaxgen.errors import InputError, counted
 from jaxgen.results.pages.page import Page
 from jaxgen.results.pages.parts.blocks import (
     Answer,
@@ -34,7 +34,7 @@ from jaxgen.results.pages.parts.listing import (
 )
 from jaxgen.results.pages.parts.marks import BLUE, GREY, ORANGE, Dots
 from jaxgen.results.pages.parts.thinning import by_turns, highest, ranks, visible_points
-from jaxgen.results.pages.parts.wording import counted, in_series, number, with_decimals
+from jaxgen.results.pages.parts.wording import in_series, number, with_decimals
 from jaxgen.results.pages.questions.ranking import movers, title_of_matched
 from jaxgen.results.pages.questions.reported_run import ReportedRun
 from jaxgen.results.pages.questions.verdict import verdict

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from jaxgen.errors import counted
 from jaxgen.results.pages.page import Page, render
 from jaxgen.results.pages.parts.blocks import PageSection
-from jaxgen.results.pages.parts.wording import counted, in_series
+from jaxgen.results.pages.parts.wording import in_series
 from jaxgen.results.pages.questions import (
     correlations,
     curves,

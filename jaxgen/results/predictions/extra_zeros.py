@@ -3,10 +3,11 @@
 import numpy as np
 from scipy import special
 
+from jaxgen.distributions import normal
 from jaxgen.results.predictions.finished_model import Predictor
 from jaxgen.spec.trait import HURDLE, Trait
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(60)
+_NODES, _WEIGHTS = normal.quadrature(60)
 _LEAST_VARIANCE = 1e-30
 
 
@@ -23,7 +24,7 @@ def count_columns(
     liability_sd = np.sqrt(1 + liability.variance - slope**2)
 
     expected, zero, extra_zero = np.zeros((3, len(slope)))
-    for node, weight in zip(_NODES, _WEIGHTS / _WEIGHTS.sum(), strict=True):
+    for node, weight in zip(_NODES, _WEIGHTS, strict=True):
         rate = np.exp(log_rate.mean + node * log_rate_sd)
         chance = special.ndtr((liability.mean + node * slope) / liability_sd)
         if trait.zeros == HURDLE:

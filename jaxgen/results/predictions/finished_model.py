@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxgen.distributions import normal
 from jaxgen.distributions.heavy_tails import TAILS
 from jaxgen.errors import InputError
 from jaxgen.families.interface import outcome_class
@@ -17,7 +18,7 @@ from jaxgen.results.result import Result
 from jaxgen.spec.formula import GENETIC_ROLES, SOCIAL
 from jaxgen.spec.trait import ZERO, Trait
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(40)  # over a normal part, beside heavy-tailed errors
+_NODES, _WEIGHTS = normal.quadrature(40)  # over a normal part, beside heavy-tailed errors
 
 EffectsOf = Callable[[StoredComponent, float], KnownEffects]
 """Gives a component's effect in each new row. It is also told the component's variance."""
@@ -129,7 +130,7 @@ class FinishedModel:
             cumulative = special.ndtr(margins / np.sqrt(predictor.variance + residual_variances))
         else:
             cumulative = np.zeros(margins.shape)
-            for node, weight in zip(_NODES, _WEIGHTS / _WEIGHTS.sum(), strict=True):
+            for node, weight in zip(_NODES, _WEIGHTS, strict=True):
                 errors = (margins - node * np.sqrt(predictor.variance)) / np.sqrt(residual_variances)
                 cumulative += weight * TAILS[spec.tails].probability_below(errors, self.estimates[f"nu[{spec.name}]"])
         return np.diff(cumulative, axis=0, prepend=0, append=1).clip(0)

@@ -17,6 +17,7 @@ from jaxgen.io.tables.table import Column, Table
 from jaxgen.io.text.headings import ANIMAL_HEADINGS, without_case
 from jaxgen.records.lookup import breed_column
 from jaxgen.records.population import Population, read_model_pedigree
+from jaxgen.records.reading import animal_variables
 from jaxgen.records.variables import (
     Classes,
     Covariates,
@@ -28,7 +29,7 @@ from jaxgen.records.variables import (
 )
 from jaxgen.results.predictions.animals import KnownEffects, Parents
 from jaxgen.results.predictions.finished_model import FinishedModel
-from jaxgen.spec.formula import ANIMAL_FUNCTIONS, BREED_FUNCTIONS, Term, Variable
+from jaxgen.spec.formula import BREED_FUNCTIONS, Term, Variable
 from jaxgen.spec.model import Model
 from jaxgen.spec.values import Source
 
@@ -150,9 +151,9 @@ class NewRows:
 
 def _read_columns(model: FinishedModel, source: Source) -> Table:
     """Headings, codes for no value and the decimal mark are also taken from the run's data."""
-    variables = [variable for trait in model.traits for variable in trait.variables]
-    of_animals = {variable.column: variable for variable in variables if variable.function in ANIMAL_FUNCTIONS}
-    of_breeds = {name: variable for name, variable in of_animals.items() if variable.function in BREED_FUNCTIONS}
+    variables = animal_variables(model.traits)
+    of_animals = {variable.column for variable in variables}
+    of_breeds = {variable: column for variable, column in variables.items() if variable.function in BREED_FUNCTIONS}
     formulas = [formula for trait in model.traits for formula in trait.formulas.values()]
     in_formulas = [name for formula in formulas for name in formula.columns[1:]]
     required = [name for name in dict.fromkeys(in_formulas) if name not in of_animals]
@@ -184,7 +185,7 @@ def _listed_for(name: str, listed: list[str] | dict[str, list[str]], mapping: di
     return [value for heading, values in listed.items() if without_case(heading) in aliases for value in values]
 
 
-def _with_breed_columns(model: FinishedModel, table: Table, variables: dict[str, Variable]) -> Table:
+def _with_breed_columns(model: FinishedModel, table: Table, variables: dict[Variable, str]) -> Table:
     """The animals' breeds are in the run's pedigree, which is read again."""
     keys = model.run["model"]
     paths = [path for path in model.run["inputs"] if Path(path).name == Path(keys["pedigree"]["path"]).name]
@@ -194,8 +195,7 @@ def _with_breed_columns(model: FinishedModel, table: Table, variables: dict[str,
     pedigree = read_model_pedigree(spec)
     assert pedigree is not None
     population = Population(pedigree, read_breeds(pedigree, spec.breeds))
-    calves = next(trait.animal_column for trait in model.traits)
-    for name, variable in variables.items():
-        animals = table[variable.animal or str(calves)]
-        table.columns[name] = breed_column(variable, animals, animals.present, population)
+    for variable, animal_column in variables.items():
+        animals = table[animal_column]
+        table.columns[variable.column] = breed_column(variable, animals, animals.present, population)
     return table

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxgen.errors import InputError, listing
+from jaxgen.errors import InputError, counted, listing
 from jaxgen.io.genotypes.checks.agreement import check_agreement
 from jaxgen.io.genotypes.checks.duplicates import duplicate_findings
 from jaxgen.io.genotypes.checks.parentage import check_parents, find_in_pedigree
@@ -89,7 +89,7 @@ def _check_markers(genotypes: Genotypes, is_kept: np.ndarray, settings: Genomic)
         reasons = [f"{finding}: {count:,}" for finding, count in findings["finding"].value_counts().items()]
         raise InputError(
             f"{genotypes.name}: no marker passes quality control ({listing(reasons)}), with "
-            f"{_counted(is_kept.sum(), 'animal')} left of {len(is_kept):,}. Check the file, or lower "
+            f"{counted(is_kept.sum(), 'animal')} left of {len(is_kept):,}. Check the file, or lower "
             f"maf = {settings.maf:g} and call_rate = {settings.call_rate:g} under [genomic]."
         )
     return np.flatnonzero(passes), findings
@@ -98,8 +98,8 @@ def _check_markers(genotypes: Genotypes, is_kept: np.ndarray, settings: Genomic)
 def describe(checked: CheckedGenotypes) -> list[str]:
     """A line on the genotypes that passed, and an indented one for each kind of finding."""
     genotypes, findings = checked
-    animals = _counted(len(genotypes.ids), "animal")
-    markers = _counted(len(genotypes.markers), "marker")
+    animals = counted(len(genotypes.ids), "animal")
+    markers = counted(len(genotypes.markers), "marker")
     lines = [f"Genotypes: {animals} at {markers}, from {genotypes.name}."]
     is_of_animal = findings["id"] != ""
     is_of_marker = findings["marker"] != ""
@@ -109,9 +109,5 @@ def describe(checked: CheckedGenotypes) -> list[str]:
         kinds = rows["finding"].str.replace(r": .*", "", regex=True)
         for (kind, action), group in rows.groupby([kinds, "action"], sort=False):
             names = group[column].unique().tolist()
-            lines.append(f"  {kind}: {_counted(len(names), noun)}, {action} ({listing(names, _EXAMPLES_SHOWN)}).")
+            lines.append(f"  {kind}: {counted(len(names), noun)}, {action} ({listing(names, _EXAMPLES_SHOWN)}).")
     return lines
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -6,16 +6,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import chardet
 import numpy as np
 import pandas as pd
 
 from jaxgen.errors import InputError
 from jaxgen.io.tables.faults import raise_any
 from jaxgen.io.tables.table import Column, TableOrigin
+from jaxgen.io.text.encodings import encoding_of
 from jaxgen.io.text.labels import as_arrow, matches
 
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _BYTES_THAT_TELL_THE_ENCODING = 2**22
 _HIGHEST_POSITION = 2**53
 _DECIMALS_OR_THOUSANDS = r"[1-9]\d{0,2}[.,]\d{3}"
@@ -27,7 +26,7 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
         with opener(path, "rb") as stream:
             head = stream.read(_BYTES_THAT_TELL_THE_ENCODING)
-        encoding = chardet.detect(head, max_bytes=len(head) + 1, include_encodings=_ENCODINGS)["encoding"]
+        encoding = encoding_of(head)
         with opener(path, "rt", encoding=encoding or "utf-8") as file:
             for line_number, line in enumerate(file, 1):
                 if not line.isspace():

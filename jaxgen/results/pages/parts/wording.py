@@ -46,11 +46,6 @@ def p_value(probability: float) -> str:
     return "< 0.001" if probability < 0.001 else number(probability, 2)
 
 
-def counted(count: float, noun: str) -> str:
-    """Like '1 record' or '2,400 records'."""
-    return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
-
-
 def in_series(items: Sequence[str], most: int = 5) -> str:
     """Like 'a, b and c', or 'a, b and 7 more'."""
     if len(items) > most:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxgen.errors import counted
 from jaxgen.results.pages.parts.blocks import (
     Answer,
     Block,
@@ -20,7 +21,7 @@ from jaxgen.results.pages.parts.blocks import (
 from jaxgen.results.pages.parts.charts import Charts, Panel
 from jaxgen.results.pages.parts.marks import ORANGE, Bars, DashedLine, Mark, ThinLine, series_colour
 from jaxgen.results.pages.parts.thinning import evenly, histogram
-from jaxgen.results.pages.parts.wording import counted, in_series, number, p_value, with_decimals
+from jaxgen.results.pages.parts.wording import in_series, number, p_value, with_decimals
 from jaxgen.results.pages.questions.reported_run import ReportedRun
 
 _MOST_CHAINS = 4

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
+from jaxgen.errors import counted
 from jaxgen.io.genotypes.findings import DROPPED
 from jaxgen.results.pages.parts.blocks import Answer, Block, Figures, Folded, Note, PageSection, PageTable
 from jaxgen.results.pages.parts.charts import Charts, Panel
@@ -23,7 +24,7 @@ from jaxgen.results.pages.parts.listing import (
 )
 from jaxgen.results.pages.parts.marks import BLUE, GREY, ORANGE, Dots, LargeDots, Mark
 from jaxgen.results.pages.parts.thinning import highest, visible_points
-from jaxgen.results.pages.parts.wording import counted, in_series, percent
+from jaxgen.results.pages.parts.wording import in_series, percent
 from jaxgen.results.pages.questions.reported_run import ReportedRun, groups_of
 
 _MOST_COMPONENTS = 4  # that are plotted

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from jaxgen.errors import counted
 from jaxgen.results.pages.parts.blocks import Answer, Block, Note, PageSection
 from jaxgen.results.pages.parts.charts import Charts, Panel
 from jaxgen.results.pages.parts.listing import (
@@ -12,7 +13,7 @@ from jaxgen.results.pages.parts.listing import (
     percentages,
 )
 from jaxgen.results.pages.parts.thinning import highest
-from jaxgen.results.pages.parts.wording import counted, number, percent
+from jaxgen.results.pages.parts.wording import number, percent
 from jaxgen.results.pages.questions.outliers import (
     LISTING_WEIGHT,
     ROWS_NOTE,

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from jaxgen.errors import counted
 from jaxgen.results.pages.parts.blocks import Answer, Folded, Note, PageSection
 from jaxgen.results.pages.parts.charts import Charts, Panel
 from jaxgen.results.pages.parts.listing import (
@@ -20,7 +21,6 @@ from jaxgen.results.pages.parts.listing import (
 )
 from jaxgen.results.pages.parts.marks import Bars
 from jaxgen.results.pages.parts.thinning import highest, histogram
-from jaxgen.results.pages.parts.wording import counted
 from jaxgen.results.pages.questions.reported_run import ReportedRun
 
 LISTING_WEIGHT = 2  # against other listings, for the page's room

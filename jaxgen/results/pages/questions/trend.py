@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
+from jaxgen.errors import counted
 from jaxgen.results.pages.parts.blocks import (
     Answer,
     Figures,
@@ -18,7 +19,7 @@ from jaxgen.results.pages.parts.blocks import (
 from jaxgen.results.pages.parts.charts import MOST_PANELS, Charts, Panel
 from jaxgen.results.pages.parts.marks import GREY, Band, Bars, ErrorBars, LargeDots, Line, Mark, ThinLine, series_colour
 from jaxgen.results.pages.parts.thinning import evenly
-from jaxgen.results.pages.parts.wording import Estimated, counted, decimals_for, in_series, number, with_decimals
+from jaxgen.results.pages.parts.wording import Estimated, decimals_for, in_series, number, with_decimals
 from jaxgen.results.pages.questions.reported_run import ReportedRun, groups_of
 from jaxgen.results.tables.summary import Z_95
 

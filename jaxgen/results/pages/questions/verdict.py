@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from jaxgen.errors import counted
 from jaxgen.results.pages.parts.blocks import Finding, Gravity, Verdict
-from jaxgen.results.pages.parts.wording import capitalised, counted, in_series, number
+from jaxgen.results.pages.parts.wording import capitalised, in_series, number
 from jaxgen.results.pages.questions import genome, outliers
 from jaxgen.results.pages.questions.diagnostics import failed_checks
 from jaxgen.results.pages.questions.reported_run import ReportedRun
