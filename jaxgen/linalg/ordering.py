@@ -79,3 +79,8 @@ def crossed_codes(first: np.ndarray, second: np.ndarray, second_size: int) -> Cr
     codes = np.full(has_both.shape, -1, np.int32)
     codes[has_both] = pair_codes
     return CrossedCodes(codes, *np.divmod(pairs, second_size))
+
+
+def sums_by_code(codes: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
+    """The sum of the values that have each of `size` codes, ignoring −1."""
+    return np.bincount(codes + 1, values, size + 1)[1:]

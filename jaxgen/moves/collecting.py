@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg.arrays import Data, pick
+from jaxgen.linalg.ordering import sums_by_code
 from jaxgen.model.grouping import Grouping
 from jaxgen.model.joint import Design
 from jaxgen.model.working_likelihood import WorkingLikelihood
@@ -32,7 +33,7 @@ class Collector(eqx.Module):
             return cls(None)
 
         def sum_by_cell(by_row: np.ndarray) -> np.ndarray:
-            return np.bincount(grouping.cell + 1, by_row, grouping.size + 1)[1:]  # without the rows of cell −1
+            return sums_by_code(grouping.cell, by_row, grouping.size)
 
         weighted = design.residuals.scale[list(grouping.predictors)]
         if grouping.covariates is not None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from jaxgen.io.tables.levels import ListedLevels
 from jaxgen.linalg.incidence import Incidence
-from jaxgen.linalg.ordering import first_places, renumbered
+from jaxgen.linalg.ordering import count_codes, first_places, renumbered, sums_by_code
 from jaxgen.records.links import Link, find_members, links_among
 from jaxgen.records.population import Population
 from jaxgen.records.records import Records
@@ -98,9 +98,9 @@ class Request:
     def information_by_cell(self, cells: "Cells") -> np.ndarray:
         """Roughly how much each cell's records say about its levels. If they share another effect, more add less."""
         weights = self.records.count * self.records.weight.max(axis=0)
-        information = np.bincount(cells.of_row + 1, weights, cells.levels.shape[1] + 1)[1:]
+        information = sums_by_code(cells.of_row, weights, cells.levels.shape[1])
         for of_members in cells.of_members.values():
-            information += np.bincount(of_members + 1, minlength=len(information) + 1)[1:] * (information == 0)
+            information += count_codes(of_members, len(information)) * (information == 0)
         columns = {term.group for term in self.terms if term.role == "animal" or not term.is_genetic}
         if any(term.group in columns and term not in self.terms for term in self.model.random_terms):
             return information / (1 + _SHARED_OVER_RESIDUAL * information / weights[weights > 0].mean())

@@ -12,9 +12,9 @@ from jaxgen.io.tables.reading import read_table
 from jaxgen.io.tables.table import Table
 from jaxgen.io.text.headings import ANIMAL_HEADINGS
 from jaxgen.records.population import read_model_pedigree
+from jaxgen.records.reading import animal_variables
 from jaxgen.simulation.generated_columns import GeneratedColumns
 from jaxgen.simulation.herdbook import breed
-from jaxgen.spec.formula import ANIMAL_FUNCTIONS
 from jaxgen.spec.model import UNUSED_PEDIGREE, Model
 from jaxgen.spec.modelfile import Keys, ModelLike, resolve_model
 from jaxgen.spec.study import HerdbookSpec
@@ -99,17 +99,14 @@ def with_tables(model: Model, tables: Mapping[str, Any]) -> Model:
 
 def _data_columns(model: Model) -> list[str]:
     """The columns that a model reads from its data. Those that describe an animal come from the pedigree."""
-    names: list[str] = []
-    from_pedigree = set()
-    for trait in model.trait:
-        names.extend(trait.columns)
-        from_pedigree |= {variable.column for variable in trait.variables if variable.function in ANIMAL_FUNCTIONS}
+    names = [name for trait in model.trait for name in trait.columns]
+    from_pedigree = {variable.column for variable in animal_variables(model.trait)}
     return [name for name in dict.fromkeys(names) if name not in from_pedigree]
 
 
 def _text_frame(table: Table) -> pd.DataFrame:
     """A table's labels, with '' where a value is missing."""
-    columns = {name: np.append(column.labels, "")[column.codes] for name, column in table.columns.items()}
+    columns = {name: column.texts() for name, column in table.columns.items()}
     return pd.DataFrame(columns, dtype=object)
 
 

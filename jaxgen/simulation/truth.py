@@ -16,6 +16,7 @@ from jaxgen.problem.problem import Problem
 from jaxgen.results.loading import load
 from jaxgen.results.result import Result
 from jaxgen.spec.modelfile import read_file
+from jaxgen.spec.syntax.arithmetic import without_spaces
 
 Truth = dict[str, float]
 TruthLike = Mapping[str, float] | Result | str | os.PathLike[str]
@@ -64,7 +65,7 @@ def _checked_numbers(values: object, source: str) -> Truth:
         is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
         if not is_number or not np.isfinite(value):
             raise InputError(f"{source}: {name} is {value!r:.80}, not a number. Correct it.")
-    return {re.sub(r"\s*,\s*", ",", name): float(value) for name, value in values.items()}
+    return {without_spaces(name): float(value) for name, value in values.items()}
 
 
 def roughly_completed(problem: Problem, truth: Truth, source: str) -> Truth:

@@ -1,8 +1,4 @@
-"""The file of par_domin, a pedigree of sire-dam subclasses, as the inverse of their relationships.
-
-A subclass (S, D) descends from those in which S, D or both give way to one of their parents. Its effect is regressed on
-those that the file knows, without regard to inbreeding (Hoeschele and VanRaden 1991).
-"""
+"""The file of par_domin, a pedigree of sire-dam subclasses, as the inverse of their relationships."""
 
 import numpy as np
 import pandas as pd
@@ -12,14 +8,10 @@ from jaxgen.blupf90.inputs.tables import TextTable
 from jaxgen.blupf90.parameter_file.blocks import KeywordBlock
 from jaxgen.blupf90.writing.model_text import ModelKeys
 from jaxgen.blupf90.writing.new_table import NewTable
+from jaxgen.io.pedigree.subclasses import PARENT_SUBCLASSES, regressions_on_parent_subclasses
 
-# The additive relationships of an animal, its sire and its dam.
-_TRIO = np.array([[1, 0.5, 0.5], [0.5, 1, 0], [0.5, 0, 1]])
-
-# The subclass itself and the file's eight ancestors, as places in the trio of S and in that of D.
-_OF_SIRE, _OF_DAM = np.transpose([(0, 0), (0, 1), (0, 2), (1, 0), (2, 0), (1, 1), (1, 2), (2, 1), (2, 2)])
-_RELATIONSHIPS = _TRIO[np.ix_(_OF_SIRE, _OF_SIRE)] * _TRIO[np.ix_(_OF_DAM, _OF_DAM)]
-_ANCESTORS = 8
+_ANCESTORS_IN_FILE = [(0, 1), (0, 2), (1, 0), (2, 0), (1, 1), (1, 2), (2, 1), (2, 2)]  # as in PARENT_SUBCLASSES
+_ANCESTORS = len(_ANCESTORS_IN_FILE)
 _MOST_SUBCLASSES = 100_000_000
 
 
@@ -41,23 +33,18 @@ def read_parental_dominance(block: KeywordBlock, level_count: int) -> ModelKeys:
         "is not the sum of 1, 2, 4, ..., 128 over the columns from 2 to 9 that are not 0. Correct it.",
     )
 
-    inverse = _inverse(subclass, np.array(ancestors), code.numbers().astype(int), level_count)
+    in_usual_order = [ancestors[_ANCESTORS_IN_FILE.index(ancestor)] for ancestor in PARENT_SUBCLASSES]
+    inverse = _inverse(subclass, np.array(in_usual_order), level_count)
     triangle = sparse.tril(inverse).tocsr().tocoo()
     frame = pd.DataFrame({"row": triangle.row + 1, "column": triangle.col + 1, "value": triangle.data})
     return {"inverse": {"path": NewTable("dominance", frame, table.path), "decimal": "."}}
 
 
-def _inverse(subclass: np.ndarray, ancestors: np.ndarray, codes: np.ndarray, size: int) -> sparse.csr_array:
+def _inverse(subclass: np.ndarray, ancestors: np.ndarray, size: int) -> sparse.csr_array:
     """(I − B)′R⁻¹(I − B), where B holds the regressions and R the variances that they leave."""
-    regressions = np.zeros(ancestors.shape)
+    regressions, unexplained_by_line = regressions_on_parent_subclasses(ancestors >= 0)
     unexplained = np.ones(size)
-    for code in np.unique(codes):
-        lines = np.flatnonzero(codes == code)
-        known = np.flatnonzero(ancestors[:, lines[0]] >= 0)
-        with_subclass = _RELATIONSHIPS[0, known + 1]
-        slopes = np.linalg.solve(_RELATIONSHIPS[np.ix_(known + 1, known + 1)], with_subclass)
-        regressions[np.ix_(known, lines)] = slopes[:, None]
-        unexplained[subclass[lines]] = 1 - slopes @ with_subclass
+    unexplained[subclass] = unexplained_by_line
 
     places, lines = np.nonzero(ancestors >= 0)
     on_ancestors = sparse.csr_array(

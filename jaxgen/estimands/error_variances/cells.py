@@ -9,6 +9,7 @@ from jaxtyping import Float, Int
 from scipy import linalg
 
 from jaxgen.design.random import LabelledTerm
+from jaxgen.linalg.ordering import sums_by_code
 from jaxgen.model.fixed_terms import Factor
 from jaxgen.model.grouping import Grouping
 
@@ -135,5 +136,5 @@ def _summed_by_cell(grouping: Grouping, effects: list[_Incidence], weights: np.n
     sums = np.zeros((len(effects), len(effects), grouping.size), np.float32)
     for (a, first), (b, second) in combinations_with_replacement(enumerate(effects), 2):
         by_row = weights[first.predictor, second.predictor] * first.covariate * second.covariate
-        sums[a, b] = sums[b, a] = np.bincount(np.asarray(grouping.cell) + 1, by_row, grouping.size + 1)[1:]
+        sums[a, b] = sums[b, a] = sums_by_code(np.asarray(grouping.cell), by_row, grouping.size)
     return sums

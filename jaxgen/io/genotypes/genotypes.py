@@ -9,7 +9,9 @@ import pandas as pd
 
 from jaxgen.io.genotypes.findings import no_findings
 from jaxgen.io.genotypes.packing import DOSAGE_OF_CODE, blocks, bytes_for, count_by_marker, pack, unpack
+from jaxgen.io.tables.levels import ListedLevels
 from jaxgen.io.tables.table import Column
+from jaxgen.io.text.labels import as_labels
 
 UNNAMED_ALLELE = ""
 UNKNOWN_CHROMOSOME = "0"
@@ -47,6 +49,11 @@ class Genotypes:
     def dosages(self, markers: slice | np.ndarray) -> np.ndarray:
         """The copies of the allele, as (marker, animal), and NaN where uncalled. Ask for few markers at a time."""
         return DOSAGE_OF_CODE[unpack(self.packed[markers], len(self.ids))]
+
+    def animals_in_files(self) -> ListedLevels:
+        """All that the files name, with those whose genotypes were dropped. A model without a pedigree has these."""
+        ids = as_labels(pd.unique(np.concatenate([column.labels for column in self.id_columns])))
+        return ListedLevels(self.name, ids, how_to_add="give a 'pedigree', so that it needs no genotype")
 
     @cached_property
     def frequencies(self) -> np.ndarray:

@@ -92,7 +92,7 @@ def _require_values(column: Column, needs_group: np.ndarray) -> None:
 def _groups_by_name(of_sires: Column, of_second_parents: Column) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels of the groups that two columns name, and their codes as (slot, row). 0 names no group."""
     columns = [of_sires.without(["0"]), of_second_parents.without(["0"])]
-    cells = np.concatenate([np.append(column.labels, "")[column.codes] for column in columns])
+    cells = np.concatenate([column.texts() for column in columns])
     stacked = Column.from_values("", TableOrigin("", "", np.zeros(0)), cells).sorted()
     return stacked.labels.to_numpy(object), stacked.codes.reshape(2, -1)
 

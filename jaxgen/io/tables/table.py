@@ -99,6 +99,10 @@ class Column:
         """Which rows have a value."""
         return self.codes != MISSING
 
+    def texts(self, if_missing: str = "") -> np.ndarray:
+        """Each row's label."""
+        return np.append(self.labels.to_numpy(object), if_missing)[self.codes]
+
     def holds(self, is_chosen: np.ndarray) -> np.ndarray:
         """Which rows hold one of the chosen labels."""
         return np.append(is_chosen, False)[self.codes]

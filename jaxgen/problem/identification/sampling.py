@@ -5,6 +5,7 @@ import numpy as np
 from jaxgen.design.families import LabelledFamily
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
+from jaxgen.linalg.ordering import count_codes
 from jaxgen.model.grouping import Grouping
 from jaxgen.records.records import Records
 
@@ -44,7 +45,7 @@ def _with_classmates(rows: np.ndarray, groupings: list[Grouping], rng: np.random
 
 def _classmates(rows: np.ndarray, class_by_row: np.ndarray, class_count: int, rng: np.random.Generator) -> np.ndarray:
     """Random rows from the classes of these rows. A row without a class has −1, and brings none."""
-    sampled_by_class = np.bincount(class_by_row[rows] + 1, minlength=class_count + 1)[1:]
+    sampled_by_class = count_codes(class_by_row[rows], class_count)
     wanted_by_class = np.append(_CLASSMATES * sampled_by_class, 0)
     candidates = np.flatnonzero((wanted_by_class > 0)[class_by_row])
     classes = class_by_row[candidates]

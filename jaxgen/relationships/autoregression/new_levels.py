@@ -22,7 +22,7 @@ def from_neighbours(
     names = ordered_columns(term)
     parts = levels.index.to_series().str.split(":", n=len(term.columns) - 1, expand=True)
     known = pd.DataFrame({"series": parts[len(names)].to_numpy(object) if term.by else ""}, range(len(levels)))
-    new = pd.DataFrame({"series": _text(rows[term.by]) if term.by else ""}, range(len(rows)))
+    new = pd.DataFrame({"series": rows[term.by].texts() if term.by else ""}, range(len(rows)))
     for index, name in enumerate(names):
         known[index] = _by_row(Column.from_values(name, rows.origin, parts[index]))
         new[index] = _by_row(rows[name])
@@ -42,10 +42,6 @@ def from_neighbours(
     sd = np.sqrt(error**2 + variance * np.maximum(1 - explained, 0))
     effects = pd.DataFrame({"mean": mean, "sd": sd}, new.index)[new["series"].isin(known["series"])]
     return effects.reindex(range(len(rows)))
-
-
-def _text(column: Column) -> np.ndarray:
-    return np.append(column.labels.to_numpy(object), "")[column.codes]
 
 
 def _by_row(column: Column) -> np.ndarray:

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from jaxgen.distributions.noise import Noise
 from jaxgen.linalg import blocks
 from jaxgen.linalg.arrays import Data, sum_by, take_or_zero
+from jaxgen.linalg.ordering import sums_by_code
 from jaxgen.model.working_likelihood import WorkingLikelihood
 
 _SHARE_WITHOUT_RECORDS = 0.02  # of a poorly recorded level's information, which stands in for none at all
@@ -37,7 +38,7 @@ class SeparableRecords(eqx.Module):
         links_reached = np.sum([of_link >= 0 for of_link in places], axis=0, dtype=float)
         information = np.zeros(count)
         for of_link in places:
-            information += np.bincount(of_link + 1, links_reached * information_by_cell, count + 1)[1:]
+            information += sums_by_code(of_link, links_reached * information_by_cell, count)
         little = np.quantile(information[information > 0], 0.1) if information.any() else 1
         information[information == 0] = _SHARE_WITHOUT_RECORDS * little
         return cls(information, tuple(places), links_reached)

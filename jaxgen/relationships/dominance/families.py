@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 
 from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
+from jaxgen.io.pedigree.subclasses import regressions_on_parent_subclasses
 from jaxgen.linalg.arrays import Sparse, weighted_sums
 from jaxgen.relationships.dominance.precision import SparseWhitening
 from jaxgen.relationships.genomic.update import pedigree_block
@@ -25,10 +26,6 @@ OUTBRED_VARIANCE = 0.25
 _LARGEST_VARIANCE = 0.95  # of a family. Those of highly inbred parents would leave the animals none of their own.
 _JITTER = 1e-9  # which keeps apart the families of lines that have become all but identical
 _FAMILIES_AT_ONCE = 256
-
-# The relationships of a parent, its sire and its dam, and so those of a family and its eight parent subclasses.
-_WITH_OWN_PARENTS = np.array([[1, 0.5, 0.5], [0.5, 1, 0], [0.5, 0, 1]])
-_AMONG_SUBCLASSES = np.kron(_WITH_OWN_PARENTS, _WITH_OWN_PARENTS)
 
 
 class Subclasses:
@@ -101,21 +98,10 @@ def recurrent_families(numbering: Subclasses, filled: np.ndarray) -> tuple[Spars
     level = np.append(np.argsort(oldest_first), UNKNOWN)  # the spare entry serves absent subclasses
 
     parents = level[_places(numbering.parent_subclasses(subclasses[oldest_first]), subclasses)]
-    regressions, unexplained = _regressions(parents != UNKNOWN)
+    regressions, unexplained = regressions_on_parent_subclasses(parents != UNKNOWN)
     scale = (OUTBRED_VARIANCE * unexplained) ** -0.5
     whitening = sparse.diags_array(scale) - weighted_sums(list(parents), list(regressions * scale), len(subclasses))
     return SparseWhitening(Sparse.of(whitening)), level[_places(filled, subclasses)]
-
-
-def _regressions(is_there: np.ndarray) -> tuple[Float[np.ndarray, "8 subclass"], Float[np.ndarray, " subclass"]]:
-    """Those of each subclass on the parent subclasses that are there, and the share of its variance that they leave."""
-    patterns, pattern_of_subclass = np.unique(np.packbits(is_there, axis=0)[0], return_inverse=True)
-    with_parents, among_parents = _AMONG_SUBCLASSES[0, 1:], _AMONG_SUBCLASSES[1:, 1:]
-    regressions = np.zeros((len(patterns), len(with_parents)))
-    for regression, known in zip(regressions, np.unpackbits(patterns[:, None], axis=1).astype(bool), strict=True):
-        regression[known] = np.linalg.solve(among_parents[np.ix_(known, known)], with_parents[known])
-    regressions = regressions.round(12)  # so that one which is 0 makes no entry
-    return regressions[pattern_of_subclass].T, 1 - (regressions @ with_parents)[pattern_of_subclass]
 
 
 def _places(subclasses: np.ndarray, among: np.ndarray) -> np.ndarray:

@@ -14,7 +14,6 @@ from jaxgen.io.genotypes.genotypes import Genotypes
 from jaxgen.io.genotypes.reading import read_genotypes
 from jaxgen.io.pedigree.pedigree import UNKNOWN, Pedigree
 from jaxgen.io.tables.levels import ListedLevels
-from jaxgen.io.text.labels import as_labels
 from jaxgen.io.text.numbering import indices_among
 from jaxgen.linalg.ordering import renumbered
 from jaxgen.model.terms import RandomTerm
@@ -184,7 +183,7 @@ class MarkerDominance(Dominance, DenseRelationship):
     """The levels are the animals with records or genotypes, and D is held whole."""
 
     def __init__(self, request: Request, pedigree: Pedigree | None, genotypes: Genotypes) -> None:
-        among: Pedigree | ListedLevels = pedigree or _genotyped_population(genotypes)
+        among: Pedigree | ListedLevels = pedigree or genotypes.animals_in_files()
         super().__init__(request, among)
         self._genotypes = genotypes
         genotyped = indices_among(genotypes.ids, among.ids)
@@ -211,12 +210,6 @@ class MarkerDominance(Dominance, DenseRelationship):
     def describe(self) -> Iterator[str]:
         genotyped = len(self._genotypes.ids)
         yield f"dominance from markers: {genotyped:,} genotyped animals, and {self.size - genotyped:,} others"
-
-
-def _genotyped_population(genotypes: Genotypes) -> ListedLevels:
-    """The animals of the genotype files, with those that quality control dropped."""
-    ids = as_labels(pd.unique(np.concatenate([column.labels for column in genotypes.id_columns])))
-    return ListedLevels(genotypes.name, ids, how_to_add="give a 'pedigree', so that it needs no genotype")
 
 
 def _by_pedigree(pedigree: Pedigree, animals: np.ndarray) -> np.ndarray:

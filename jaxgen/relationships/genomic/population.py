@@ -13,9 +13,8 @@ from jaxgen.io.genotypes.genotypes import Genotypes
 from jaxgen.io.genotypes.reading import read_genotypes
 from jaxgen.io.pedigree.metafounders import Metafounders, read_metafounder_groups, with_given_gamma
 from jaxgen.io.pedigree.pedigree import Pedigree
-from jaxgen.io.tables.levels import ListedLevels
-from jaxgen.io.text.labels import as_labels
 from jaxgen.io.text.numbering import indices_among
+from jaxgen.linalg.ordering import sums_by_code
 from jaxgen.relationships.dense.records import SeparableRecords
 from jaxgen.relationships.genomic.coding import MarkerCoding, PedigreeMeans
 from jaxgen.relationships.genomic.metafounders import single_step_times, with_estimated_gamma
@@ -54,13 +53,11 @@ class GenotypedPopulation:
         model = request.model
         assert model.genotypes is not None
         checked = check_genotypes(read_genotypes(model.genotypes), model.genomic, pedigree=None)
-        genotypes = checked.genotypes
-        ids = as_labels(pd.unique(np.concatenate([column.labels for column in genotypes.id_columns])))
-        listed = ListedLevels(genotypes.name, ids, how_to_add="give a 'pedigree', so that it needs no genotype")
+        listed = checked.genotypes.animals_in_files()
         animals = Animals.among(listed, model, request.records, population=None)
-        founders = Inheritance.of_founders(len(ids))
-        genotyped = indices_among(genotypes.ids, ids)
-        return cls(request, checked, ids, founders, genotyped, animals.cells(request), animals=animals)
+        founders = Inheritance.of_founders(len(listed))
+        genotyped = indices_among(checked.genotypes.ids, listed.ids)
+        return cls(request, checked, listed.ids, founders, genotyped, animals.cells(request), animals=animals)
 
     @classmethod
     def _with_pedigree(cls, request: Request) -> Self:
@@ -115,7 +112,7 @@ class GenotypedPopulation:
     def information_by_genotyped(self) -> np.ndarray:
         """Roughly how much their records say about the genotyped animals."""
         by_cell = self.request.information_by_cell(self.cells)
-        by_link = [np.bincount(levels + 1, by_cell, self.inheritance.size + 1)[1:] for levels in self.cells.levels]
+        by_link = [sums_by_code(levels, by_cell, self.inheritance.size) for levels in self.cells.levels]
         return np.sum(by_link, axis=0)[self.genotyped]
 
     def separable_records(self, animals: np.ndarray) -> SeparableRecords:

@@ -7,9 +7,9 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
-from scipy import linalg, sparse
+from scipy import sparse
 
-from jaxgen.linalg.arrays import Data, add_at, take
+from jaxgen.linalg.arrays import Data, add_at, take, triangular_inverse
 from jaxgen.relationships.pedigree.inheritance import Inheritance
 
 
@@ -26,8 +26,7 @@ class InheritanceFromMetafounders(Inheritance):
     def of(cls, pedigree: Inheritance, metafounders: np.ndarray, gamma: np.ndarray) -> Self:
         """The pedigree in which these founders have the relationships `gamma`."""
         root = np.linalg.cholesky(gamma)
-        inverse_root = linalg.solve_triangular(root, np.eye(len(root)), lower=True)
-        regressions = -np.tril(root.diagonal()[:, None] * inverse_root, -1)
+        regressions = -np.tril(root.diagonal()[:, None] * triangular_inverse(root), -1)
         deviation = pedigree.deviation.copy()
         deviation[metafounders] = root.diagonal()
         return cls(pedigree.parents, pedigree.shares, deviation, metafounders.astype(np.int32), regressions)

@@ -64,10 +64,10 @@ class NewRows:
 
     def labels(self, columns: list[str]) -> Column:
         """Each row's level of these crossed columns, like `H1:2020`. It is empty if any of them is."""
-        texts = [np.append(self.table[name].labels, "")[self.table[name].codes] for name in columns]
+        texts = [self.table[name].texts() for name in columns]
         is_whole = np.all([self.table[name].present for name in columns], axis=0)
         joined = reduce(lambda left, right: left + ":" + right, texts)
-        codes, labels = pd.factorize(np.where(is_whole, joined, None))
+        codes, labels = pd.factorize(np.where(is_whole, joined, np.array(None)))
         return Column(":".join(columns), self.table.origin, codes, pd.Index(labels))
 
     def factors(self, trait: int, term: Term) -> list[str]:

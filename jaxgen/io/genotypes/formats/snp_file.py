@@ -129,9 +129,7 @@ def _read_map(path: str) -> pd.DataFrame:
     raise_any(table.origin.empty_cell_faults(nameless, "SNP_ID", "the marker has no SNP_ID. Give it one."))
 
     def texts(name: str, if_missing: str) -> np.ndarray | str:
-        if name not in table.columns:
-            return if_missing
-        return np.append(table[name].labels.to_numpy(object), if_missing)[table[name].codes]
+        return table[name].texts(if_missing) if name in table.columns else if_missing
 
     return marker_table(
         names=texts("SNP_ID", ""),

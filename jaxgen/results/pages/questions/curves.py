@@ -54,7 +54,8 @@ def _along_curves(run: ReportedRun) -> dict[tuple[str, str, str], dict[float, Es
 
 
 def _range_of_heritability(trait: str, column: str, points: dict[float, Estimated]) -> str:
-    low, *_, high = sorted([*points, *points], key=lambda point: points[point].value)
+    rising = sorted(points, key=lambda point: points[point].value)
+    low, high = rising[0], rising[-1]
     return (
         f"Heritability of {trait} ranges from {points[low]} at {column} = {low:g} "
         f"to {points[high]} at {column} = {high:g}."
