@@ -147,5 +147,5 @@ def test_the_store_of_draws_stays_bounded_and_evenly_spaced():
 def test_a_sum_just_short_of_a_long_one_keeps_its_digits_without_a_tree(lanes):
     """A variance from so many records has a relative SD of 0.008."""
     squares = np.random.default_rng(0).chisquare(1, (LONG_SUM - 1, lanes)).astype("float32")
-    summed = devices.jitted(lambda values: values.sum(axis=0), "cpu", lanes, has_long_sums=False)
+    summed = devices.jitted(lambda values: values.sum(axis=0), "cpu", has_long_sums=False)
     np.testing.assert_allclose(summed(squares), np.float64(squares).sum(axis=0), rtol=1e-4)

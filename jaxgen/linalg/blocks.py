@@ -24,6 +24,10 @@ _SLICES = 8  # in which a CPU takes a long sum
 
 _MOST_UNROLLED_COLUMNS = 8  # of a `combination`
 
+# The result of `times` is stored before it is read, unless it is within one of these limits.
+_MOST_TERMS_SUMMED_AGAIN = 2
+_SHORT_BATCH = 32
+
 # A single large matrix would be slow to compile if unrolled, so a CPU calls LAPACK. On a GPU a library call would split
 # the CUDA graph of a chunk of cycles, so all but the largest matrices go a panel of columns at a time. Seen with
 # jax 0.11.2 on a GPU: try the library at 0.13.
@@ -56,7 +60,10 @@ def times(matrix: Float[Data, "m n *batch"], vector: Float[Data, "n *batch"]) ->
     total = matrix[:, 0] * vector[0]
     for k in range(1, len(vector)):
         total = total + matrix[:, k] * vector[k]
-    return total
+    # Fused into a further product, each entry would be summed again for every entry that reads it. Measured with jax
+    # 0.10.2 and 0.12.2 on a CPU: try without the barrier at 0.13.
+    is_costly = len(vector) > _MOST_TERMS_SUMMED_AGAIN and total.ndim > 1 and total.shape[-1] > _SHORT_BATCH
+    return unfused(total) if is_costly and isinstance(total, jax.Array) else total
 
 
 def product(left: Float[Data, "m n *batch"], right: Float[Data, "n p *batch"]) -> Float[Array, "m p *batch"]:

@@ -19,8 +19,6 @@ DEVICES = ("cpu", "gpu", "tpu")
 _CPU_OPTIONS = {
     # Use vector instructions of 512 bits, where the processor has them.
     "xla_cpu_prefer_vector_width": 512,
-    # Level 1 compiles a fifth faster, and its code runs as fast.
-    "xla_backend_optimization_level": 1,
     # The first pass would drop the barriers that `unfused` sets. The second makes a kernel of every scalar that it
     # moves out of a loop. The third makes one kernel of a loop over a dozen records, and fails on any barrier in it.
     "xla_disable_hlo_passes": "cse_barrier_expander,while-loop-invariant-code-motion,small-while-loop-hoisting",
@@ -28,10 +26,6 @@ _CPU_OPTIONS = {
     # without this option at 0.13.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
-
-# At level 1, a scatter of several lanes stays a masked loop, which is many times slower. Measured with jax 0.10.2 on a
-# CPU: try level 1 at 0.13.
-_CPU_LANES_OPTIONS = _CPU_OPTIONS | {"xla_backend_optimization_level": 3}
 
 # XLA sums in a tree, which keeps a long sum's digits but is not vectorised. Without that pass, a cycle of 24,000
 # records compiles and runs a tenth faster. Measured with jax 0.10.2 on a CPU: try with the pass at 0.13.
@@ -72,21 +66,18 @@ def choose_device(kind: str | None, precision: str) -> Any:
     return next(device for device in choose_devices(kind, precision) if device.process_index == jax.process_index())
 
 
-def compiler_options(platform: str, lanes: int = 1, has_long_sums: bool = True) -> dict[str, Any]:
-    """XLA's options for code that runs this many lanes side by side on this kind of device."""
+def compiler_options(platform: str, has_long_sums: bool = True) -> dict[str, Any]:
+    """XLA's options for code that runs on this kind of device."""
     if platform != "cpu":
         return _GPU_OPTIONS if platform == "gpu" else {}
-    options = _CPU_OPTIONS if lanes == 1 else _CPU_LANES_OPTIONS
     if has_long_sums:
-        return options
-    return options | {"xla_disable_hlo_passes": f"{options['xla_disable_hlo_passes']},{_PASS_FOR_LONG_SUMS}"}
+        return _CPU_OPTIONS
+    return _CPU_OPTIONS | {"xla_disable_hlo_passes": f"{_CPU_OPTIONS['xla_disable_hlo_passes']},{_PASS_FOR_LONG_SUMS}"}
 
 
-def jitted(
-    function: Callable[..., Any], platform: str, lanes: int = 1, has_long_sums: bool = True, **options: Any
-) -> Any:
+def jitted(function: Callable[..., Any], platform: str, has_long_sums: bool = True, **options: Any) -> Any:
     """The function under `jax.jit`, traced and compiled for this kind of device. `options` go to `jax.jit`."""
-    for_compiler = compiler_options(platform, lanes, has_long_sums)
+    for_compiler = compiler_options(platform, has_long_sums)
     return jax.jit(aimed_at(platform, function), compiler_options=for_compiler, **options)
 
 

@@ -31,7 +31,7 @@ def chunk(placement: Placement, shared: Sampler, lanes: Lanes, group: Group) -> 
     """`run_chunk`, lowered for arguments of these shapes. The program overwrites the group that it is called with."""
     arrays = jax.tree.leaves((shared.design, lanes.arrays.design, group.positions))
     has_long_sums = any(length >= LONG_SUM for array in arrays for length in array.shape)
-    target = placement.platform, placement.lanes, has_long_sums
+    target = placement.platform, has_long_sums
     if placement.lane_sets == 1:
         run = splitting.in_parts(run_chunk, placement.devices)
         program = devices.compiled(run, *target, donate_argnums=_GROUP_ARGUMENT)

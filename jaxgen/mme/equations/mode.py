@@ -102,10 +102,10 @@ class ModeFinder:
     def _put(self, tree: Any) -> Any:
         return splitting.put_in_parts(transfer.cast(tree, self._precision), self._devices)
 
-    def call(self, method: Callable[..., Any], *arguments: Any, lanes: int = 1) -> Any:
+    def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         """Run a method of `MixedModelEquations` on the device."""
         cast = jax.tree.map(lambda x: x if isinstance(x, jax.Array) else np.asarray(x, self._precision), arguments)
-        program = devices.compiled(splitting.in_parts(method, self._devices), self._devices[0].platform, lanes)
+        program = devices.compiled(splitting.in_parts(method, self._devices), self._devices[0].platform)
         return program(self._on_device, *cast)
 
     def expand(self, position: Position, offset: np.ndarray | None = None) -> Expansion:
@@ -134,7 +134,7 @@ class ModeFinder:
             padding = [batch[-1]] * (self._lanes - len(batch))
             stacked = jax.tree.map(lambda *lanes: np.stack(lanes, axis=-1), *batch, *padding)
             arguments = (mode.position, mode.expansion, stacked, tolerance)
-            solutions = _on_host(self.call(solve, *arguments, lanes=self._lanes))
+            solutions = _on_host(self.call(solve, *arguments))
             for lane, right_side in enumerate(batch):
                 yield right_side, jax.tree.map(itemgetter((..., lane)), solutions)
 

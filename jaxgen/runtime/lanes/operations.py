@@ -23,6 +23,8 @@ from jaxtyping import Array
 from jaxgen.runtime.hardware import on_cpu
 
 _LONG = 256  # elements in one lane, below which the speed of a kernel's code does not matter
+_MOST_CHOSEN_ROWS = 4
+_MOST_INTERLEAVED_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -102,17 +104,23 @@ def _elementwise(operation: Operation) -> Array:
     return operation.apply(*operands)
 
 
-def _kept_from_tiled_emitter(shared: Any) -> Any:
+def _exponential(operation: Operation) -> Array:
+    """Its kernel often reads no shared array, whose broadcast would keep it from the tiled emitter."""
+    (exponent,) = operation.operands
+    return operation.apply(_kept_from_tiled_emitter(exponent) if operation.lanes == 1 else exponent)
+
+
+def _kept_from_tiled_emitter(values: Any) -> Any:
     """The same values, clamped between −∞ and ∞ only to put a broadcast into their kernel.
 
     XLA gives a CPU kernel with no broadcast in it to its tiled emitter, whose code is five times slower, and a single
     lane needs no other broadcast. Measured with jax 0.10.2. Remove this once jaxgen requires jaxlib 0.12, which does
     not have the fault.
     """
-    if jnp.size(shared) < _LONG or not jnp.issubdtype(shared.dtype, jnp.floating):
-        return shared
-    infinity = np.array(np.inf, shared.dtype)
-    return lax.clamp(-infinity, shared, infinity)
+    if jnp.size(values) < _LONG or not jnp.issubdtype(values.dtype, jnp.floating):
+        return values
+    infinity = np.array(np.inf, values.dtype)
+    return lax.clamp(-infinity, values, infinity)
 
 
 def _along_named_axes(operation: Operation) -> Any:
@@ -134,7 +142,32 @@ def _with_lanes_last_in_memory(array: Array) -> Array:
     lanes = array.shape[-1]
     if on_cpu() or array.size < _LONG * lanes:
         return array
+    return _in_order_in_memory(array)
+
+
+def _in_order_in_memory(array: Array) -> Array:
     return with_layout_constraint(array, Layout(major_to_minor=tuple(range(array.ndim))))
+
+
+def _joined(operation: Operation) -> Array:
+    """Concatenate or stack. On a CPU, a few long rows are chosen by their numbers instead.
+
+    That does more arithmetic, but XLA vectorises it, and does not vectorise a concatenation. Measured with jax 0.10.2
+    and 0.12.2: try without this at 0.13.
+    """
+    shape = shape_in_one_lane(operation.equation.outvars[0])
+    axis = operation.parameters["axis" if operation.name == "stack" else "dimension"]
+    if not on_cpu() or not 1 < shape[axis] <= _MOST_CHOSEN_ROWS or shape[-1] < _LONG:
+        return _along_named_axes(operation)
+    parts = [operation.operand_with_lanes(index) for index in range(len(operation.operands))]
+    if operation.name == "stack":
+        parts = [jnp.expand_dims(part, axis) for part in parts]
+    rows = [lax.index_in_dim(part, row, axis) for part in parts for row in range(part.shape[axis])]
+    row_number = lax.broadcasted_iota(np.int32, (*shape, operation.lanes), axis)
+    joined = jnp.broadcast_to(rows[0], row_number.shape)
+    for number, row in enumerate(rows[1:], start=1):
+        joined = jnp.where(row_number == number, row, joined)
+    return joined
 
 
 def _unchanged(operation: Operation) -> Any:
@@ -205,7 +238,8 @@ def _gather(operation: Operation) -> Array:
     if not indices_vary:
         lane_axis = len(shape_in_one_lane(operation.equation.outvars[0]))
         axes = axes._replace(offset_dims=(*axes.offset_dims, lane_axis))
-        return operation.apply(values, indices, dimension_numbers=axes, slice_sizes=(*sizes, operation.lanes))
+        gathered = operation.apply(values, indices, dimension_numbers=axes, slice_sizes=(*sizes, operation.lanes))
+        return _with_rows_apart_in_memory(gathered, rows=math.prod(sizes))
     indices = jnp.swapaxes(indices, -1, -2)  # the coordinates of an index must come last, after the lanes
     if values_vary:
         sizes = (*sizes, 1)
@@ -216,6 +250,14 @@ def _gather(operation: Operation) -> Array:
     return operation.apply(
         values, indices, dimension_numbers=axes, slice_sizes=sizes, unique_indices=False, indices_are_sorted=False
     )
+
+
+def _with_rows_apart_in_memory(gathered: Array, rows: int) -> Array:
+    """The same array. On a CPU, XLA would leave its rows interleaved, so that each reader had to stride through them.
+
+    Measured with jax 0.10.2 and 0.12.2: try without this at 0.13.
+    """
+    return _in_order_in_memory(gathered) if on_cpu() and rows > _MOST_INTERLEAVED_ROWS else gathered
 
 
 def _scatter(operation: Operation) -> Array:
@@ -238,16 +280,17 @@ def _scatter(operation: Operation) -> Array:
 
 _ELEMENTWISE = (
     "abs add add_any and asinh bitcast_convert_type clamp complex convert_element_type copy cos cosh div eq erf erfc "
-    "exp expm1 floor ge gt imag integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow "
+    "expm1 floor ge gt imag integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg not or pow "
     "real rem rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square "
     "stop_gradient sub tanh xor"
 )
-_ALONG_NAMED_AXES = (
-    "argmax argmin concatenate cumsum reduce_and reduce_max reduce_min reduce_or rev split squeeze stack unstack"
-)
+_ALONG_NAMED_AXES = "argmax argmin cumsum reduce_and reduce_max reduce_min reduce_or rev split squeeze unstack"
 _RULES: dict[str, Callable[[Operation], Any]] = {
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(_ALONG_NAMED_AXES.split(), _along_named_axes),
+    "exp": _exponential,
+    "concatenate": _joined,
+    "stack": _joined,
     "reduce_sum": _sum,
     "optimization_barrier": _unchanged,
     "broadcast_in_dim": _broadcast,
