@@ -443,6 +443,25 @@ def dense_matrices(rng):
     return replace(base, pedigree=None, sections=base.sections | {"genetic": genetic}, constants=AS_DENSE)
 
 
+def epistatic(rng):
+    """A user's dense matrix for the animals of a pedigree, some of which have no record."""
+    base = _with_term(animal(rng), "(1 | id, name = pairs)", "pairs", "y", "id", "inverse_wishart")
+    animals = [*RECORDED, "a", "z1"]
+    root = rng.normal(size=(len(animals), 40))
+    pairs = {"relationships": pd.DataFrame(root @ root.T / 40, animals, animals)}
+    return replace(base, sections={"pairs": pairs}, constants=AS_DENSE)
+
+
+def epistatic_scores(rng):
+    """The same for repeated binary records in small classes, whose priors scale with the variances."""
+    base = epistatic(rng)
+    data = _records(rng, 40, id=np.array(RECORDED)[_cows(rng, 40)], pen=[f"p{k % 12}" for k in range(40)])
+    random = {name: base.random[name] for name in ("genetic", "pairs")}
+    base = replace(base, data=data, random=random, priors={name: base.priors[name] for name in random}, weights={})
+    formulas = ["y ~ pen + animal(id) + (1 | id, name = pairs)"]
+    return _with_term(_with_families(base, {"y": BINARY}, formulas, fixed={"y": []}), "(1 | id)", "id", "y", "id")
+
+
 def _with_predictors(base, keys, formulas, random, **changes):
     """A case with several linear predictors for a trait. `random` names the components, all of whose levels are ids."""
     priors = dict.fromkeys([*random, "residual"], "inverse_wishart")
@@ -733,6 +752,7 @@ GENOMIC = [
     "marker_uniformity",
 ]
 RELATED = ["dense_matrices", "dominant", "dominant_subclasses", "dominant_markers", "fields", "series"]
+RELATED += ["epistatic", "epistatic_scores"]
 
 
 @cache

@@ -79,6 +79,7 @@ EACH_KIND = {
     "marker_scores": ["DrawMarkers"],
     "marker_uniformity": ["GivenOtherComponents"],
     "dense_matrices": ["DrawCollapsed"],
+    "epistatic": ["TradeConfounded"],
     "dominant": ["DrawFamiliesThenAnimals"],
     "dominant_subclasses": ["DrawFamiliesThenAnimals"],
     "fields": ["DrawTermWithParameters", "ShiftAgainstColumns"],
@@ -344,6 +345,19 @@ def test_counts_beyond_a_hurdle_that_may_be_0_are_caught(monkeypatch):
 def test_a_trade_of_variances_that_leaves_the_effects_behind_is_caught(monkeypatch):
     monkeypatch.setattr(component_variances._OneWayLayout, "carried", lambda self, effects, growth: effects)
     assert excess("infected", _move("infected", "TradeComponentVariances")) > 1
+
+
+def test_a_trade_that_leaves_the_ancestors_behind_is_caught():
+    move = _move("epistatic", "TradeConfounded")
+    dense, pedigree, residuals = move.sources
+    without_ancestors = replace(pedigree, regression=0 * pedigree.regression)
+    assert excess("epistatic", replace(move, sources=(dense, without_ancestors, residuals))) > 1
+
+
+@pytest.mark.validation
+def test_a_trade_that_ignores_the_priors_that_it_scales_is_caught(monkeypatch):
+    monkeypatch.setattr(location_priors.Locations, "log_density", lambda self, total_variance: 0 * total_variance)
+    assert excess("epistatic_scores", _move("epistatic_scores", "TradeConfounded")) > 1
 
 
 def test_a_wrong_degree_of_freedom_is_caught(monkeypatch):

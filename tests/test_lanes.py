@@ -45,6 +45,8 @@ FUNCTIONS = {
     "constant": lambda x: SHARED + 1,
     "shapes": lambda x: (x.T.reshape(3, -1)[::-1, 1::3], jnp.pad(x, 1), jnp.pad(x[0], 1, constant_values=x[1, 0])),
     "joins": lambda x: jnp.split(jnp.concatenate([x, jnp.stack([x[0], SHARED])], axis=1), [7], axis=1),
+    "joins of rows": lambda x: (jnp.concatenate([SHARED[None], x]), jnp.stack([x, x / 0, 2 * x], axis=1)),
+    "gather of many rows": lambda x: take(x[:, None] * jnp.tile(x, (2, 1)), INDEX),
     "sums": lambda x: (x.sum(axis=1), x.max(), x.argmax(axis=0), jnp.cumsum(x, axis=1), (x > 0.5).any(axis=0)),
     "gather": lambda x: (take(x, INDEX), take(SHARED, varying_index(x)), take(x, varying_index(x))),
     "scatter": lambda x: (add_at(x, INDEX, x[:, :6]), add_at(SHARED, varying_index(x), x[1, :6]), x.at[1, 2:4].set(9)),

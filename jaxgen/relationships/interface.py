@@ -198,6 +198,11 @@ class Relationship(abc.ABC):
         return self.draw(rng, count)
 
     @property
+    def is_dense(self) -> bool:
+        """Whether all its levels are drawn at once, by products with dense matrices."""
+        return False
+
+    @property
     def held(self) -> np.ndarray:
         """The reported level of each level that a chain holds."""
         return np.arange(self.precision.size) if self.completion is None else self.completion.held

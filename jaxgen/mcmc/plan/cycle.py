@@ -7,6 +7,7 @@ from scipy import sparse
 
 from jaxgen.design.fixed.effects import FixedEffects
 from jaxgen.design.random import LabelledTerm
+from jaxgen.mcmc.plan.confounded import plan_confounded
 from jaxgen.mcmc.plan.covariances import plan_component_variances, plan_covariances, plan_residual_rescaling
 from jaxgen.mcmc.plan.shifts import plan_shifts
 from jaxgen.mcmc.plan.terms import find_permanent_environments, plan_term, plan_term_effects
@@ -39,6 +40,7 @@ def plan_cycle(problem: Problem, padded: bool = False) -> Cycle:
     moves = plan_covariances(problem.parameters.matrices, design.residuals)
     moves += _fixed_moves(problem.fixed, design, draws_dense_columns=is_plain)
     moves += _random_moves(problem.terms, problem.records, design)
+    moves += plan_confounded(problem.terms, design)
     moves = _repeated_if_worthwhile(moves, trait_moves, problem.terms, design)
     moves += plan_component_variances(problem.terms, problem.families, design)
     return Cycle((*trait_moves, *moves, *plan_shifts(problem.terms, problem.fixed, design)))

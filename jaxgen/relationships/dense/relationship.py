@@ -34,6 +34,10 @@ class DenseRelationship(WhitenedRelationship):
     request: Request
     cells: Cells
 
+    @property
+    def is_dense(self) -> bool:
+        return True
+
     @cached_property
     def _levels(self) -> DenseLevels:
         information = self.request.information_by_cell(self.cells)

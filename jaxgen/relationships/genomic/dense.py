@@ -59,6 +59,10 @@ class DenseGenomic(GenomicRelationship):
         variances[population.genotyped] = self._update.genomic_diagonal()
         return variances
 
+    @property
+    def is_dense(self) -> bool:
+        return self.population.pedigree is None
+
     def variances(self) -> np.ndarray:
         return self._diagonal
 
@@ -86,7 +90,7 @@ class DenseGenomic(GenomicRelationship):
         return self._draw_genotyped if draw_others is None else SweepThenGenotyped(draw_others, self._draw_genotyped)
 
     def plan_draw_with_covariance(self, term: RandomTerm) -> Step[WorkingLikelihood] | None:
-        if self.population.pedigree is None:
+        if self.is_dense:
             return self._collapsed_draw()
         others = plan_other_animals(term, self.precision.pedigree, self.precision.genotyped)
         return None if others is None else SweepThenGenotyped(others, self._draw_genotyped, draws_covariance=True)
