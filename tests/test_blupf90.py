@@ -286,7 +286,8 @@ def test_a_known_matrix_must_be_whole_and_possible(folder, old, new, message):
         (TWO_GROUPS, "pedigree", "6 3 2", "", "records, line 5: '6' .*would treat its effect as fixed"),
         (TWO_GROUPS, "inverse", "3 4 -0.5", "3 4 -0.5\n4 3 -0.5", "inverse, line 8: .*second entry"),
         (TWO_GROUPS, "inverse", "5 5 1.5\n", "", "records, line 4: '5' .*no entry on the diagonal"),
-        (TWO_GROUPS, "inverse", "1 1", "\0", "line 29: .*binary file"),
+        (TWO_GROUPS, "inverse", "1 1", "\0\1\0\0" * 40, "line 29: .*binary file"),
+        (TWO_GROUPS, "inverse", "1 1", "\0 1", "inverse, line 1: .*not a whole number"),
     ],
     ids=lambda value: {RAW: "raw", TWO_GROUPS: "two groups"}.get(value),
 )
@@ -345,7 +346,7 @@ def test_files_that_fortran_reads_are_read(folder):
     pd.testing.assert_frame_equal(respelt, plain)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_labels_are_read_as_in_any_other_table(tmp_path, encoding):
     (tmp_path / "records").write_bytes("Šárka 1\ncœur 2\n".encode(encoding))
     table = TextTable(tmp_path / "records", KeywordBlock("DATAFILE", tmp_path / "renum.par", 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import Self
 
 import equinox as eqx
@@ -32,13 +33,12 @@ class Collector(eqx.Module):
         if not is_constant or grouping.only_row is not None or not grouping.has_single_cells:
             return cls(None)
 
-        def sum_by_cell(by_row: np.ndarray) -> np.ndarray:
-            return sums_by_code(grouping.cell, by_row, grouping.size)
-
         weighted = design.residuals.scale[list(grouping.predictors)]
         if grouping.covariates is not None:
             weighted = weighted * grouping.covariates
-        return cls(np.array([[sum_by_cell(first * second) for second in weighted] for first in weighted]))
+        pairs = product(weighted, weighted)
+        sums = [sums_by_code(grouping.cell, first * second, grouping.size) for first, second in pairs]
+        return cls(np.reshape(sums, (len(weighted), len(weighted), grouping.size)))
 
     def __call__(self, noise: Noise, grouping: Grouping, state: State, design: Design) -> WorkingLikelihood:
         by_cell = grouping.set_apart(noise, state.working_likelihood(design))

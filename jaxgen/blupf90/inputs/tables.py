@@ -27,9 +27,8 @@ class TextTable:
     ) -> None:
         self.path = path
         self._header_lines = header_lines
-        content = _read_bytes(path, block)
-        encoding = encoding_of(content) or "utf-8"
-        text = _without_header(content.decode(encoding, errors="backslashreplace"), header_lines)
+        whole_text, encoding = _read_text(path, block)
+        text = _without_header(whole_text, header_lines)
         is_utf8 = encoding.lower().startswith("utf-8")
         has_other_separators = any(separator in text for separator in _OTHER_SEPARATORS)
         if is_read_by_fortran:
@@ -86,18 +85,20 @@ def default_column_name(position: int) -> str:
     return f"col{position}"
 
 
-def _read_bytes(path: Path, block: KeywordBlock) -> bytes:
+def _read_text(path: Path, block: KeywordBlock) -> tuple[str, str]:
+    """The file's text, and its encoding."""
     try:
         content = path.read_bytes()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise block.error(f"Cannot read {path}: {reason}. Paths start from the parameter file's folder.") from None
-    if b"\0" in content:
+    encoding = encoding_of(content)
+    if encoding is None:
         raise block.error(
             f"{path.name} is a binary file, and only text can be converted. Save it as plain text, as preGSf90 does "
             "a matrix under OPTION saveAscii."
         )
-    return content
+    return content.decode(encoding, errors="backslashreplace"), encoding
 
 
 def _without_header(text: str, header_lines: int) -> str:

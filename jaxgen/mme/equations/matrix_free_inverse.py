@@ -14,6 +14,7 @@ from scipy import sparse
 
 from jaxgen.design.random import LabelledTerm
 from jaxgen.estimands.error_variances.sharpening import DrawnVariances
+from jaxgen.linalg.arrays import flattened
 from jaxgen.mme.equations.conditioning import LevelConditioning, MeanConditioning
 from jaxgen.mme.equations.functions import LinearFunctions, SparseFunctions, distinct_sparse_parts
 from jaxgen.mme.equations.inverse import DrawReader, EquationsInverse, MatrixPair, PredictionErrors, few_rows
@@ -75,7 +76,7 @@ class MatrixFreeInverse(EquationsInverse):
     def solve(self, right_sides: np.ndarray, tolerance: float = 0.0) -> np.ndarray:
         tolerance = max(tolerance, self._finder.tolerance)
         solved = self._finder.solve(self._mode, map(self._layout.vector, right_sides), tolerance)
-        return np.reshape([self._layout.flat(solution) for _, solution in solved], right_sides.shape)
+        return np.reshape([flattened(solution) for _, solution in solved], right_sides.shape)
 
     def covariances(self, pairs: Sequence[MatrixPair]) -> list[np.ndarray]:
         covariances = [np.zeros(left.shape[0]) for left, _ in pairs]
@@ -172,7 +173,7 @@ class MatrixFreeInverse(EquationsInverse):
         solved = self._finder.solve(self._mode, right_sides, max(_DRAW_TOLERANCE, self._finder.tolerance))
         for done, (right_side, solution) in enumerate(solved, first + 1):
             self._finder.progress.show("drawing standard errors", done, self.draws)
-            yield self._layout.flat(right_side), self._layout.flat(solution)
+            yield flattened(right_side), flattened(solution)
 
     def _random_right_side(self, rng: np.random.Generator) -> Vector:
         equations = self._finder.equations

@@ -44,9 +44,6 @@ class EquationLayout:
         *self.term_starts, self.family_start = accumulate(term_sizes, initial=fixed_size)
         self.size = self.family_start + family_size
 
-    def flat(self, vector: Vector) -> np.ndarray:
-        return flattened(vector)
-
     def vector(self, flat: np.ndarray) -> Vector:
         fixed, *random, family = np.split(flat, [*self.term_starts, self.family_start])
         by_term = zip(random, self.component_counts, strict=True)
@@ -55,7 +52,7 @@ class EquationLayout:
     def flat_effects(self, position: Position) -> np.ndarray:
         """A position's fixed and standardised random effects, with zeros for the families' parameters."""
         standardised = tuple(effects.standardised for effects in position.random)
-        return self.flat(Vector(position.fixed, standardised, np.zeros(self.family_size)))
+        return flattened(Vector(position.fixed, standardised, np.zeros(self.family_size)))
 
     def widened(self, matrix: sparse.sparray, start: int) -> sparse.csr_array:
         """A matrix that multiplies the unknowns from `start` on, with zero columns added for all the others."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxgen.errors import InputError
+from jaxgen.linalg.arrays import flattened
 from jaxgen.mcmc.start import Starts
 from jaxgen.mme.equations.mode import JointMode
 from jaxgen.mme.equations.progress import SolveProgress
@@ -30,7 +31,7 @@ class Evaluation(NamedTuple):
         """k′C⁻¹k for each row k."""
         layout = self.solver.finder.layout
         solved = self.solver.finder.solve(self.mode, map(layout.vector, functions), _TOLERANCE)
-        return np.array([layout.flat(function) @ layout.flat(solution) for function, solution in solved])
+        return np.array([flattened(function) @ flattened(solution) for function, solution in solved])
 
 
 def partial_evaluation(

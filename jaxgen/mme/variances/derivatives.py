@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.sparse.linalg import spsolve
 
+from jaxgen.linalg.arrays import flattened
 from jaxgen.mme.equations.matrix_free import Expansion, MixedModelEquations
 from jaxgen.mme.equations.unknowns import Vector
 from jaxgen.mme.variances.laplace import Laplace, RelationshipSlope
@@ -47,7 +48,7 @@ class LikelihoodDerivatives:
     def slope(self, expansion_slope: Expansion) -> float:
         """The slope in a parameter of the records' likelihood, given that of the expansion."""
         determinant_by_row, determinant_of_family = self._determinant_slope(expansion_slope)
-        adjoint_by_row = self._laplace.to_rows(self._layout.flat(self._adjoint))
+        adjoint_by_row = self._laplace.to_rows(flattened(self._adjoint))
         through_effects = (expansion_slope.rows.score * adjoint_by_row).sum()
         through_family = expansion_slope.family.score @ self._adjoint.family
         at_fixed_mode = expansion_slope.value + determinant_by_row.sum() + determinant_of_family
@@ -185,7 +186,7 @@ class LikelihoodDerivatives:
         inverse = self._assembled.relationship_inverse(slope.term, self._position)
         unknowns = self._layout.vector(np.zeros(self._layout.size))
         by_level = -spsolve(inverse.tocsc(), slope.of_inverse @ z.T).T.reshape(z.shape)
-        return self._laplace.to_rows(self._layout.flat(unknowns.with_terms({slope.term: lambda _: by_level})))
+        return self._laplace.to_rows(flattened(unknowns.with_terms({slope.term: lambda _: by_level})))
 
     def _variates_of_residuals(self, residual_slopes: np.ndarray) -> Float[np.ndarray, "coordinate trait row"]:
         """Ṙ R⁻¹e, which is −R times the slope of the score R⁻¹e."""

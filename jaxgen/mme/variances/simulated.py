@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxgen.design.random import LabelledTerm
+from jaxgen.linalg.arrays import flattened
 from jaxgen.mme.equations.matrix_free_inverse import relationships_at
 from jaxgen.mme.equations.mode import JointMode
 from jaxgen.mme.equations.unknowns import Vector
@@ -97,7 +98,7 @@ class _SimulatedSlopes(Laplace):
 
     def _solutions(self, right_sides: Iterator[np.ndarray], tolerance: float) -> Iterator[np.ndarray]:
         for _, solution in self._finder.solve(self.mode, map(self._layout.vector, right_sides), tolerance):
-            yield self._layout.flat(solution)
+            yield flattened(solution)
 
     def expected_squares(self, term: int) -> np.ndarray:
         root = self.mode.position.random[term].root
@@ -154,7 +155,7 @@ class _SimulatedSlopes(Laplace):
         layout = self._layout
         by_term = zip(self._relationships, layout.component_counts, strict=True)
         random = tuple(relationship.draw(rng, component_count) for relationship, component_count in by_term)
-        effects = layout.flat(Vector(np.zeros(layout.fixed_size), random, np.zeros(layout.family_size)))
+        effects = flattened(Vector(np.zeros(layout.fixed_size), random, np.zeros(layout.family_size)))
         normals = rng.standard_normal(self.likelihood.observed.shape)
         return self._weighted(self.to_rows(effects)) + np.einsum("rab,br->ar", self._root_of_weights, normals)
 
