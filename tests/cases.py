@@ -449,13 +449,14 @@ def epistatic(rng):
     animals = [*RECORDED, "a", "z1"]
     root = rng.normal(size=(len(animals), 40))
     pairs = {"relationships": pd.DataFrame(root @ root.T / 40, animals, animals)}
-    return replace(base, sections={"pairs": pairs}, constants=AS_DENSE)
+    constants = AS_DENSE | {"jaxgen.mcmc.plan.confounded._LEAST_CONFOUNDING": 0}
+    return replace(base, sections={"pairs": pairs}, constants=constants)
 
 
 def epistatic_scores(rng):
     """The same for repeated binary records in small classes, whose priors scale with the variances."""
     base = epistatic(rng)
-    data = _records(rng, 40, id=np.array(RECORDED)[_cows(rng, 40)], pen=[f"p{k % 12}" for k in range(40)])
+    data = _records(rng, 58, id=np.array(RECORDED)[_cows(rng, 58)], pen=[f"p{k % 29}" for k in range(58)])
     random = {name: base.random[name] for name in ("genetic", "pairs")}
     base = replace(base, data=data, random=random, priors={name: base.priors[name] for name in random}, weights={})
     formulas = ["y ~ pen + animal(id) + (1 | id, name = pairs)"]

@@ -347,6 +347,7 @@ def test_a_trade_of_variances_that_leaves_the_effects_behind_is_caught(monkeypat
     assert excess("infected", _move("infected", "TradeComponentVariances")) > 1
 
 
+@pytest.mark.validation
 def test_a_trade_that_leaves_the_ancestors_behind_is_caught():
     move = _move("epistatic", "TradeConfounded")
     dense, pedigree, residuals = move.sources
@@ -354,7 +355,6 @@ def test_a_trade_that_leaves_the_ancestors_behind_is_caught():
     assert excess("epistatic", replace(move, sources=(dense, without_ancestors, residuals))) > 1
 
 
-@pytest.mark.validation
 def test_a_trade_that_ignores_the_priors_that_it_scales_is_caught(monkeypatch):
     monkeypatch.setattr(location_priors.Locations, "log_density", lambda self, total_variance: 0 * total_variance)
     assert excess("epistatic_scores", _move("epistatic_scores", "TradeConfounded")) > 1

@@ -149,3 +149,14 @@ def test_a_sum_just_short_of_a_long_one_keeps_its_digits_without_a_tree(lanes):
     squares = np.random.default_rng(0).chisquare(1, (LONG_SUM - 1, lanes)).astype("float32")
     summed = devices.jitted(lambda values: values.sum(axis=0), "cpu", has_long_sums=False)
     np.testing.assert_allclose(summed(squares), np.float64(squares).sum(axis=0), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["arcsin", "arcsinh", "arctan2", "cos", "exp", "expm1", "log", "log1p", "sin", "sinh", "sqrt", "tan", "tanh"],
+)
+def test_the_compilers_options_leave_a_function_right(name):
+    values = np.random.default_rng(0).uniform(0.01, 0.99, (2, 1024)).astype("float32")
+    arguments = values if name == "arctan2" else values[:1]
+    compiled = devices.jitted(lambda *arrays: getattr(jax.numpy, name)(*arrays), "cpu")
+    np.testing.assert_allclose(compiled(*arguments), getattr(np, name)(*np.float64(arguments)), rtol=1e-5)

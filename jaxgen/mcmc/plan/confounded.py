@@ -14,11 +14,12 @@ from jaxgen.model.joint import Design
 from jaxgen.moves.covariances.confounded import ChangeOfAxes, CommonAxes, TradeConfounded
 from jaxgen.moves.covariances.sources import ResidualSource, TermSource, VarianceSource
 
-_MOST_LEVELS = 3000  # of any term that trades, since each pair needs its eigenvectors and two dense matrices
+_MOST_LEVELS = 2000  # of any term that trades, since each pair needs its eigenvectors and two dense matrices
+_LEAST_CONFOUNDING = 30  # with less, a cycle without trades is so much cheaper that it mixes faster
 
 
 def plan_confounded(terms: list[LabelledTerm], design: Design) -> Iterator[TradeConfounded]:
-    """The move for the first dense term, if another related term has a level for each of its own in the records.
+    """The move for the first dense term, if the records can hardly tell it from other terms on the same cells.
 
     It trades with every such term, and with the residuals if it has one record at each level.
     """
@@ -36,6 +37,10 @@ def plan_confounded(terms: list[LabelledTerm], design: Design) -> Iterator[Trade
     _, firsts = np.unique(level_of_row[rows], return_index=True)
     row_of_cell = rows[firsts]
     related = [_term_source(index, terms[index], row_of_cell) for index in (dense, *partners)]
+    pairs = zip((dense, *partners), related, strict=True)
+    related_matrices = [each.relationships for index, each in pairs if not terms[index].is_independent]
+    if _confounding(related_matrices) < _LEAST_CONFOUNDING:
+        return
     if _has_free_residual_variance(design) and len(row_of_cell) == len(level_of_row):
         related.append(_residual_source(design.residuals, row_of_cell))
     to_home, axes = _all_axes([each.relationships for each in related])
@@ -90,6 +95,20 @@ def _residual_source(residuals: Residuals, row_of_cell: np.ndarray) -> _RelatedS
     assert residuals.prior is not None
     weights = residuals.scale[0, row_of_cell] ** 2
     return _RelatedSource(ResidualSource(row_of_cell, residuals.prior), np.diag(1 / weights))
+
+
+def _confounding(relationships: list[np.ndarray]) -> float:
+    """Roughly the cycles that an independent draw would take without trades.
+
+    That is the largest sampling variance of an estimated share of the variance, times the number of cells. It comes
+    from Fisher's information, as if these matrices and the residuals had equal shares.
+    """
+    cells = len(relationships[0])
+    matrices = [*(matrix / matrix.diagonal().mean() for matrix in relationships), np.eye(cells)]
+    inverse = np.linalg.inv(np.mean(matrices, axis=0))
+    weighted = [inverse @ matrix for matrix in matrices]
+    information = [[0.5 * np.sum(first * second.T) for second in weighted] for first in weighted]
+    return cells * np.linalg.inv(information + np.eye(len(matrices))).diagonal().max()
 
 
 def _all_axes(relationships: list[np.ndarray]) -> tuple[ChangeOfAxes, tuple[CommonAxes, ...]]:

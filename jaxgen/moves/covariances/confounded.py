@@ -22,7 +22,7 @@ from jaxgen.moves.move import Move, State
 from jaxgen.moves.overrelaxation import RELAXATION
 
 _ROUNDS = 6  # so that the trades, and not the way to their axes and back, take most of the time
-_PRIOR_INFORMATION = 4  # on each variance, which keeps steps finite where the records say nothing
+_PRIOR_INFORMATION = 4  # on each coordinate of the variances, which keeps steps finite where the records say nothing
 
 Pair = Float[Array, "2"]
 Vector = Float[Array, " axis"]
@@ -49,24 +49,42 @@ class CommonAxes(eqx.Module):
     shares: Float[Data, "2 axis"]
 
     def moved_variances(self, noise: Noise, variances: Pair, sums: Vector, log_prior: LogPrior) -> Pair:
-        """A Metropolis-Hastings step given the `sums` of the two sources' effects, which Fisher's scoring proposes."""
+        """A Metropolis-Hastings step given the `sums` of the two sources' effects, which Fisher's scoring proposes.
 
-        def scoring(variances_of_sums: Vector) -> WorkingLikelihood:
-            slopes = self.shares / variances_of_sums
+        It is taken in the log of the total variance, and in the angle whose cosine and sine divide the total SD. The
+        ridge is then nearly straight, and a variance of 0 is no obstacle.
+        """
+
+        def variances_at(point: Pair) -> Pair:
+            log_total, angle = point
+            return jnp.exp(log_total) * jnp.stack([jnp.cos(angle), jnp.sin(angle)]) ** 2
+
+        def log_prior_at(point: Pair) -> Array:
+            log_total, angle = point
+            log_jacobian = 2 * log_total + jnp.log(jnp.abs(jnp.sin(2 * angle)))
+            return log_prior(variances_at(point)) + log_jacobian
+
+        def scoring(point: Pair, variances_of_sums: Vector) -> WorkingLikelihood:
+            log_total, angle = point
+            by_angle = jnp.exp(log_total) * jnp.sin(2 * angle) * (self.shares[1] - self.shares[0]) / variances_of_sums
+            slopes = jnp.stack([jnp.ones_like(by_angle), by_angle])  # of the log of each sum's variance
             information = 0.5 * blocks.inner(slopes, slopes)
             gradient = 0.5 * blocks.inner(slopes, (sums**2 / variances_of_sums - 1)[None])[:, 0]
             return WorkingLikelihood(information + _PRIOR_INFORMATION * blocks.identity(information), gradient)
 
-        proposal = Proposal.choose(noise)
+        # In vectors of 512 bits, jax 0.10.2 computes `arctan` wrongly, and `arctan2` rightly.
+        first_sd, second_sd = jnp.sqrt(variances)
+        start = jnp.stack([jnp.log(variances.sum()), jnp.arctan2(second_sd, first_sd)])
         before = blocks.combination(variances, self.shares)
-        step = proposal.step(noise.normal(variances.shape), scoring(before))
-        proposed = variances + step
-        after = blocks.combination(proposed, self.shares)
+        here = scoring(start, before)
+        proposal = Proposal.choose(noise)
+        step = proposal.step(noise.normal(start.shape), here)
+        end = start + step
+        after = blocks.combination(variances_at(end), self.shares)
 
         log_ratio = -0.5 * (jnp.log(after / before) + sums**2 * (1 / after - 1 / before)).sum()
-        log_ratio += log_prior(proposed) - log_prior(variances)
-        log_ratio += proposal.log_ratio(step, scoring(before), scoring(after))
-        return jnp.where((noise.log_uniform() < log_ratio) & (proposed > 0).all(), proposed, variances)
+        log_ratio += log_prior_at(end) - log_prior_at(start) + proposal.log_ratio(step, here, scoring(end, after))
+        return jnp.where(noise.log_uniform() < log_ratio, variances_at(end), variances)
 
     def first_given_sums(self, variances: Pair, sums: Vector) -> tuple[Array, Array]:
         """The conditional mean and SD of the first source's effects."""
