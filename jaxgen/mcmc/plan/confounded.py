@@ -27,24 +27,24 @@ def plan_confounded(terms: list[LabelledTerm], design: Design) -> Iterator[Trade
     dense = next((index for index in tradable if terms[index].relationship.is_dense), None)
     if dense is None:
         return
-    term = terms[dense]
-    level_of_row = term.by_row(0)
-    partners = [index for index in tradable if index != dense and _share_cells(term, terms[index])]
-    if all(terms[index].is_independent for index in partners):
+    partners = [index for index in tradable if index != dense and _share_cells(terms[dense], terms[index])]
+    related = [index for index in partners if not terms[index].is_independent]
+    independent = [index for index in partners if terms[index].is_independent]
+    if not related:
         return
 
-    rows = np.flatnonzero(level_of_row >= 0)
-    _, firsts = np.unique(level_of_row[rows], return_index=True)
-    row_of_cell = rows[firsts]
-    related = [_term_source(index, terms[index], row_of_cell) for index in (dense, *partners)]
-    pairs = zip((dense, *partners), related, strict=True)
-    related_matrices = [each.relationships for index, each in pairs if not terms[index].is_independent]
-    if _confounding(related_matrices) < _LEAST_CONFOUNDING:
+    level_of_row = terms[dense].by_row(0)
+    levels, first_rows = np.unique(level_of_row, return_index=True)
+    row_of_cell = first_rows[levels >= 0]
+    traded = [_term_source(index, terms[index], row_of_cell) for index in (dense, *related)]
+    if _confounding([each.relationships for each in traded]) < _LEAST_CONFOUNDING:
         return
+
+    traded += [_term_source(index, terms[index], row_of_cell) for index in independent]
     if _has_free_residual_variance(design) and len(row_of_cell) == len(level_of_row):
-        related.append(_residual_source(design.residuals, row_of_cell))
-    to_home, axes = _all_axes([each.relationships for each in related])
-    yield TradeConfounded(tuple(each.source for each in related), to_home, axes)
+        traded.append(_residual_source(design.residuals, row_of_cell))
+    to_home, axes = _all_axes([each.relationships for each in traded])
+    yield TradeConfounded(tuple(each.source for each in traded), to_home, axes)
 
 
 def _is_tradable(term: LabelledTerm) -> bool:
@@ -68,7 +68,8 @@ def _share_cells(term: LabelledTerm, other: LabelledTerm) -> bool:
 
 def _has_free_residual_variance(design: Design) -> bool:
     is_one_plain_trait = design.predictor_count == 1 and design.families[0].is_plain
-    return is_one_plain_trait and is_scalable(design.residuals.prior, [0])
+    residuals = design.residuals
+    return is_one_plain_trait and residuals.patterns.complete and is_scalable(residuals.prior, [0])
 
 
 class _RelatedSource(NamedTuple):
