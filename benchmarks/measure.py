@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import pandas as pd
 
-from benchmarks.process import python, run
+from benchmarks.process import Finished, python, run
 from benchmarks.workloads import MCMCGLMM, NUTS, SINGLE_SITE, Workload
 
 DISPERSION = ("var", "cov", "threshold", "nu", "alpha", "ratio", "boxcox", "shift", "proportion", "lambda", "rho")
@@ -18,6 +18,8 @@ _ENOUGH_ESS = 400
 _MCMCGLMM_SECONDS = 25
 _MCMCGLMM_TIMEOUT = 90  # seconds
 _SINGLE_SITE_CHAINS = 2
+_NUTS_SEEDS = 3
+_TRUSTED_NUTS_ESS = 100
 _NOT_CONVERGED, _STOPPED = 3, 4  # exit statuses
 
 
@@ -91,17 +93,35 @@ def peer(name: str, work: Workload, folder: Path, scale: float, reference: Path)
     if name == SINGLE_SITE and reference.is_dir():
         return _single_site(reference, folder, work.baseline, work.baseline_cycles(scale))
     if name == NUTS and find_spec("numpyro"):
-        finished = python("-m", "benchmarks.peers.nuts", work.name, folder, scale)
-    elif name == MCMCGLMM and has_r_package(MCMCGLMM):
-        script = Path(__file__).parent / "peers/mcmcglmm.R"
-        seconds = _MCMCGLMM_SECONDS * (1 if scale == 1 else 0.4)
-        timeout = _MCMCGLMM_TIMEOUT if scale <= 1 else _MCMCGLMM_TIMEOUT / 2
-        try:
-            finished = run("Rscript", script, work.name, folder, seconds, timeout=timeout)
-        except subprocess.TimeoutExpired:
-            return "out of time"
-    else:
-        return "not installed"
+        return _nuts(work, folder, scale)
+    if name == MCMCGLMM and has_r_package(MCMCGLMM):
+        return _mcmcglmm(work, folder, scale)
+    return "not installed"
+
+
+def _nuts(work: Workload, folder: Path, scale: float) -> Speed:
+    """A small ESS may come of an unlucky warm-up. Further seeds are then tried, and the fastest counts."""
+    speeds = []
+    for seed in range(_NUTS_SEEDS):
+        speed = _reported_speed(python("-m", "benchmarks.peers.nuts", work.name, folder, scale, seed))
+        speeds.append(speed)
+        is_only_timed = speed.ess == 0
+        if is_only_timed or speed.ess >= _TRUSTED_NUTS_ESS:
+            break
+    return max(speeds, key=lambda speed: speed.ess_per_second)
+
+
+def _mcmcglmm(work: Workload, folder: Path, scale: float) -> Speed | str:
+    script = Path(__file__).parent / "peers/mcmcglmm.R"
+    seconds = _MCMCGLMM_SECONDS * (1 if scale == 1 else 0.4)
+    timeout = _MCMCGLMM_TIMEOUT if scale <= 1 else _MCMCGLMM_TIMEOUT / 2
+    try:
+        return _reported_speed(run("Rscript", script, work.name, folder, seconds, timeout=timeout))
+    except subprocess.TimeoutExpired:
+        return "out of time"
+
+
+def _reported_speed(finished: Finished) -> Speed:
     report = json.loads(finished.output.splitlines()[-1])
     starting_seconds = finished.seconds - report.get("running", report["seconds"])
     return Speed(

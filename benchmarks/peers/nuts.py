@@ -1,4 +1,4 @@
-"""NumPyro's NUTS on a workload: python -m benchmarks.peers.nuts NAME FOLDER SCALE
+"""NumPyro's NUTS on a workload: python -m benchmarks.peers.nuts NAME FOLDER SCALE SEED
 
 It gets what an expert would give it, float32, and jaxgen's compiler options. Compilation and warm-up are not timed.
 Beyond scale 1, where warm-up would take long, only its gradient is timed, and the ESS is 0.
@@ -43,7 +43,7 @@ _GRADIENTS = 50  # of a typical cycle of warm-up
 _MOST_WARMUP_SECONDS = 40
 
 
-def main(name, folder, scale):
+def main(name, folder, scale, seed):
     build, warmup, budget = MODELS[name]
     built = build(Path(folder))
     model, start = built if isinstance(built, tuple) else (built, {})
@@ -53,7 +53,7 @@ def main(name, folder, scale):
     # The few global parameters are strongly correlated, so they share a dense block of the metric.
     few = tuple(key for key, site in sites.items() if 0 < np.size(site["value"]) <= 20)
     kernel = NUTS(model, dense_mass=[few], init_strategy=init_to_value(values=start), max_tree_depth=(7, 8))
-    state = kernel.init(jax.random.key(0), warmup, None, (), {})
+    state = kernel.init(jax.random.key(int(seed)), warmup, None, (), {})
     constrain = kernel.postprocess_fn((), {})
 
     if float(scale) > 1:
