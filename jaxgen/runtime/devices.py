@@ -19,6 +19,9 @@ DEVICES = ("cpu", "gpu", "tpu")
 _CPU_OPTIONS = {
     # Use vector instructions of 512 bits, where the processor has them.
     "xla_cpu_prefer_vector_width": 512,
+    # Level 1 leaves scatters of several traits or lanes without vector instructions. Level 3 does the same to loops
+    # that read a dynamic slice, which makes a product with packed genotypes twelve times slower.
+    "xla_backend_optimization_level": 2,
     # The first pass would drop the barriers that `unfused` sets. The second makes a kernel of every scalar that it
     # moves out of a loop. The third makes one kernel of a loop over a dozen records, and fails on any barrier in it.
     "xla_disable_hlo_passes": "cse_barrier_expander,while-loop-invariant-code-motion,small-while-loop-hoisting",
