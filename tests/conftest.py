@@ -21,6 +21,9 @@ os.environ.setdefault("PJRT_NPROC", "16")
 # Several workers share one GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
+# Tracing makes many lasting objects, and it is slow to look for garbage in them.
+gc.set_threshold(200_000)
+
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
 

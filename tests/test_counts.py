@@ -136,6 +136,7 @@ def test_simulated_counts_are_recovered_by_sampling_and_by_laplace(tmp_path):
     np.testing.assert_array_equal(fit.records()["observed"], simulated.data["y"])
 
 
+@pytest.mark.validation
 def test_cases_of_mastitis_agree_with_mcmcglmm(shared):
     folder = shared / "data/mastitis"
     prior = {"prior": {"inverse_wishart": {"scale": 0.8, "df": 4}}}

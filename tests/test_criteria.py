@@ -64,7 +64,7 @@ def test_equal_ratios_are_sound_and_one_that_dwarfs_the_rest_is_not():
     assert k.tolist() == [0, np.inf]
 
 
-@pytest.mark.parametrize("traits", ["y", "yw"])
+@pytest.mark.parametrize("traits", quick_only(["y", "yw"], "y"))
 def test_cpo_and_loo_are_the_exact_leave_one_out_densities(traits):
     """With one record of each animal, the ratios are tame only because the animal's effect is integrated out."""
     rng = np.random.default_rng(5)
@@ -146,10 +146,9 @@ def test_the_criteria_tell_t_errors_from_normal_ones(seed, nu):
     assert_chooses(true, other, "y ~ (1 | sire)", thesis_design(seed, ordinal=False, nu=nu))
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(
-    ("family", "alpha"), [("gaussian", 3), ("gaussian", 12), pytest.param("ordinal", 3, marks=pytest.mark.validation)]
-)
+@pytest.mark.parametrize(("family", "alpha"), [("gaussian", 3), ("gaussian", 12), ("ordinal", 3)])
 def test_the_criteria_find_variances_that_differ_by_herd(seed, family, alpha):
     data = thesis_design(seed, family == "ordinal", alpha=alpha)
     assert_chooses({"variance": "sex + scaling(herd)"}, {}, "y ~ sex + (1 | herd) + (1 | sire)", data, family=family)

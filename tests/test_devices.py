@@ -200,13 +200,10 @@ cli.run()
 """
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize(
     "words",
-    [
-        ("solve", "--draws", 0),
-        pytest.param(("solve", "--draws", 10), marks=pytest.mark.validation),
-        pytest.param(("fit", *SHORT), marks=pytest.mark.validation),
-    ],
+    [("solve", "--draws", 0), ("solve", "--draws", 10), ("fit", *SHORT)],
     ids=["solutions", "standard errors", "chains"],
 )
 def test_genotypes_split_over_devices_and_processes_give_the_same_results(tmp_path, words):

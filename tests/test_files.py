@@ -16,7 +16,6 @@ import xarray as xr
 import jaxgen
 from jaxgen.results import result as result_module
 from jaxgen.simulation.examples import EXAMPLES, write_example
-from tests.conftest import quick_only
 from tests.running import assert_truth_is_recovered, command, fit_example
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
@@ -36,7 +35,8 @@ def test_the_default_example_converges_on_the_truth(demo):
     assert_truth_is_recovered(demo)
 
 
-@pytest.mark.parametrize("name", quick_only(EXAMPLES, "dairy"))
+@pytest.mark.validation
+@pytest.mark.parametrize("name", EXAMPLES)
 def test_the_other_examples_converge_on_the_truth(tmp_path, name):
     fit_example(name, tmp_path)
 

@@ -246,7 +246,7 @@ def test_each_kind_of_move_leaves_the_distribution_unchanged(name):
     assert_invariant(name, moves)
 
 
-@pytest.mark.parametrize("name", quick_only(ALL, "animal", "repeated", "robust", "counts", "uniform", "bayes_c_animal"))
+@pytest.mark.parametrize("name", quick_only(ALL, "animal", "repeated", "robust"))
 def test_the_cycle_leaves_the_distribution_unchanged(name):
     assert_invariant(name, {"cycle": worlds(name).posterior.cycle})
 
@@ -293,6 +293,7 @@ def _move(name, kind):
     return [move for label, move in single_moves(name).items() if _kind(label) == kind][-1]
 
 
+@pytest.mark.validation
 def test_a_missing_jacobian_of_the_scalings_is_caught(monkeypatch):
     restored = reparameterisation._restored
 
@@ -304,6 +305,7 @@ def test_a_missing_jacobian_of_the_scalings_is_caught(monkeypatch):
     assert excess("limits", _move("limits", "HamiltonianStep")) > 1
 
 
+@pytest.mark.validation
 def test_scalings_whose_mean_is_not_1_are_caught(monkeypatch):
     def wrong_prior(log_excess):
         alpha = 1 + jax.numpy.exp(log_excess)
@@ -318,12 +320,14 @@ def test_a_missing_jacobian_is_caught(monkeypatch):
     assert excess("animal", _move("animal", "Rescale")) > 1
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize("kind", ["DrawCovariance", "Rescale"])
 def test_a_covariance_that_ignores_the_priors_that_it_scales_is_caught(monkeypatch, kind):
     monkeypatch.setattr(location_priors.Locations, "log_density", lambda self, total_variance: 0 * total_variance)
     assert excess("small_classes", _move("small_classes", kind)) > 1
 
 
+@pytest.mark.validation
 def test_a_step_that_ignores_the_prior_of_pooled_classes_is_caught(monkeypatch):
     monkeypatch.setattr(pooling.PooledClasses, "log_density", lambda self, predictors, counts: 0)
     assert excess("scores", _move("scores", "HamiltonianStep")) > 1
@@ -342,6 +346,7 @@ def test_counts_beyond_a_hurdle_that_may_be_0_are_caught(monkeypatch):
     assert excess("hurdle", _move("hurdle", "RelaxDeviates")) > 1
 
 
+@pytest.mark.validation
 def test_a_trade_of_variances_that_leaves_the_effects_behind_is_caught(monkeypatch):
     monkeypatch.setattr(component_variances._OneWayLayout, "carried", lambda self, effects, growth: effects)
     assert excess("infected", _move("infected", "TradeComponentVariances")) > 1
@@ -355,6 +360,7 @@ def test_a_trade_that_leaves_the_ancestors_behind_is_caught():
     assert excess("epistatic", replace(move, sources=(dense, without_ancestors, residuals))) > 1
 
 
+@pytest.mark.validation
 def test_a_trade_that_ignores_the_priors_that_it_scales_is_caught(monkeypatch):
     monkeypatch.setattr(location_priors.Locations, "log_density", lambda self, total_variance: 0 * total_variance)
     assert excess("epistatic_scores", _move("epistatic_scores", "TradeConfounded")) > 1
@@ -394,18 +400,21 @@ def test_a_slightly_wrong_relationship_is_caught():
     assert excess("animal", wrong) > 1
 
 
+@pytest.mark.validation
 def test_a_draw_of_genotyped_animals_that_ignores_their_relatives_is_caught(monkeypatch):
     move = _move("genotyped_dams", "SweepThenGenotyped")
     monkeypatch.setattr(block.DrawGenotyped, "_from_relatives", lambda self, precision, z: 0)
     assert excess("genotyped_dams", move) > 1
 
 
+@pytest.mark.validation
 def test_a_draw_of_markers_without_its_auxiliary_records_is_caught():
     move = _move("marker_scores", "DrawMarkers")
     wrong = eqx.tree_at(lambda move: move.steps[0].relatives.ties.values, move, replace_fn=lambda values: 0 * values)
     assert excess("marker_scores", wrong) > 1
 
 
+@pytest.mark.validation
 def test_shares_that_ignore_the_markers_likelihoods_are_caught(monkeypatch):
     """Their step given the effects would hide much of the error, so the joint move is taken alone, and far."""
     monkeypatch.setattr("jaxgen.relationships.markers.draws.share_moves._STEP", 2)
@@ -416,27 +425,32 @@ def test_shares_that_ignore_the_markers_likelihoods_are_caught(monkeypatch):
     assert excess("bayes_c_animal", move) > 1
 
 
+@pytest.mark.validation
 def test_a_missing_proposal_ratio_of_log_variances_is_caught(monkeypatch):
     monkeypatch.setattr(metropolis.Proposal, "log_ratio", lambda self, step, here, there: 0 * step[0])
     assert excess("uniform", _move("uniform", "MetropolisIndependent")) > 1
 
 
+@pytest.mark.validation
 def test_a_missing_box_cox_jacobian_is_caught(monkeypatch):
     monkeypatch.setattr(boxcox.BoxCox, "log_jacobian", lambda self, values: 0 * self.logs)
     assert excess("uniform", _move("uniform", "HamiltonianStep")) > 1
 
 
+@pytest.mark.validation
 def test_missing_residuals_that_are_filled_in_without_noise_are_caught(monkeypatch):
     filled_in = Residuals.filled_in
     monkeypatch.setattr(Residuals, "filled_in", lambda self, root, e, normals: filled_in(self, root, e, 0 * normals))
     assert excess("singles", _move("singles", "DrawResidual")) > 1
 
 
+@pytest.mark.validation
 def test_a_missing_jacobian_of_a_path_is_caught(monkeypatch):
     monkeypatch.setattr(forms.Form, "log_standardising", lambda self, coordinates: 0 * coordinates[self.size :])
     assert excess("recursive", _move("recursive", "HamiltonianCovariances")) > 1
 
 
+@pytest.mark.validation
 def test_pen_mates_that_are_drawn_without_their_auxiliary_records_are_caught(monkeypatch):
     monkeypatch.setattr(SharedGrouping, "set_apart", lambda self, noise, rows: self.to_cells(rows))
     assert excess("pens", _move("pens", "SweepOverParents")) > 1

@@ -18,6 +18,7 @@ from jaxgen.relationships.markers.packed import PackedGenotypes
 from jaxgen.runtime.hardware import aimed_at
 from jaxgen.runtime.lanes import side_by_side
 from tests import dense, genomes
+from tests.conftest import quick_only
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
 
@@ -66,7 +67,7 @@ def herd(tmp_path_factory):
     return {"data": data, "pedigree": pedigree, "genotypes": chip}, merit
 
 
-@pytest.mark.parametrize("form", ["dense", "markers"])
+@pytest.mark.parametrize("form", quick_only(["dense", "markers"], "dense"))
 def test_solutions_and_error_variances_are_the_yardsticks(shared, herd, form, monkeypatch):
     """The marker form estimates error variances from draws, so here its equations are solved for them."""
     specification = importlib.util.spec_from_file_location("single_step", shared / "yardstick/single_step.py")

@@ -6,7 +6,6 @@ import pytest
 
 import jaxgen
 from tests import genomes
-from tests.conftest import quick_only
 from tests.test_known_variances import bound
 
 
@@ -43,7 +42,8 @@ def test_two_traits_with_gaps(herd, monkeypatch):
     assert_within_monte_carlo_error(jaxgen.Model("x ~ sex + animal(id)", "y ~ sex + animal(id)", **files), monkeypatch)
 
 
-@pytest.mark.parametrize("sets", quick_only([160, 800], 160))
+@pytest.mark.validation
+@pytest.mark.parametrize("sets", [160, 800])
 def test_single_step_in_its_marker_form_with_residual_classes(herd, monkeypatch, sets):
     monkeypatch.setattr("jaxgen.mme.variances.simulated._MOST_SETS", sets)
     files, chip = herd

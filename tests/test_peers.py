@@ -250,8 +250,9 @@ def workload(shared, name, folder, seed=1):
 YARDSTICK = "gain", "calving", "calving_herds", "t_link", "crossbred", "litters", "cells", "cells_split", "uniformity"
 
 
-@pytest.mark.parametrize("seed", quick_only([1, 2, 3], 1))
-@pytest.mark.parametrize("name", quick_only(YARDSTICK, "gain", "t_link"))
+@pytest.mark.validation
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("name", YARDSTICK)
 def test_the_yardstick_passes(shared, tmp_path, request, name, seed):
     assert jaxgen.fit(workload(shared, name, tmp_path, seed), out=tmp_path / "run", quiet=True).converged
     if (name, seed) == ("litters", 2):

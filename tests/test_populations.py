@@ -184,6 +184,7 @@ def test_a_users_matrix_gives_blup_in_place_of_the_pedigree_and_beside_it():
     np.testing.assert_allclose(fit.animals().set_index("id").loc[a.index, "inbreeding"], np.diag(a) - 1, atol=1e-9)
 
 
+@pytest.mark.validation
 def test_the_random_regression_example_and_its_heritability_along_the_covariate(tmp_path):
     fit = fit_example("curves", tmp_path, cycles=600)
     dim = pd.read_csv(tmp_path / "data.csv")["dim"]

@@ -67,6 +67,7 @@ def two_traits(rows=600):
     return pd.DataFrame({"pen": [f"p{number}" for number in pen], "x": x, "y": y})
 
 
+@pytest.mark.validation
 def test_the_recursive_and_the_ordinary_model_agree_under_matching_priors():
     """A prior for one variance gives every parameter a prior, so one chain moves correlations and the other λs."""
     prior = {f"var[x.{level}]": {"half_t": {"scale": 1}} for level in ("pen", "residual")}

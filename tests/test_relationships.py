@@ -403,6 +403,7 @@ def test_solutions_and_their_errors_are_the_dense_ones(example, has_factor, monk
         np.testing.assert_allclose(effects["reliability"], 1 - expected["sd"] ** 2 / prior_variances, atol=1e-6)
 
 
+@pytest.mark.validation
 def test_a_resumed_fit_is_the_unbroken_one_and_samples_the_dense_posterior(example, tmp_path):
     case = example.case
     options = {"save": list(example.structures), "thin": 1, "warmup": 200, "quiet": True}

@@ -110,6 +110,7 @@ def test_a_default_fit_at_known_variances(tmp_path):
     assert (reliability_errors(fit, jaxgen.solve(model, known=known, quiet=True)).quantile(0.99) < 0.02).all()
 
 
+@pytest.mark.validation
 def test_two_seeds_of_a_default_fit_agree_far_better_than_their_draws(tmp_path):
     """A variance from n effective draws has the relative error √(2/n), and their mean has the error σ/√n."""
     model = write_example("traits", tmp_path)

@@ -46,6 +46,7 @@ def test_the_likelihood_against_the_papers():
     assert -0.5 * deviance - y.count() * np.log(records.units[0] / scale.stretch) == pytest.approx(expected)
 
 
+@pytest.mark.validation
 def test_estimating_lambda_finds_the_correlation_that_the_recorded_scale_distorts(tmp_path):
     fit = fit_example("uniformity", tmp_path, cycles=400)
     assert fit.checks()["p_value"].between(0.001, 0.999).all()
