@@ -103,6 +103,7 @@ def series():
     return jaxgen.Model("y ~ 0 + ar1(day)", data=data, known=known), data
 
 
+@pytest.mark.validation
 def test_a_correlation_has_its_exact_posterior_and_resumes(series, tmp_path):
     """The correlation from week to week has the uniform prior."""
     model, data = series

@@ -486,6 +486,7 @@ def test_every_reference_file_converts(shared, tmp_path):
             assert "Covariance matrices" in jaxgen.check(reference_model(file, tmp_path, known=True))
 
 
+@pytest.mark.validation
 def test_the_variance_components_are_those_that_blupf90_prints(shared, tmp_path):
     """They are printed in Masuda's tutorial. His run ignores inbreeding, as add_animal does."""
     model = reference_model(shared / "data/blupf90/variance_components/aireml1.txt", tmp_path)

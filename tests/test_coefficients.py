@@ -130,6 +130,7 @@ scenario.only = { model = "scores" }
 """
 
 
+@pytest.mark.validation
 def test_a_sweep_knows_the_true_coefficients_and_observed_heritability(tmp_path):
     """The truth is close to a prevalence of a half, where h² shrinks by 2/π."""
     (tmp_path / "study.toml").write_text(STUDY)

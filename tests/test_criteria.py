@@ -137,6 +137,7 @@ def assert_chooses(true, other, formula, data, **keys):
 SEEDS = quick_only([1, 2, 3], 1)
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("nu", [4, None])
 def test_the_criteria_tell_t_errors_from_normal_ones(seed, nu):

@@ -22,6 +22,7 @@ from jaxgen.runtime import cluster, memory
 from jaxgen.runtime.hardware import aimed_at
 from jaxgen.simulation.examples import EXAMPLES, write_example
 from tests import cases, genomes
+from tests.conftest import quick_only
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
 COMMAND_LINE = ("-m", "jaxgen")
@@ -29,7 +30,9 @@ SHORT = ("--warmup", "0", "--cycles", "20", "--chains", "3", "--quiet")
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("chains", "slots", "members"), [(3, 4, 1), (35, 3, 2)])
+@pytest.mark.parametrize(
+    ("chains", "slots", "members"), [pytest.param(3, 4, 1, marks=pytest.mark.validation), (35, 3, 2)]
+)
 def test_replicates_side_by_side_as_on_an_accelerator_follow_the_paths_that_they_take_alone(chains, slots, members):
     """Both arrangements leave lanes empty, and the second splits each superchain among several slots and groups."""
     case = cases.case("animal")
@@ -77,6 +80,7 @@ def in_two_processes(*words, program=COMMAND_LINE):
             process.kill()
 
 
+@pytest.mark.validation
 def test_chains_spread_over_devices_and_processes_follow_the_same_paths(tmp_path):
     model = Path(__file__).parent / "stored/format-1/model/model.toml"
     alone = jaxgen.fit(model, warmup=0, cycles=20, chains=3, quiet=True).posterior["var"]
@@ -174,7 +178,10 @@ def lowered(model, **keys):
     return program.trace(*leaves).lower(lowering_platforms=("cuda", "tpu")).as_text()
 
 
-@pytest.mark.parametrize("name", [*EXAMPLES, "limits", "counts", "genotyped_dams"])
+_QUICK_TO_LOWER = "growth", "ease_herds", "crossbred", "cells", "uniformity", "major_genes", "counts", "genotyped_dams"
+
+
+@pytest.mark.parametrize("name", quick_only([*EXAMPLES, "limits", "counts", "genotyped_dams"], *_QUICK_TO_LOWER))
 def test_every_models_cycle_lowers_for_gpus_and_tpus_in_float32(name, tmp_path):
     text = lowered(write_example(name, tmp_path, scale=0.2) if name in EXAMPLES else cases.case(name).model())
     assert "f64" not in text

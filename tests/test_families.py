@@ -11,7 +11,6 @@ from jaxgen.problem.problem import read_problem
 from jaxgen.results.tables.summary import summary_table
 from jaxgen.simulation.herdbook import breed
 from tests import cases
-from tests.conftest import quick_only
 from tests.test_known_variances import bound
 from tests.test_log_density import covariance, fixed_part
 
@@ -168,6 +167,7 @@ def test_counts_are_repeated_records():
     assert counted.run["criteria"] == repeated.run["criteria"]
 
 
+@pytest.mark.validation
 def test_classes_with_only_extreme_scores_converge_and_category_probabilities_follow_the_sires():
     rng = np.random.default_rng(1)
     rows = 1500
@@ -195,7 +195,8 @@ def test_classes_with_only_extreme_scores_converge_and_category_probabilities_fo
     assert fit.animals().set_index("id")["progeny"].to_dict() == data["sire"].astype(str).value_counts().to_dict()
 
 
-@pytest.mark.parametrize("seed", quick_only(range(1, 7), 1))
+@pytest.mark.validation
+@pytest.mark.parametrize("seed", range(1, 7))
 def test_a_binary_animal_model_with_single_records_has_a_sound_heritability(seed):
     rng = np.random.default_rng(seed)
     book = breed(rng, births=400, years=6, herds=1, sires=15)
@@ -231,6 +232,7 @@ def test_censored_regression_agrees_with_maximum_likelihood():
     np.testing.assert_allclose(fit.records()["fitted"], best.x[0] + best.x[1] * x, atol=0.03)
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize("tails", ["t", "slash"])
 def test_outliers_get_the_smallest_weights(tails):
     y = np.random.default_rng(3).normal(100, 5, 300)

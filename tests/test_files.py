@@ -159,6 +159,7 @@ def test_help_loads_no_numerical_library():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
+@pytest.mark.validation
 def test_a_second_fit_finds_its_compiled_code(tmp_path, monkeypatch):
     for name in "JAX_COMPILATION_CACHE_DIR", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS":
         monkeypatch.delenv(name)

@@ -46,6 +46,7 @@ def test_published_solutions(shared, name, response, weight, genomic, answer):
     np.testing.assert_allclose(_breeding_values(solution, reference["ids"])["mean"], reference[answer], atol=1e-6)
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize(("name", "trait"), [("wheat", "yield1"), ("salmon", "mean_gill_score")])
 def test_reml_on_real_genotypes_is_that_of_the_reference(shared, name, trait):
     """The reference has no polygenic part at all, where jaxgen has a millionth."""
@@ -116,6 +117,7 @@ def test_without_a_pedigree_such_an_animal_is_unrelated(herd, tmp_path):
     np.testing.assert_allclose(_breeding_values(solution, expected.index)[expected.columns], expected, atol=1e-5)
 
 
+@pytest.mark.validation
 def test_twins_inbred_lines_and_more_animals_than_markers(tmp_path):
     """G is then far from having an inverse. The chains, in float32, must still find the dense answer."""
     rng = np.random.default_rng(0)
@@ -134,6 +136,7 @@ def test_twins_inbred_lines_and_more_animals_than_markers(tmp_path):
     assert (abs(fitted["mean"] - expected["mean"]) / fitted["sd"]).max() < 0.1
 
 
+@pytest.mark.validation
 @pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("name", "genotyped", "length"),

@@ -246,7 +246,7 @@ def test_each_kind_of_move_leaves_the_distribution_unchanged(name):
     assert_invariant(name, moves)
 
 
-@pytest.mark.parametrize("name", quick_only(ALL, "animal", "repeated", "robust"))
+@pytest.mark.parametrize("name", quick_only(ALL, "animal", "repeated"))
 def test_the_cycle_leaves_the_distribution_unchanged(name):
     assert_invariant(name, {"cycle": worlds(name).posterior.cycle})
 

@@ -75,6 +75,7 @@ def test_float64_gives_blup_too():
     assert_matches_dense_solve(fit, cases.case("animal"))
 
 
+@pytest.mark.validation
 def test_an_unknown_dam_is_the_pedigrees_or_one_founder_for_each_calf():
     """j has no dam in the pedigree and gets one, whom both its records share. c's dam is b."""
     whole = cases.case("maternal")
@@ -88,6 +89,7 @@ def test_an_unknown_dam_is_the_pedigrees_or_one_founder_for_each_calf():
     assert_matches_dense_solve(fit, replace(whole, data=explicit, pedigree=pedigree))
 
 
+@pytest.mark.validation
 def test_unknown_sires_and_grandsires_are_a_founder_each():
     whole = cases.case("sires")
     rows = whole.data.index

@@ -28,6 +28,7 @@ def test_300_binary_records_in_30_classes_agree_with_nuts(shared):
     assert abs(h2["mean"] - 0.33) < bound(1) * h2["mcse"] + 0.005
 
 
+@pytest.mark.validation
 def test_records_that_say_nothing_leave_the_prior_as_it_was():
     """Each sire has one calf. Each of 25 classes and 4 thresholds would raise h²."""
     rng = np.random.default_rng(0)
@@ -41,12 +42,13 @@ def test_records_that_say_nothing_leave_the_prior_as_it_was():
     assert abs(logs.std() / 0.5 - 1) < bound(2) / np.sqrt(2 * 1000)
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize(
     ("family", "terms", "sires", "widest"),
     [
         ("binary", ANIMAL, 300, 0.05),
         ("ordinal", SIRE, 100, 0.07),
-        pytest.param("poisson", ANIMAL, 300, 0.05, marks=pytest.mark.validation),
+        ("poisson", ANIMAL, 300, 0.05),
     ],
 )
 def test_thousands_of_classes_of_four_leave_the_heritability_sound(family, terms, sires, widest):
@@ -65,6 +67,7 @@ def test_thousands_of_classes_of_four_leave_the_heritability_sound(family, terms
     assert abs(z.std() - 1) < bound(3) / np.sqrt(2 * sires)
 
 
+@pytest.mark.validation
 def test_the_levels_of_pooled_classes_say_nothing_about_the_sires_in_them():
     """Two regions use different sires, and one has far better herds. As random effects, they would lift its sires."""
     design = progeny_test(40, 2000, 200, SIRE, sires_by_herd=True)
@@ -81,6 +84,7 @@ def test_the_levels_of_pooled_classes_say_nothing_about_the_sires_in_them():
     assert abs(north.mean()) < bound(1) * north.std() / np.sqrt(400)
 
 
+@pytest.mark.validation
 def test_many_classes_of_membership_leave_its_variance_sound():
     rng = np.random.default_rng(0)
     cow = np.arange(1200) // 2
@@ -93,6 +97,7 @@ def test_many_classes_of_membership_leave_its_variance_sound():
     assert variance["sd"] < 0.3  # twice that of a tetrachoric correlation of 600 pairs
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize("herds", [8, 100])
 def test_a_class_whose_records_are_all_censored_has_a_bounded_effect(herds):
     """Under a flat prior it would drift without end."""

@@ -120,6 +120,7 @@ def test_a_solve_does_not_resume_at_another_earlier_runs_correlation(tmp_path):
     assert jaxgen.solve(formula, variances=weak, out=tmp_path, resume=True, **keys).converged
 
 
+@pytest.mark.validation
 @pytest.mark.filterwarnings("ignore::jaxgen.ConvergenceWarning")
 def test_a_stopped_fit_is_summarised_as_unfinished_and_goes_on(model, monkeypatch):
     folder = model.parent / "run"

@@ -205,6 +205,7 @@ def test_the_sparse_priors_are_calibrated(tmp_path, keys):
     assert p_values.min() > 0.01 / len(p_values)
 
 
+@pytest.mark.validation
 def test_breeding_values_stay_the_sums_of_their_markers_effects(tmp_path):
     """Where the records say little, rescaling the effects again and again would magnify their rounding errors."""
     rng = np.random.default_rng(0)

@@ -101,7 +101,10 @@ def _assert_has_the_spread_of(exact, result):
     assert min(stats.binomtest(int(k), count, p).pvalue for k, p in zip(passes, chances, strict=True)) > 1e-4
 
 
-@pytest.mark.parametrize(("inverse", "form"), [("exact", "dense"), ("draws", "dense"), ("draws", "markers")])
+@pytest.mark.parametrize(
+    ("inverse", "form"),
+    [("exact", "dense"), ("draws", "dense"), pytest.param("draws", "markers", marks=pytest.mark.validation)],
+)
 def test_solved_markers_and_windows_are_the_dense_ones_on_any_base(herd, exact, inverse, form, monkeypatch):
     if form == "markers":
         monkeypatch.setattr("jaxgen.relationships.genomic_choice.MOST_DENSE", 0)
@@ -135,6 +138,7 @@ def test_without_draws_the_shares_are_those_of_the_solutions(herd, exact, most_c
     assert predicted["mean"].notna().all() and predicted[["sd", "reliability"]].isna().all(axis=None)
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize(("chains", "cycles"), [(4, 4000), (64, 300)])
 def test_fitted_markers_and_windows_are_the_dense_ones(herd, exact, chains, cycles):
     model = jaxgen.Model(FORMULA, known=KNOWN, publish={"base": ["A1", "A200"]}, **herd[0])
@@ -305,6 +309,7 @@ def test_a_stored_run_has_its_plots_and_notices_a_cut_or_older_model(herd, calve
         jaxgen.predict(jaxgen.load(tmp_path), genotypes=herd[0]["genotypes"])
 
 
+@pytest.mark.validation
 def test_the_genotyped_animals_variance_is_that_of_each_draw(herd):
     files, dosages = herd
     keys = {

@@ -44,6 +44,7 @@ def test_rows_without_names_follow_negative_codes_from_minus_one():
     np.testing.assert_allclose(gamma.loc[list(codes.values()), list(codes.values())], cases.GAMMA)
 
 
+@pytest.mark.validation
 def test_one_metafounder_changes_no_variance_difference_or_reliability():
     """Its A is (1 − γ/2) A + γ 11′, and the intercept takes up the second part. Some parents have no row."""
     pedigree = genomes.random_pedigree(np.random.default_rng(0))[3:]

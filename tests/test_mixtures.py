@@ -45,6 +45,7 @@ def test_the_likelihood_against_a_plain_sum_over_components():
     assert in_users_units == pytest.approx(np.log(density[is_recorded]).sum())
 
 
+@pytest.mark.validation
 def test_the_cells_example_its_memberships_and_its_theory(tmp_path):
     fit = fit_example("cells", tmp_path, cycles=300)
     records = fit.records()
@@ -60,6 +61,7 @@ def test_the_cells_example_its_memberships_and_its_theory(tmp_path):
     assert theory.best_predictor(trait, np.zeros((5, 1, 1))).shape == (5, *fit.draws("h2[scs]").shape)
 
 
+@pytest.mark.validation
 @pytest.mark.filterwarnings("ignore::jaxgen.errors.ConvergenceWarning")
 def test_labels_keep_their_order_and_a_spare_component_is_reported():
     rng = np.random.default_rng(0)

@@ -100,7 +100,8 @@ def fit_cows(data, **keys):
     return jaxgen.fit("y ~ (1 | cow)", data=data, quiet=True, **MIXTURE, **keys)
 
 
-@pytest.mark.parametrize("seed", quick_only(range(1, 9), 1))
+@pytest.mark.validation
+@pytest.mark.parametrize("seed", range(1, 9))
 def test_modes_that_large_random_effects_hide_are_found_in_warm_up(seed):
     rng = np.random.default_rng(seed)
     assert_both_modes_are_reported(fit_cows(with_cows(three_clusters(rng), rng, sd=8), seed=seed))
@@ -196,7 +197,8 @@ def test_rounded_records_make_no_mode_of_a_single_value():
     assert abs(mode.clusters.proportions[1] - 0.2) < 4 * np.sqrt(0.2 * 0.8 / RECORDS)
 
 
-@pytest.mark.parametrize("seed", quick_only([0, 1], 0))
+@pytest.mark.validation
+@pytest.mark.parametrize("seed", [0, 1])
 def test_monte_carlo_em_reports_the_higher_maximum_and_names_the_other(seed):
     y = lopsided(seed)
     higher, _ = both_maxima(y)

@@ -44,6 +44,7 @@ def exact_log_likelihood(days):
     return shares, np.tensordot(frequencies, np.log(probabilities), 1)
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize("beta", [None, (30, 30)], ids=["default prior", "stated prior"])
 def test_the_parameter_has_its_exact_posterior(days, beta):
     shares, log_posterior = exact_log_likelihood(days)

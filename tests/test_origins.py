@@ -41,6 +41,7 @@ def dense_reliabilities(case):
     return pd.Series(1 - np.diag(contrasts @ errors @ contrasts.T) / (genetic * np.diag(a)), a.index).clip(0)
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize("publish", [{}, BASE])
 def test_the_groups_common_level_is_no_error_with_or_without_a_base(publish, monkeypatch):
     case = with_groups(publish=publish)

@@ -15,7 +15,6 @@ from scipy import optimize, stats
 import jaxgen
 from jaxgen.io.pedigree.pedigree import read_pedigree
 from jaxgen.spec.values import Source
-from tests.conftest import quick_only
 from tests.test_known_variances import bound
 
 
@@ -112,7 +111,8 @@ def test_bluetit_agrees_with_mcmcglmm(shared):
         assert ((ours["mean"] - theirs[f"{trait}_mean"]) / error).abs().max() < bound(2 * len(ours))
 
 
-@pytest.mark.parametrize("trait", quick_only(["binary", "ordinal"], "ordinal"))
+@pytest.mark.validation
+@pytest.mark.parametrize("trait", ["binary", "ordinal"])
 def test_mastitis_agrees_with_mcmcglmm(shared, trait):
     folder = shared / "data/mastitis"
     prior = {"prior": {"inverse_wishart": {"scale": 0.2, "df": 4}}}
@@ -149,6 +149,7 @@ def cauchy_log_likelihood(folder, gap):
     return -sum(optimize.minimize_scalar(deviance, args=(counts,)).fun for counts in cells)
 
 
+@pytest.mark.validation
 @pytest.mark.parametrize(
     ("entry", "keys"),
     [
@@ -221,7 +222,8 @@ def mrode(shared, name):
     return jaxgen.Model(*formulas, covariance=covariance, **tables), book, components
 
 
-@pytest.mark.parametrize("name", quick_only(MRODE, "animal", "sire", "repeatability"))
+@pytest.mark.validation
+@pytest.mark.parametrize("name", MRODE)
 def test_mrodes_examples(shared, name):
     model, book, components = mrode(shared, name)
     fit = jaxgen.fit(model, cycles=200_000, quiet=True)

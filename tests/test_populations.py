@@ -106,6 +106,7 @@ def test_mrodes_multibreed_example(shared, method):
     assert ((effects["mean"] - [breed["1"], values["herd"]["2"], breed["2"] - breed["1"]]).abs() < error).all()
 
 
+@pytest.mark.validation
 def test_the_crossbred_example_and_what_it_publishes(tmp_path):
     fit = fit_example("crossbred", tmp_path, cycles=300)
     hereford = fit.draws("var[gain.animal.Hereford]")
@@ -125,6 +126,7 @@ def test_the_crossbred_example_and_what_it_publishes(tmp_path):
     assert trend.loc["2019", ["mean", "sd"]].abs().max() < 1e-4 < trend["sd"].drop("2019").min()
 
 
+@pytest.mark.validation
 def test_groups_give_blup_and_an_index_sums_components():
     case = cases.case("maternal")
     pedigree = cases.case("crosses").pedigree
@@ -171,6 +173,7 @@ def test_each_form_of_groups(groups, columns, sires, dams):
     assert [as_digits(of_parents) for of_parents in codes] == [sires, dams]
 
 
+@pytest.mark.validation
 def test_a_users_matrix_gives_blup_in_place_of_the_pedigree_and_beside_it():
     case = cases.case("sparse")
     entries = case.sections["dam"]["inverse"]
@@ -265,6 +268,7 @@ def graded_up_to_a_third_breed(births=60):
     return jaxgen.Model("y ~ animal(id)", data=data, pedigree=pedigree, breeds="breed", known=known)
 
 
+@pytest.mark.validation
 def test_three_breeds_converge_to_blup_although_some_mendelian_variances_are_0():
     model = graded_up_to_a_third_breed()
     terms = read_problem(model).terms

@@ -94,9 +94,8 @@ def test_a_future_year_gets_the_average_of_its_herd(herd):
     np.testing.assert_allclose(records["sd"] ** 2, [9 + by_year.var(ddof=0), 9])
 
 
-@pytest.mark.parametrize(
-    "name", quick_only(["crossbred", "uniformity", "ease_herds", "ease_t", "maternal"], "uniformity")
-)
+@pytest.mark.validation
+@pytest.mark.parametrize("name", ["crossbred", "uniformity", "ease_herds", "ease_t", "maternal"])
 def test_fits_of_the_examples(name, tmp_path):
     model = write_example(name, tmp_path, scale=0.3)
     run = jaxgen.fit(model, warmup=50, cycles=100, quiet=True)

@@ -265,7 +265,14 @@ EXAMPLES = [
     dominance_by_markers,
     single_step_dominance,
 ]
-SLOW = {metafounders_by_markers, gblup_by_markers, series, dominance_by_markers, single_step_dominance}
+SLOW = {
+    single_step_by_markers,
+    metafounders_by_markers,
+    gblup_by_markers,
+    series,
+    dominance_by_markers,
+    single_step_dominance,
+}
 
 
 @pytest.fixture(

@@ -94,6 +94,7 @@ def solved_both_ways(name, folder, scale, monkeypatch):
     return drawn, exact
 
 
+@pytest.mark.validation
 def test_direct_maternal_and_index_without_a_factor(tmp_path, monkeypatch):
     assert (reliability_errors(*solved_both_ways("maternal", tmp_path, 5, monkeypatch)).quantile(0.99) < 0.02).all()
 
@@ -104,6 +105,7 @@ def test_the_marker_form_reports_its_larger_errors(tmp_path, monkeypatch):
     assert (reliability_errors(*solved_both_ways("single_step", tmp_path, 2, monkeypatch)).quantile(0.9) < 0.02).all()
 
 
+@pytest.mark.validation
 def test_a_default_fit_at_known_variances(tmp_path):
     model, known = known_model("growth", tmp_path, scale=2)
     fit = jaxgen.fit(model, known=known, quiet=True)
@@ -121,6 +123,7 @@ def test_two_seeds_of_a_default_fit_agree_far_better_than_their_draws(tmp_path):
     assert np.mean(noise**2) < np.mean(first["reliability_mcse"] ** 2)
 
 
+@pytest.mark.validation
 def test_draws_where_a_wide_mean_has_no_variance_or_there_is_none(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     dosages = genomes.drop_genes(rng, genomes.random_pedigree(rng, size=30, generations=2, sires=5), markers=100)

@@ -67,6 +67,7 @@ def test_results_follow_the_units_of_the_trait():
     np.testing.assert_allclose(large.posterior["var"] / 1024**2, small.posterior["var"], rtol=1e-2)
 
 
+@pytest.mark.validation
 def test_memory_does_not_grow_with_the_number_of_cycles(monkeypatch):
     monkeypatch.setattr(schedule, "_MOST_DRAWS", 1000)
     peaks = []
@@ -98,6 +99,7 @@ def test_derived_parameters_are_computed_for_every_draw():
         fit(cycles=100, derived={"bad": "log(-var[y.animal])"})
 
 
+@pytest.mark.validation
 def test_a_scan_by_hand_samples_the_same_posterior():
     posterior = jaxgen.Posterior(cases.case("animal").model())
 

@@ -244,6 +244,7 @@ def test_pen_mates_may_be_genotyped(command, tmp_path):
         assert_within_monte_carlo_error(found, expected)
 
 
+@pytest.mark.validation
 def test_reml_finds_the_dense_maximum():
     data, pedigree = farm(births=120)
     example = social(data, dense.relationships(pedigree))

@@ -310,6 +310,7 @@ def test_laplace_against_quadrature_on_a_sire_model(tails):
     assert abs(em.loc["var[y.sire]", "estimate"] - best) < error / 2
 
 
+@pytest.mark.validation
 def test_laplace_estimates_a_variance_model_and_a_box_cox_power_with_the_variances():
     rng = np.random.default_rng(2)
     male = np.arange(1200) % 2
@@ -328,6 +329,7 @@ def test_laplace_estimates_a_variance_model_and_a_box_cox_power_with_the_varianc
     np.testing.assert_allclose(effects_of(again), effects_of(solution), atol=1e-5)
 
 
+@pytest.mark.validation
 def test_monte_carlo_em_against_quadrature():
     rng = np.random.default_rng(3)
     nodes = np.linspace(-5, 5, 81)
