@@ -134,7 +134,7 @@ def assert_chooses(true, other, formula, data, **keys):
     assert table.loc["other", "lpml_difference"] < -3.5
 
 
-SEEDS = quick_only([1, 2, 3], 1)
+SEEDS = [1, 2, 3]
 
 
 @pytest.mark.validation
